@@ -1,0 +1,33 @@
+cmake_minimum_required(VERSION 3.22)
+project(Tessera VERSION 0.1.0 LANGUAGES C CXX)
+
+option(TESSERA_CUDA "Build the CUDA device if the toolkit is found" ON)
+option(TESSERA_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(TESSERA_WERROR "Treat warnings as errors" OFF)
+set(TESSERA_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+
+if(PROJECT_IS_TOP_LEVEL)
+  if(NOT CMAKE_BUILD_TYPE)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+  endif()
+  # Most of a file's compile time goes into headers, so files are compiled in batches.
+  option(CMAKE_UNITY_BUILD "Compile several files as one" ON)
+  set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+  set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+endif()
+
+list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
+include(Dependencies)
+include(Cuda)
+include(Layers)
+
+foreach(layer IN LISTS TESSERA_LAYERS)
+  if(EXISTS ${PROJECT_SOURCE_DIR}/${layer}/CMakeLists.txt)
+    add_subdirectory(${layer})
+  endif()
+endforeach()
+
+if(TESSERA_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,50 @@
+# The layers, from the bottom up. Each is an object library, so that the tests can link the same
+# objects against an emulated GPU.
+set(TESSERA_LAYERS tensor collectives autograd models runtime tools)
+
+# Includes read "tessera/tensor/tensor.h".
+set(TESSERA_INCLUDE_DIR ${PROJECT_BINARY_DIR}/include)
+file(MAKE_DIRECTORY ${TESSERA_INCLUDE_DIR}/tessera)
+foreach(folder IN LISTS TESSERA_LAYERS ITEMS tests)
+  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${folder} ${TESSERA_INCLUDE_DIR}/tessera/${folder} SYMBOLIC)
+endforeach()
+
+# What all code that includes Tessera's headers needs.
+add_library(tessera_headers INTERFACE)
+target_include_directories(tessera_headers INTERFACE ${TESSERA_INCLUDE_DIR})
+target_compile_features(tessera_headers INTERFACE cxx_std_20)
+target_link_libraries(tessera_headers INTERFACE
+  absl::inlined_vector absl::status absl::statusor absl::strings absl::str_format Threads::Threads)
+if(TESSERA_WITH_CUDA)
+  target_compile_definitions(tessera_headers INTERFACE TESSERA_WITH_CUDA)
+endif()
+if(TESSERA_SANITIZE)
+  set(flags -fsanitize=${TESSERA_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  target_compile_options(tessera_headers INTERFACE "$<$<COMPILE_LANGUAGE:CXX>:${flags}>")
+  target_link_options(tessera_headers INTERFACE -fsanitize=${TESSERA_SANITIZE})
+endif()
+
+# Gives one of the project's own targets its headers and warnings.
+function(tessera_configure target)
+  target_link_libraries(${target} PUBLIC tessera_headers)
+  set(warnings -Wall -Wextra -Wno-missing-field-initializers $<$<BOOL:${TESSERA_WERROR}>:-Werror>)
+  target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${warnings}>")
+  set_target_properties(${target} PROPERTIES CXX_EXTENSIONS OFF)
+endfunction()
+
+# tessera_objects(<name> <source>...) makes the object library tessera_<name>.
+function(tessera_objects name)
+  add_library(tessera_${name} OBJECT ${ARGN})
+  tessera_configure(tessera_${name})
+endfunction()
+
+# `tessera_core` is all but the GPU's code. `tessera` adds the real GPU's, or its stand-ins.
+add_library(tessera_core INTERFACE)
+add_library(tessera INTERFACE)
+add_library(tessera::tessera ALIAS tessera)
+target_link_libraries(tessera INTERFACE tessera_core)
+
+# tessera_include(<tessera_core|tessera> <name>) puts the objects of tessera_<name> into a library.
+function(tessera_include library name)
+  target_link_libraries(${library} INTERFACE tessera_${name} $<TARGET_OBJECTS:tessera_${name}>)
+endfunction()

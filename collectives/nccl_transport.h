@@ -1,0 +1,18 @@
+// NCCL. None of its types appear here, and a build without the toolkit has this header too.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "tessera/collectives/transport.h"
+
+namespace tessera {
+
+// The bytes that one rank makes and gives to all others, so that they find each other.
+absl::StatusOr<std::string> NewNcclId();
+
+// Joins the ranks that hold `id`, on the GPU that this thread has opened. Blocks until all do.
+absl::StatusOr<std::unique_ptr<Transport>> ConnectNccl(const std::string& id, int rank, int size);
+
+}  // namespace tessera

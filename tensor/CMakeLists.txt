@@ -1,0 +1,22 @@
+set(vector_kernels
+  cpu/activation.cc cpu/attention.cc cpu/cross_entropy.cc cpu/elementwise.cc cpu/embedding.cc
+  cpu/gemm.cc cpu/norm.cc cpu/optimizer.cc cpu/random.cc cpu/reduce.cc cpu/rope.cc)
+tessera_objects(tensor
+  allocator.cc device.cc error.cc launch.cc memory.cc name_scope.cc shape.cc storage.cc stream.cc
+  stream_checker.cc tensor.cc transfer.cc
+  kernels/workspace.cc
+  cpu/backend.cc cpu/blas.cc cpu/copy.cc cpu/parallel.cc cpu/worker_queue.cc
+  ${vector_kernels})
+target_link_libraries(tessera_tensor PRIVATE hwy::hwy tessera_dnnl OpenMP::OpenMP_CXX)
+tessera_include(tessera_core tensor)
+
+# Highway compiles each of these once for every instruction set, of which the old and the sizeless
+# ones are left out. The compiler must not fuse multiplies and adds on its own: it could do so in a
+# loop's body and not in its tail, and then results would depend on where shards are cut.
+set_source_files_properties(${vector_kernels} PROPERTIES
+  SKIP_UNITY_BUILD_INCLUSION ON
+  COMPILE_OPTIONS -ffp-contract=off
+  COMPILE_DEFINITIONS
+    "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")
+
+add_subdirectory(cuda)

@@ -1,0 +1,147 @@
+#include "tessera/tensor/allocator.h"
+
+#include <algorithm>
+#include <iterator>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_format.h"
+#include "tessera/tensor/error.h"
+
+namespace tessera {
+namespace {
+
+// A huge page on the host, and the granule of a GPU's allocations.
+constexpr int64_t kSegmentGranule = 2 * kMiB;
+// Small blocks have segments of their own, so that a long-lived scalar never splits a large block.
+constexpr int64_t kLargestSmallBlock = 64 * kKiB;
+
+}  // namespace
+
+Allocator::Allocator(Backend& backend, int64_t limit, std::function<void()> drain)
+    : backend_(backend), limit_(limit), drain_(std::move(drain)) {}
+
+Allocator::~Allocator() {
+  for (const auto& [id, segment] : segments_) backend_.FreeSegment(segment.data, segment.bytes);
+}
+
+Block Allocator::Allocate(int64_t bytes, const MemoryTag& tag) {
+  bytes = RoundUp(bytes, kAlignment);
+  const bool small = bytes <= kLargestSmallBlock;
+  FreeList& list = free_list(small);
+  auto fit = list.lower_bound({bytes, 0, 0});
+  if (fit == list.end()) {
+    const int64_t segment_bytes = RoundUp(bytes, kSegmentGranule);
+    if (!AddSegment(segment_bytes, small)) {
+      ReturnIdleSegments();
+      if (!AddSegment(segment_bytes, small)) {
+        throw OutOfMemory(absl::StrCat(
+            "out of memory on ", backend_.Describe(), ": cannot allocate ", FormatBytes(bytes),
+            " for ", NameOf(tag.category), " with ", FormatBytes(stats_.reserved_bytes),
+            " reserved", limit_ > 0 ? absl::StrCat(" under a limit of ", FormatBytes(limit_)) : "",
+            "\n", DescribeLiveMemory()));
+      }
+    }
+    fit = list.lower_bound({bytes, 0, 0});
+  }
+
+  const auto [available, id, offset] = *fit;
+  list.erase(fit);
+  Segment& segment = segments_.at(id);
+  segment.spans[offset] = {.bytes = bytes, .free = false, .tag = tag};
+  if (available > bytes) {
+    segment.spans[offset + bytes] = {.bytes = available - bytes};
+    list.emplace(available - bytes, id, offset + bytes);
+  }
+  Count(tag.category, bytes);
+  return {.data = segment.data + offset, .segment = id, .offset = offset, .bytes = bytes};
+}
+
+void Allocator::Free(const Block& block) {
+  Segment& segment = segments_.at(block.segment);
+  FreeList& list = free_list(segment.small);
+  auto span = segment.spans.find(block.offset);
+  Count(span->second.tag.category, -block.bytes);
+  span->second = {.bytes = block.bytes};
+
+  if (auto next = std::next(span); next != segment.spans.end() && next->second.free) {
+    list.erase({next->second.bytes, block.segment, next->first});
+    span->second.bytes += next->second.bytes;
+    segment.spans.erase(next);
+  }
+  if (span != segment.spans.begin() && std::prev(span)->second.free) {
+    const auto previous = std::prev(span);
+    list.erase({previous->second.bytes, block.segment, previous->first});
+    previous->second.bytes += span->second.bytes;
+    segment.spans.erase(span);
+    span = previous;
+  }
+  list.emplace(span->second.bytes, block.segment, span->first);
+}
+
+void Allocator::ResetPeaks() {
+  stats_.peak_bytes = stats_.live_bytes;
+  stats_.peak_reserved_bytes = stats_.reserved_bytes;
+  stats_.peak_by_category = stats_.live_by_category;
+}
+
+std::string Allocator::DescribeLiveMemory() const {
+  constexpr size_t kHoldersShown = 5;
+  std::string text = absl::StrCat("  in use: ", FormatBytes(stats_.live_bytes));
+  for (int i = 0; i < kMemoryCategories; ++i) {
+    const auto category = static_cast<MemoryCategory>(i);
+    if (stats_.live(category) == 0) continue;
+    absl::StrAppendFormat(&text, "\n  %12s  %s", FormatBytes(stats_.live(category)),
+                          NameOf(category));
+  }
+
+  std::map<std::string, int64_t> by_holder;
+  for (const auto& [id, segment] : segments_) {
+    for (const auto& [offset, span] : segment.spans) {
+      if (!span.free) by_holder[span.tag.ToString()] += span.bytes;
+    }
+  }
+  std::vector<std::pair<std::string, int64_t>> holders(by_holder.begin(), by_holder.end());
+  std::ranges::stable_sort(holders, [](auto& a, auto& b) { return a.second > b.second; });
+  holders.resize(std::min(holders.size(), kHoldersShown));
+  if (!holders.empty()) text += "\n  largest holders:";
+  for (const auto& [holder, bytes] : holders) {
+    absl::StrAppendFormat(&text, "\n  %12s  %s", FormatBytes(bytes), holder);
+  }
+  return text;
+}
+
+bool Allocator::AddSegment(int64_t bytes, bool small) {
+  if (limit_ > 0 && stats_.reserved_bytes + bytes > limit_) return false;
+  std::byte* data = backend_.AllocateSegment(bytes);
+  if (data == nullptr) return false;
+  const int64_t id = next_segment_++;
+  segments_[id] = {.data = data, .bytes = bytes, .small = small, .spans = {{0, {.bytes = bytes}}}};
+  free_list(small).emplace(bytes, id, 0);
+  stats_.reserved_bytes += bytes;
+  stats_.peak_reserved_bytes = std::max(stats_.peak_reserved_bytes, stats_.reserved_bytes);
+  return true;
+}
+
+void Allocator::ReturnIdleSegments() {
+  drain_();
+  std::erase_if(segments_, [this](const auto& entry) {
+    const auto& [id, segment] = entry;
+    if (segment.spans.size() > 1 || !segment.spans.begin()->second.free) return false;
+    free_list(segment.small).erase({segment.bytes, id, 0});
+    backend_.FreeSegment(segment.data, segment.bytes);
+    stats_.reserved_bytes -= segment.bytes;
+    return true;
+  });
+}
+
+void Allocator::Count(MemoryCategory category, int64_t bytes) {
+  const int index = static_cast<int>(category);
+  stats_.live_bytes += bytes;
+  stats_.peak_bytes = std::max(stats_.peak_bytes, stats_.live_bytes);
+  stats_.live_by_category[index] += bytes;
+  stats_.peak_by_category[index] =
+      std::max(stats_.peak_by_category[index], stats_.live_by_category[index]);
+}
+
+}  // namespace tessera

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <set>
+#include <string>
+#include <tuple>
+
+#include "tessera/tensor/backend.h"
+#include "tessera/tensor/memory.h"
+
+namespace tessera {
+
+// A device's caching pool. It belongs to the compute stream: a freed block is handed out again at
+// once, which is safe because its next user is queued behind its last.
+//
+// Its decisions depend on the order of calls alone: it asks no stream about its progress, and picks
+// the smallest block that fits, breaking ties by segment and offset. Not thread-safe.
+class Allocator {
+ public:
+  // `limit` caps the reserved bytes; 0 means no cap. `drain` waits for the compute stream. It is
+  // called only when memory has run out, before cached segments go back to the system.
+  Allocator(Backend& backend, int64_t limit, std::function<void()> drain);
+  ~Allocator();
+  Allocator(const Allocator&) = delete;
+  Allocator& operator=(const Allocator&) = delete;
+
+  // Throws `OutOfMemory`. `bytes` is positive.
+  Block Allocate(int64_t bytes, const MemoryTag& tag);
+  void Free(const Block& block);
+
+  const MemoryStats& stats() const { return stats_; }
+  // Starts every high-water mark again from the present value.
+  void ResetPeaks();
+  // Live bytes by category and the largest holders, on several lines.
+  std::string DescribeLiveMemory() const;
+
+ private:
+  struct Span {
+    int64_t bytes = 0;
+    bool free = true;
+    MemoryTag tag{.owner = nullptr};
+  };
+  struct Segment {
+    std::byte* data = nullptr;
+    int64_t bytes = 0;
+    bool small = false;
+    std::map<int64_t, Span> spans;  // By offset; they tile the segment.
+  };
+  using FreeList = std::set<std::tuple<int64_t, int64_t, int64_t>>;  // Bytes, segment, offset.
+
+  FreeList& free_list(bool small) { return small ? small_free_ : large_free_; }
+  bool AddSegment(int64_t bytes, bool small);
+  void ReturnIdleSegments();
+  void Count(MemoryCategory category, int64_t bytes);
+
+  Backend& backend_;
+  int64_t limit_;
+  std::function<void()> drain_;
+  std::map<int64_t, Segment> segments_;
+  int64_t next_segment_ = 0;
+  FreeList small_free_;
+  FreeList large_free_;
+  MemoryStats stats_;
+};
+
+}  // namespace tessera

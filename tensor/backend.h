@@ -1,0 +1,64 @@
+// What differs between devices. Everything else in Tessera is written against these interfaces, and
+// tests inject delays and faults by wrapping them.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "tessera/tensor/kernel.h"
+
+namespace tessera {
+
+// A point in a queue. Any thread may use it, also after the queue is gone.
+class Marker {
+ public:
+  virtual ~Marker() = default;
+
+  // Whether the work before the marker has ended, well or not. Never blocks or throws.
+  virtual bool Done() const = 0;
+  // Blocks until then, and throws the first error of that work.
+  virtual void Synchronize() const = 0;
+};
+
+using Task = std::function<void(const KernelContext&)>;
+
+// Runs work in order, apart from the thread that submits it. Its destructor lets the work finish.
+class Queue {
+ public:
+  virtual ~Queue() = default;
+
+  // A CPU queue calls `task` later, on its worker. A CUDA queue calls it at once, and the task
+  // enqueues device work. `name` is a string literal.
+  virtual void Submit(const char* name, Task task) = 0;
+  virtual std::shared_ptr<const Marker> Record() = 0;
+  // Holds later work back until `marker` is done. A CUDA queue that is given a CPU's marker blocks
+  // the calling thread instead.
+  virtual void Wait(std::shared_ptr<const Marker> marker) = 0;
+};
+
+enum class StreamRole : uint8_t {
+  kCompute,
+  kCommunication,  // Goes first on a GPU; uses a single thread on the CPU.
+};
+
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  virtual DeviceTraits traits() const = 0;
+  virtual std::string Describe() const = 0;
+
+  // Memory aligned to `kAlignment`, or null when there is none.
+  virtual std::byte* AllocateSegment(int64_t bytes) = 0;
+  virtual void FreeSegment(std::byte* data, int64_t bytes) = 0;
+
+  virtual std::unique_ptr<Queue> NewQueue(const std::string& name, StreamRole role) = 0;
+
+  // A CPU backend whose memory this one can copy to and from asynchronously. It may outlive this.
+  virtual std::unique_ptr<Backend> NewHostBackend() = 0;
+};
+
+}  // namespace tessera

@@ -1,0 +1,206 @@
+#include "tessera/tensor/kernels/attention.h"
+
+#include "tessera/tensor/cpu/blas.h"
+#include "tessera/tensor/cpu/workspace.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "tessera/tensor/cpu/attention.cc"
+#include "hwy/foreach_target.h"
+#include "tessera/tensor/cpu/simd-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tessera::cpu::HWY_NAMESPACE {
+namespace {
+
+// A thread takes one key and value head at a time, as contiguous fp32. A tile of queries meets the
+// keys up to its own last position in a single product, so a row's softmax needs no rescaling.
+using kernels::AttentionProblem;
+
+// One head of one sample, within a [batch, length, width] operand.
+template <typename T>
+class Head {
+ public:
+  Head(T* data, int64_t width, const AttentionProblem& p, int64_t sample, int64_t column)
+      : data_(data + sample * p.length * width + column), width_(width), head_dim_(p.head_dim) {}
+
+  void Read(int64_t first, int64_t rows, float* to) const {
+    ConvertBlock(data_ + first * width_, width_, to, head_dim_, rows, head_dim_);
+  }
+  void Write(const float* from, int64_t first, int64_t rows) const {
+    ConvertBlock(from, head_dim_, data_ + first * width_, width_, rows, head_dim_);
+  }
+
+ private:
+  T* data_;
+  int64_t width_;
+  int64_t head_dim_;
+};
+
+template <typename T, typename Mode>
+auto HeadOf(const Mode& operand, const AttentionProblem& p, int64_t sample, int64_t head,
+            int64_t first_column = 0) {
+  return Head(operand.template data<T>(), operand.columns(), p, sample,
+              first_column + head * p.head_dim);
+}
+
+// Some queries of one head. Its score matrices are [rows, keys()].
+struct Tile {
+  int64_t sample;
+  int64_t head;
+  int64_t first;
+  int64_t rows;
+
+  int64_t keys() const { return first + rows; }
+};
+
+// Calls `body(sample, key_value_head, scratch)` for every pair, with the keys and values loaded.
+template <typename T, typename Kernel, typename Body>
+void ForKeyValueHeads(const Kernel& k, const KernelContext& context, Body body) {
+  const AttentionProblem& p = k.problem;
+  const AttentionScratch layout(p, std::is_same_v<Kernel, kernels::AttentionBackward>);
+  ParallelFor(context, p.batch * p.key_value_heads, 1, [&](int64_t begin, int64_t end, int thread) {
+    const auto scratch = layout.At(k.workspace.template data<float>() + thread * layout.floats());
+    for (int64_t i = begin; i < end; ++i) {
+      const int64_t sample = i / p.key_value_heads;
+      const int64_t head = i % p.key_value_heads;
+      HeadOf<T>(k.key, p, sample, head, p.key_column).Read(0, p.length, scratch.keys);
+      HeadOf<T>(k.value, p, sample, head, p.value_column).Read(0, p.length, scratch.values);
+      body(sample, head, scratch);
+    }
+  });
+}
+
+// Calls `body(tile)` for the queries that use a key and value head, with their raw scores computed.
+template <typename T, typename Kernel, typename Body>
+void ForTiles(const Kernel& k, int64_t sample, int64_t key_value_head,
+              const AttentionScratch::Buffers& s, Body body) {
+  const AttentionProblem& p = k.problem;
+  const int64_t height = AttentionScratch::TileRows(p);
+  const int64_t d = p.head_dim;
+  for (int64_t head = key_value_head * p.group(); head < (key_value_head + 1) * p.group(); ++head) {
+    for (int64_t first = 0; first < p.length; first += height) {
+      const Tile tile{sample, head, first, std::min(height, p.length - first)};
+      HeadOf<T>(k.query, p, sample, head, p.query_column).Read(first, tile.rows, s.queries);
+      Multiply({.m = tile.rows, .n = tile.keys(), .k = d}, {s.queries, d}, {s.keys, d, true},
+               s.scores, tile.keys());
+      body(tile);
+    }
+  }
+}
+
+int64_t StatisticIndex(const AttentionProblem& p, const Tile& tile, int64_t row) {
+  return (tile.sample * p.heads + tile.head) * p.length + tile.first + row;
+}
+
+// Calls `body(at, factor)` along a row of scores, with each element's dropout factor.
+template <typename Body>
+void ForDropoutFactors(const AttentionProblem& p, const Tile& tile, int64_t row, Body body) {
+  if (p.dropout.probability == 0) {
+    return ForVectors(0, tile.keys(), [&](auto at) { body(at, Real(1.0F)); });
+  }
+  const uint64_t key = p.dropout.RowKey(tile.sample, tile.head * p.length + tile.first + row);
+  ForVectors(0, tile.keys(), [&](auto at) {
+    body(at, FromIndex(at, [&](int64_t i) { return p.dropout.Factor(key, i); }));
+  });
+}
+
+// Masks a row of scores. Later passes run over all of it, which spares each of them a tail.
+float* MaskedRow(float* scores, const Tile& tile, int64_t row) {
+  float* begin = scores + row * tile.keys();
+  std::fill(begin + tile.first + row + 1, begin + tile.keys(), -INFINITY);
+  return begin;
+}
+
+template <typename T>
+void ForwardTile(const kernels::AttentionForward& k, const Tile& tile,
+                 const AttentionScratch::Buffers& s) {
+  const AttentionProblem& p = k.problem;
+  for (int64_t row = 0; row < tile.rows; ++row) {
+    float* scores = MaskedRow(s.scores, tile, row);
+    const float largest = MaxOver(scores, tile.keys());
+    const float sum = SumOver(tile.keys(), [&](auto at) {
+      const Real power = Exp((at.Load(scores) - largest) * p.scale);
+      at.Store(power, scores);
+      return power;
+    });
+    const float inverse = 1 / sum;
+    ForDropoutFactors(p, tile, row, [&](auto at, Real factor) {
+      at.Store(at.Load(scores) * inverse * factor, scores);
+    });
+    k.log_sum_exp.data<float>()[StatisticIndex(p, tile, row)] = largest * p.scale + std::log(sum);
+  }
+  const int64_t d = p.head_dim;
+  Multiply({.m = tile.rows, .n = d, .k = tile.keys()}, {s.scores, tile.keys()}, {s.values, d},
+           s.result, d);
+  HeadOf<T>(k.output, p, tile.sample, tile.head).Write(s.result, tile.first, tile.rows);
+}
+
+template <typename T>
+void BackwardTile(const kernels::AttentionBackward& k, const Tile& tile,
+                  const AttentionScratch::Buffers& s) {
+  const AttentionProblem& p = k.problem;
+  const int64_t d = p.head_dim;
+  const int64_t keys = tile.keys();
+  HeadOf<T>(k.output, p, tile.sample, tile.head).Read(tile.first, tile.rows, s.result);
+  HeadOf<T>(k.output_gradient, p, tile.sample, tile.head)
+      .Read(tile.first, tile.rows, s.output_gradients);
+  Multiply({.m = tile.rows, .n = keys, .k = d}, {s.output_gradients, d}, {s.values, d, true},
+           s.score_gradients, keys);
+
+  for (int64_t row = 0; row < tile.rows; ++row) {
+    float* scores = MaskedRow(s.scores, tile, row);
+    float* gradients = s.score_gradients + row * keys;
+    const float log_sum_exp = k.log_sum_exp.data<float>()[StatisticIndex(p, tile, row)];
+    const float expected = SumOver(d, [&](auto at) {
+      return at.Load(s.result + row * d) * at.Load(s.output_gradients + row * d);
+    });
+    ForDropoutFactors(p, tile, row, [&](auto at, Real factor) {
+      const Real probability = Exp(at.Load(scores) * p.scale - log_sum_exp);
+      at.Store(probability * factor, scores);
+      at.Store(probability * (at.Load(gradients) * factor - expected) * p.scale, gradients);
+    });
+  }
+
+  const Product over_queries{.m = keys, .n = d, .k = tile.rows, .accumulate = true};
+  Multiply(over_queries, {s.scores, keys, true}, {s.output_gradients, d}, s.value_gradients, d);
+  Multiply(over_queries, {s.score_gradients, keys, true}, {s.queries, d}, s.key_gradients, d);
+  Multiply({.m = tile.rows, .n = d, .k = keys}, {s.score_gradients, keys}, {s.keys, d}, s.result,
+           d);
+  HeadOf<T>(k.query_gradient, p, tile.sample, tile.head, p.query_column)
+      .Write(s.result, tile.first, tile.rows);
+}
+
+void RunAttentionForward(const kernels::AttentionForward& k, const KernelContext& context) {
+  WithFloatType(k.query.dtype(), [&]<typename T>(T) {
+    ForKeyValueHeads<T>(k, context, [&](int64_t sample, int64_t head, const auto& s) {
+      ForTiles<T>(k, sample, head, s, [&](const Tile& tile) { ForwardTile<T>(k, tile, s); });
+    });
+  });
+}
+
+void RunAttentionBackward(const kernels::AttentionBackward& k, const KernelContext& context) {
+  const AttentionProblem& p = k.problem;
+  WithFloatType(k.query.dtype(), [&]<typename T>(T) {
+    ForKeyValueHeads<T>(k, context, [&](int64_t sample, int64_t head, const auto& s) {
+      std::fill_n(s.key_gradients, p.length * p.head_dim, 0.0F);
+      std::fill_n(s.value_gradients, p.length * p.head_dim, 0.0F);
+      ForTiles<T>(k, sample, head, s, [&](const Tile& tile) { BackwardTile<T>(k, tile, s); });
+      HeadOf<T>(k.key_gradient, p, sample, head, p.key_column).Write(s.key_gradients, 0, p.length);
+      HeadOf<T>(k.value_gradient, p, sample, head, p.value_column)
+          .Write(s.value_gradients, 0, p.length);
+    });
+  });
+}
+
+}  // namespace
+}  // namespace tessera::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tessera {
+
+TESSERA_CPU_DISPATCH(AttentionForward)
+TESSERA_CPU_DISPATCH(AttentionBackward)
+
+}  // namespace tessera
+#endif

@@ -1,0 +1,106 @@
+#include "tessera/tensor/kernels/gemm.h"
+
+#include "tessera/tensor/cpu/blas.h"
+#include "tessera/tensor/cpu/workspace.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "tessera/tensor/cpu/gemm.cc"
+#include "hwy/foreach_target.h"
+#include "tessera/tensor/cpu/simd-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tessera::cpu::HWY_NAMESPACE {
+namespace {
+
+// Sets c to what the product is added to: its old value or zero, plus any bias.
+template <typename T, typename Result>
+void StartFromBias(const kernels::Gemm& k, const KernelContext& context) {
+  const T* bias = k.bias.data<T>();
+  ParallelForRows(context, k.m, k.n, [&](int64_t row) {
+    Result* c = k.c.data<Result>() + row * k.c.columns();
+    ForVectors(0, k.n, [&](auto at) {
+      const Real old = k.c.accumulate() ? at.Load(c) : Real();
+      at.Store(bias != nullptr ? old + at.Load(bias) : old, c);
+    });
+  });
+}
+
+template <typename From, typename To>
+void ConvertInParallel(const KernelContext& context, const From* from, int64_t from_stride, To* to,
+                       int64_t to_stride, int64_t rows, int64_t columns) {
+  ParallelFor(context, rows, GrainOfRows(columns), [&](int64_t begin, int64_t end, int) {
+    ConvertBlock(from + begin * from_stride, from_stride, to + begin * to_stride, to_stride,
+                 end - begin, columns);
+  });
+}
+
+// An fp32 copy of the [rows, columns] block of op(matrix) at (row, column).
+Matrix<float> Widen(const KernelContext& context, const Matrix<BFloat16>& matrix, int64_t row,
+                    int64_t column, int64_t rows, int64_t columns, float* buffer) {
+  if (matrix.transposed) {
+    std::swap(row, column);
+    std::swap(rows, columns);
+  }
+  ConvertInParallel(context, matrix.data + row * matrix.stride + column, matrix.stride, buffer,
+                    columns, rows, columns);
+  return {buffer, columns, matrix.transposed};
+}
+
+// A bf16 product on a CPU that has no instructions for it: tiles are widened and multiplied in
+// fp32.
+template <typename Result>
+void MultiplyWidened(const KernelContext& context, const Product& whole, const Matrix<BFloat16>& a,
+                     const Matrix<BFloat16>& b, Result* c, int64_t c_stride, float* workspace) {
+  const Product tile = WideningTile(whole.m, whole.n, whole.k);
+  float* a_buffer = workspace;
+  float* b_buffer = a_buffer + tile.m * tile.k;
+  float* sums = b_buffer + tile.k * tile.n;
+  for (int64_t i = 0; i < whole.m; i += tile.m) {
+    for (int64_t j = 0; j < whole.n; j += tile.n) {
+      const int64_t m = std::min(tile.m, whole.m - i);
+      const int64_t n = std::min(tile.n, whole.n - j);
+      Result* block = c + i * c_stride + j;
+      if (whole.accumulate) ConvertInParallel(context, block, c_stride, sums, n, m, n);
+      for (int64_t p = 0; p < whole.k; p += tile.k) {
+        const int64_t k = std::min(tile.k, whole.k - p);
+        Multiply({.m = m, .n = n, .k = k, .accumulate = whole.accumulate || p > 0},
+                 Widen(context, a, i, p, m, k, a_buffer), Widen(context, b, p, j, k, n, b_buffer),
+                 sums, n);
+      }
+      ConvertInParallel(context, sums, n, block, c_stride, m, n);
+    }
+  }
+}
+
+template <typename T, typename Result>
+void GemmAs(const kernels::Gemm& k, const KernelContext& context) {
+  if (k.bias || k.k == 0) StartFromBias<T, Result>(k, context);
+  if (k.m == 0 || k.n == 0 || k.k == 0) return;
+  const Product product{.m = k.m, .n = k.n, .k = k.k, .accumulate = k.bias || k.c.accumulate()};
+  const Matrix<T> a{k.a.data<T>(), k.a.columns(), k.transpose_a};
+  const Matrix<T> b{k.b.data<T>(), k.b.columns(), k.transpose_b};
+  if constexpr (std::is_same_v<T, float>) {
+    Multiply(product, a, b, k.c.data<float>(), k.c.columns());
+  } else if (!MultiplyNatively(product, a, b, k.c.data(), k.c.dtype(), k.c.columns())) {
+    MultiplyWidened(context, product, a, b, k.c.data<Result>(), k.c.columns(),
+                    k.workspace.data<float>());
+  }
+}
+
+void RunGemm(const kernels::Gemm& k, const KernelContext& context) {
+  if (k.a.dtype() == kFloat32) return GemmAs<float, float>(k, context);
+  WithFloatType(k.c.dtype(),
+                [&]<typename Result>(Result) { GemmAs<BFloat16, Result>(k, context); });
+}
+
+}  // namespace
+}  // namespace tessera::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tessera {
+
+TESSERA_CPU_DISPATCH(Gemm)
+
+}  // namespace tessera
+#endif

@@ -1,0 +1,82 @@
+#include "tessera/tensor/kernels/optimizer.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "tessera/tensor/cpu/optimizer.cc"
+#include "hwy/foreach_target.h"
+#include "tessera/tensor/cpu/simd-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tessera::cpu::HWY_NAMESPACE {
+namespace {
+
+#include "tessera/tensor/kernels/optimizer_math.inc"
+
+// Stores `step(at, master, gradient)` as the item's new master, and as its copy.
+template <typename Step>
+void UpdateMasters(const kernels::UpdateItem& item, const KernelContext& context, Step step) {
+  auto* master = item.master.data<float>();
+  const auto* gradient = item.gradient.data<float>();
+  auto* copy = item.copy.data<BFloat16>();
+  ParallelForVectors(context, item.master.elements(), [=](auto at) {
+    const Real updated = step(at, at.Load(master), at.Load(gradient));
+    at.Store(updated, master);
+    if (copy != nullptr) at.Store(updated, copy);
+  });
+}
+
+void RunAdamWUpdate(const kernels::AdamWUpdate& k, const KernelContext& context) {
+  const double scale = k.decision.data<kernels::StepDecision>()->gradient_scale;
+  for (const kernels::UpdateItem& item : k.items) {
+    const int64_t number = k.update_numbers.data<int64_t>()[item.index];
+    if (number == 0) continue;
+    const auto factors = kernels::AdamWFactors::From(k.constants, item.learning_rate,
+                                                     item.weight_decay, scale, number);
+    auto* first_moment = item.first_moment.data<float>();
+    auto* second_moment = item.second_moment.data<float>();
+    UpdateMasters(item, context, [=](auto at, Real master, Real gradient) {
+      Real first = at.Load(first_moment);
+      Real second = at.Load(second_moment);
+      const Real updated = AdamWStep(factors, master, gradient, first, second);
+      at.Store(first, first_moment);
+      at.Store(second, second_moment);
+      return updated;
+    });
+  }
+}
+
+void RunSgdUpdate(const kernels::SgdUpdate& k, const KernelContext& context) {
+  const auto scale = static_cast<float>(k.decision.data<kernels::StepDecision>()->gradient_scale);
+  for (const kernels::UpdateItem& item : k.items) {
+    if (k.update_numbers.data<int64_t>()[item.index] == 0) continue;
+    const kernels::SgdFactors factors{scale, item.learning_rate, item.weight_decay, k.momentum};
+    auto* buffer = item.first_moment.data<float>();
+    UpdateMasters(item, context, [=](auto at, Real master, Real gradient) {
+      Real velocity = buffer != nullptr ? at.Load(buffer) : Real();
+      const Real updated = SgdStep(factors, master, gradient, velocity);
+      if (buffer != nullptr) at.Store(velocity, buffer);
+      return updated;
+    });
+  }
+}
+
+}  // namespace
+}  // namespace tessera::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tessera {
+
+TESSERA_CPU_DISPATCH(AdamWUpdate)
+TESSERA_CPU_DISPATCH(SgdUpdate)
+
+void kernels::DecideStep::RunOnCpu(const KernelContext& /*context*/) const {
+  const StepDecision result = StepDecision::From(*totals.data<StepTotals>(), clip);
+  *decision.data<StepDecision>() = result;
+  for (int64_t i = 0; i < uses.elements(); ++i) {
+    const bool updates = result.applies != 0 && uses.data<int64_t>()[i] != 0;
+    update_numbers.data<int64_t>()[i] = updates ? ++update_counts.data<int64_t>()[i] : 0;
+  }
+}
+
+}  // namespace tessera
+#endif

@@ -1,0 +1,179 @@
+// The vocabulary of the vector kernels. Highway compiles each kernel file once for every
+// instruction set, and this header with it; TESSERA_CPU_DISPATCH picks among the results at run
+// time.
+#if defined(TESSERA_SIMD_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef TESSERA_SIMD_INL_H
+#undef TESSERA_SIMD_INL_H
+#else
+#define TESSERA_SIMD_INL_H
+#endif
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstring>
+
+#include "hwy/contrib/math/math-inl.h"
+#include "hwy/highway.h"
+#include "tessera/tensor/cpu/parallel.h"
+#include "tessera/tensor/dtype.h"
+
+#undef TESSERA_MATH
+#define TESSERA_MATH HWY_INLINE HWY_MAYBE_UNUSED
+
+// Makes the best version of `Run<Kernel>` the kernel's CPU entry point. Use in namespace tessera.
+#undef TESSERA_CPU_DISPATCH
+#define TESSERA_CPU_DISPATCH(Kernel)                                   \
+  namespace cpu {                                                      \
+  HWY_EXPORT(Run##Kernel);                                             \
+  }                                                                    \
+  void kernels::Kernel::RunOnCpu(const KernelContext& context) const { \
+    using namespace cpu;                                               \
+    HWY_DYNAMIC_DISPATCH(Run##Kernel)(*this, context);                 \
+  }
+
+HWY_BEFORE_NAMESPACE();
+namespace tessera::cpu::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+using Floats = hn::ScalableTag<float>;
+using Words = hn::RebindToUnsigned<Floats>;
+using Halves = hn::Rebind<uint16_t, Floats>;
+inline constexpr int64_t kLanes = hn::MaxLanes(Floats());
+
+// A vector of floats that reads like one float.
+struct Real {
+  HWY_INLINE Real(float value = 0) : lanes(hn::Set(Floats(), value)) {}  // NOLINT(*-constructor)
+  HWY_INLINE Real(hn::Vec<Floats> lanes) : lanes(lanes) {}               // NOLINT(*-constructor)
+
+  hn::Vec<Floats> lanes;
+};
+
+TESSERA_MATH Real operator+(Real a, Real b) { return hn::Add(a.lanes, b.lanes); }
+TESSERA_MATH Real operator-(Real a, Real b) { return hn::Sub(a.lanes, b.lanes); }
+TESSERA_MATH Real operator*(Real a, Real b) { return hn::Mul(a.lanes, b.lanes); }
+TESSERA_MATH Real operator/(Real a, Real b) { return hn::Div(a.lanes, b.lanes); }
+TESSERA_MATH Real operator-(Real a) { return hn::Neg(a.lanes); }
+TESSERA_MATH Real MulAdd(Real a, Real b, Real c) { return hn::MulAdd(a.lanes, b.lanes, c.lanes); }
+TESSERA_MATH Real Max(Real a, Real b) { return hn::Max(a.lanes, b.lanes); }
+TESSERA_MATH Real Sqrt(Real x) { return hn::Sqrt(x.lanes); }
+TESSERA_MATH Real Log(Real x) { return hn::Log(Floats(), x.lanes); }
+TESSERA_MATH Real Cos(Real x) { return hn::Cos(Floats(), x.lanes); }
+TESSERA_MATH float LaneSum(Real x) { return hn::GetLane(hn::SumOfLanes(Floats(), x.lanes)); }
+TESSERA_MATH float LaneMax(Real x) { return hn::GetLane(hn::MaxOfLanes(Floats(), x.lanes)); }
+
+// Keeps NaN. Its range stops short of denormals, which are slow in whatever multiplies them next.
+TESSERA_MATH Real Exp(Real x) {
+  const auto low = Real(-60.0F).lanes;
+  const auto power = hn::Exp(Floats(), hn::Clamp(x.lanes, low, Real(60.0F).lanes));
+  return hn::IfThenElse(hn::Ge(x.lanes, low), power,
+                        hn::IfThenZeroElse(hn::Lt(x.lanes, low), x.lanes));
+}
+
+// The position of a whole vector in some arrays.
+struct Whole {
+  int64_t index = 0;
+
+  HWY_INLINE Real Load(const float* array) const { return hn::LoadU(Floats(), array + index); }
+  HWY_INLINE Real Load(const BFloat16* array) const {
+    const auto halves = hn::LoadU(Halves(), reinterpret_cast<const uint16_t*>(array + index));
+    return hn::BitCast(Floats(), hn::ShiftLeft<16>(hn::PromoteTo(Words(), halves)));
+  }
+  HWY_INLINE void Store(Real value, float* array) const {
+    hn::StoreU(value.lanes, Floats(), array + index);
+  }
+  // Rounds as `BFloat16` does; Highway's own conversion truncates in some versions.
+  HWY_INLINE void Store(Real value, BFloat16* array) const {
+    const auto bits = hn::BitCast(Words(), value.lanes);
+    const auto odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(Words(), 1));
+    const auto bias = hn::Set(Words(), 0x7fff);
+    const auto rounded = hn::IfThenElse(hn::RebindMask(Words(), hn::IsNaN(value.lanes)), bias,
+                                        hn::ShiftRight<16>(hn::Add(bits, hn::Add(bias, odd))));
+    hn::StoreU(hn::DemoteTo(Halves(), hn::BitCast(hn::RebindToSigned<Floats>(), rounded)), Halves(),
+               reinterpret_cast<uint16_t*>(array + index));
+  }
+  HWY_INLINE static Real Padded(Real value, float /*padding*/) { return value; }
+};
+
+// The position of the last, shorter vector. It passes through a buffer, so that its elements get
+// the very same instructions as all others. Lanes past the end load as zero.
+struct Tail {
+  int64_t index = 0;
+  int64_t count = 0;
+
+  template <typename T>
+  HWY_INLINE Real Load(const T* array) const {
+    std::array<T, kLanes> buffer{};
+    std::memcpy(buffer.data(), array + index, count * sizeof(T));
+    return Whole().Load(buffer.data());
+  }
+  template <typename T>
+  HWY_INLINE void Store(Real value, T* array) const {
+    std::array<T, kLanes> buffer{};
+    Whole().Store(value, buffer.data());
+    std::memcpy(array + index, buffer.data(), count * sizeof(T));
+  }
+  // `value` with `padding` in the lanes past the end.
+  HWY_INLINE Real Padded(Real value, float padding) const {
+    return hn::IfThenElse(hn::FirstN(Floats(), count), value.lanes, Real(padding).lanes);
+  }
+};
+
+// Calls `body(at)` for each vector of [begin, end), with a `Whole` or a `Tail`.
+template <typename Body>
+HWY_INLINE HWY_FLATTEN void ForVectors(int64_t begin, int64_t end, Body body) {
+  for (; begin + kLanes <= end; begin += kLanes) body(Whole{begin});
+  if (begin < end) body(Tail{begin, end - begin});
+}
+
+template <typename Body>
+void ParallelForVectors(const KernelContext& context, int64_t count, Body body) {
+  ParallelFor(context, count, kGrainElements,
+              [&](int64_t begin, int64_t end, int /*thread*/) { ForVectors(begin, end, body); });
+}
+
+template <typename Body>
+void ParallelForRows(const KernelContext& context, int64_t rows, int64_t columns, Body body) {
+  ParallelFor(context, rows, GrainOfRows(columns), [&](int64_t begin, int64_t end, int /*thread*/) {
+    for (int64_t row = begin; row < end; ++row) body(row);
+  });
+}
+
+// The vector of `value(i)` for the indices at a position.
+template <typename At, typename Value>
+HWY_INLINE Real FromIndex(At at, Value value) {
+  std::array<float, kLanes> values{};
+  for (int lane = 0; lane < kLanes; ++lane) values[lane] = value(at.index + lane);
+  return Whole().Load(values.data());
+}
+
+// The sum of `term(at)` over [0, count).
+template <typename Term>
+HWY_INLINE float SumOver(int64_t count, Term term) {
+  Real sum;
+  ForVectors(0, count, [&](auto at) { sum = sum + at.Padded(term(at), 0); });
+  return LaneSum(sum);
+}
+
+template <typename T>
+HWY_INLINE float MaxOver(const T* values, int64_t count) {
+  Real largest = -INFINITY;
+  ForVectors(0, count,
+             [&](auto at) { largest = Max(largest, at.Padded(at.Load(values), -INFINITY)); });
+  return LaneMax(largest);
+}
+
+// Copies a [rows, columns] block between matrices with the given strides, converting its elements.
+template <typename From, typename To>
+void ConvertBlock(const From* from, int64_t from_stride, To* to, int64_t to_stride, int64_t rows,
+                  int64_t columns) {
+  for (int64_t row = 0; row < rows; ++row, from += from_stride, to += to_stride) {
+    ForVectors(0, columns, [&](auto at) { at.Store(at.Load(from), to); });
+  }
+}
+
+}  // namespace tessera::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,2 @@
+tessera_objects(cuda absent.cc)
+tessera_include(tessera cuda)

@@ -1,0 +1,26 @@
+// The way to a GPU. No CUDA type appears here, and a build without the toolkit has it too.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "tessera/tensor/backend.h"
+
+namespace tessera::cuda {
+
+struct Gpu {
+  int index = 0;     // Among those that this process can see.
+  std::string name;  // "NVIDIA H100 80GB HBM3".
+  std::string uuid;  // The same in every process that sees this GPU.
+};
+
+// At least one GPU, or the reason why there is none: no toolkit at build time, no driver, no
+// device.
+absl::StatusOr<std::vector<Gpu>> FindGpus();
+
+// `host_threads` is for the kernels of its host backend.
+absl::StatusOr<std::unique_ptr<Backend>> OpenGpu(const Gpu& gpu, int host_threads);
+
+}  // namespace tessera::cuda

@@ -1,0 +1,26 @@
+#pragma once
+
+#include "tessera/tensor/kernel.h"
+
+namespace tessera::kernels {
+
+// out[i] = table[indices[i]]. An index outside the table gives a row of NaN.
+struct EmbeddingForward {
+  In indices;  // int32.
+  In table;    // [entries, width].
+  Out out;     // [indices, width], of the table's dtype.
+  TESSERA_KERNEL(EmbeddingForward, indices, table, out);
+};
+
+// table_gradient[indices[i]] += out_gradient[i], in an order that repeats exactly. An index outside
+// the table is passed over.
+struct EmbeddingBackward {
+  In indices;
+  In out_gradient;
+  InOut table_gradient;  // fp32.
+  Out workspace;
+  int64_t WorkspaceBytes(const DeviceTraits& device) const;
+  TESSERA_KERNEL(EmbeddingBackward, indices, out_gradient, table_gradient, workspace);
+};
+
+}  // namespace tessera::kernels

@@ -1,0 +1,124 @@
+// The optimizer's kernels. Whether to skip a step and how to scale its gradients is decided on the
+// device, so the host never waits for it. Shard boundaries move with the number of ranks, so an
+// element must get the same arithmetic wherever it lies in a tensor.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+#include <vector>
+
+#include "tessera/tensor/kernel.h"
+#include "tessera/tensor/kernels/exact_sum.h"
+
+namespace tessera::kernels {
+
+// What all ranks add up in a step. In a tensor it is `kWords` int64 values.
+struct StepTotals {
+  static constexpr int kWords = 4 * ExactSum::kWords;
+  ExactSum loss;
+  ExactSum weight;
+  ExactSum device_squares;  // Of the summed gradients that are on the device,
+  ExactSum host_squares;    // and of those that are offloaded.
+};
+
+// What follows from the totals. In a tensor it is `kWords` int64 values.
+struct StepDecision {
+  static constexpr int kWords = 5;
+  double loss;  // The mean; zero when the weight is.
+  double weight;
+  double gradient_norm;   // Of the mean gradient, before clipping.
+  double gradient_scale;  // Turns a summed gradient into the clipped mean.
+  int64_t applies;        // 0 if the weight is zero or anything is not finite.
+
+  // A `clip` of zero turns clipping off.
+  TESSERA_HOST_DEVICE static StepDecision From(const StepTotals& totals, double clip) {
+    ExactSum squares = totals.device_squares;
+    squares.Add(totals.host_squares);
+    const double weight = totals.weight.Value();
+    const double inverse = weight == 0 ? 0 : 1 / weight;
+    const double loss = totals.loss.Value() * inverse;
+    const double norm = sqrt(squares.Value()) * inverse;
+    const double clipping = clip > 0 && norm + 1e-6 > clip ? clip / (norm + 1e-6) : 1;
+    const bool finite = loss + norm < HUGE_VAL;  // The sums give NaN for any infinity.
+    return {loss, weight, norm, inverse * clipping, weight > 0 && finite ? 1 : 0};
+  }
+};
+
+// Writes the decision. Each parameter that some rank used in a step that applies has its count
+// raised by one, and that count as its `update_numbers` entry; the others get 0 there.
+struct DecideStep {
+  In totals;            // StepTotals.
+  In uses;              // int64 [parameters].
+  InOut update_counts;  // int64 [parameters].
+  Out update_numbers;   // int64 [parameters].
+  Out decision;         // StepDecision.
+  double clip = 0;
+  TESSERA_KERNEL(DecideStep, totals, uses, update_counts, update_numbers, decision);
+};
+
+// One parameter's shard in an update. All tensors have the same size, and all but `copy` are fp32.
+struct UpdateItem {
+  InOut master;
+  In gradient;
+  InOut first_moment;   // For SGD the momentum buffer, and optional. Starts as zeros.
+  InOut second_moment;  // AdamW only.
+  Out copy;             // Optional: receives the new master in bf16.
+  int64_t index = 0;    // Into `update_numbers`. Where that is 0, nothing is touched.
+  float learning_rate = 0;
+  float weight_decay = 0;
+  TESSERA_OPERANDS(master, gradient, first_moment, second_moment, copy)
+};
+
+// Doubles, because 1 - beta loses digits in a float.
+struct AdamWConstants {
+  double beta1 = 0.9;
+  double beta2 = 0.95;
+  double epsilon = 1e-8;
+};
+
+// What AdamW needs for one parameter in one step.
+struct AdamWFactors {
+  float gradient_scale, beta1, rest1, beta2, rest2, epsilon, decay, step_size, second_correction;
+
+  TESSERA_HOST_DEVICE static AdamWFactors From(const AdamWConstants& c, double learning_rate,
+                                               double weight_decay, double gradient_scale,
+                                               int64_t update_number) {
+    const auto n = static_cast<double>(update_number);
+    return {static_cast<float>(gradient_scale),
+            static_cast<float>(c.beta1),
+            static_cast<float>(1 - c.beta1),
+            static_cast<float>(c.beta2),
+            static_cast<float>(1 - c.beta2),
+            static_cast<float>(c.epsilon),
+            static_cast<float>(1 - learning_rate * weight_decay),
+            static_cast<float>(learning_rate / (1 - pow(c.beta1, n))),
+            static_cast<float>(1 / sqrt(1 - pow(c.beta2, n)))};
+  }
+};
+
+// Scales, clips, updates and casts many shards in one pass; the formulas are in optimizer_math.inc.
+struct AdamWUpdate {
+  In decision;
+  In update_numbers;
+  std::vector<UpdateItem> items;
+  AdamWConstants constants;
+  Out workspace;
+  int64_t WorkspaceBytes(const DeviceTraits& device) const;
+  TESSERA_KERNEL(AdamWUpdate, decision, update_numbers, items, workspace);
+};
+
+struct SgdFactors {
+  float gradient_scale, learning_rate, weight_decay, momentum;
+};
+
+struct SgdUpdate {
+  In decision;
+  In update_numbers;
+  std::vector<UpdateItem> items;
+  float momentum = 0;
+  Out workspace;
+  int64_t WorkspaceBytes(const DeviceTraits& device) const;
+  TESSERA_KERNEL(SgdUpdate, decision, update_numbers, items, workspace);
+};
+
+}  // namespace tessera::kernels

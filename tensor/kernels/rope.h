@@ -1,0 +1,17 @@
+#pragma once
+
+#include "tessera/tensor/kernel.h"
+
+namespace tessera::kernels {
+
+// Rotary position embedding. In each head, elements i and i + head_dim / 2 form the pair (a, b),
+// which becomes (a cos - b sin, b cos + a sin).
+struct Rope {
+  In x;      // [batch, length, heads * head_dim].
+  In table;  // fp32 [length, head_dim]: for each position, its cosines and then its sines.
+  Out y;     // Like x, and may be the very same memory.
+  bool inverse = false;  // Turns the other way, which is also the gradient.
+  TESSERA_KERNEL(Rope, x, table, y);
+};
+
+}  // namespace tessera::kernels

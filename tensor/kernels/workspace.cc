@@ -1,0 +1,23 @@
+// Sends each kernel's question about its workspace to the device's own answer.
+#include "tessera/tensor/cpu/workspace.h"
+#include "tessera/tensor/cuda/workspace.h"
+
+#define TESSERA_DEFINE_WORKSPACE(Kernel)                                                \
+  int64_t Kernel::WorkspaceBytes(const DeviceTraits& device) const {                    \
+    return device.kind == DeviceKind::kCpu ? cpu::WorkspaceBytes(*this, device.threads) \
+                                           : cuda::WorkspaceBytes(*this);               \
+  }
+
+namespace tessera::kernels {
+
+TESSERA_DEFINE_WORKSPACE(AdamWUpdate)
+TESSERA_DEFINE_WORKSPACE(AddSquares)
+TESSERA_DEFINE_WORKSPACE(AttentionBackward)
+TESSERA_DEFINE_WORKSPACE(AttentionForward)
+TESSERA_DEFINE_WORKSPACE(EmbeddingBackward)
+TESSERA_DEFINE_WORKSPACE(Gemm)
+TESSERA_DEFINE_WORKSPACE(NormBackward)
+TESSERA_DEFINE_WORKSPACE(SgdUpdate)
+TESSERA_DEFINE_WORKSPACE(SumRows)
+
+}  // namespace tessera::kernels

@@ -1,0 +1,60 @@
+#include "tessera/tensor/launch.h"
+
+namespace tessera {
+
+Operand::Operand(const Tensor& tensor)
+    : storage_(tensor.storage().get()),
+      offset_(tensor.byte_offset()),
+      shape_(tensor.shape()),
+      dtype_(tensor.dtype()) {}
+
+Sink::Sink(const Destination& destination)
+    : Out(destination.tensor), accumulate_(destination.accumulate) {}
+
+void Door::AdmitOperand(Operand& operand, bool writes) {
+  Storage* storage = operand.storage_;
+  if (storage == nullptr) return;
+  TESSERA_CHECK(storage->allocated(), name_,
+                " was given released memory: ", storage->tag().ToString());
+  operand.address_ = storage->block().data + operand.offset_;
+  accesses_.push_back(
+      {.storage = storage, .offset = operand.offset_, .bytes = operand.bytes(), .writes = writes});
+  if (writes) storage->set_version(storage->version() + 1);
+}
+
+Stream& Door::DefaultStream() const {
+  TESSERA_CHECK(!accesses_.empty(), name_, " has no tensor to take a device from");
+  return accesses_.front().storage->device().compute();
+}
+
+Tensor Door::NewWorkspace(Stream& stream, int64_t bytes) const {
+  if (bytes == 0) return {};
+  Device& device = stream.device();
+  TESSERA_CHECK(&stream == &device.compute(), name_,
+                " needs a workspace, so it runs only on the compute stream");
+  return Tensor::Empty(device, {bytes}, kUInt8, {.category = MemoryCategory::kWorkspace});
+}
+
+void Door::Submit(Stream& stream, Task task) {
+  Announce(stream.device(), &stream);
+  stream.queue_->Submit(name_, std::move(task));
+}
+
+void Door::PassOnHost() {
+  Device& device = DefaultStream().device();
+  TESSERA_CHECK(device.kind() == DeviceKind::kCpu, name_, " cannot touch the memory of ",
+                device.Describe(), " from the host");
+  Announce(device, nullptr);
+}
+
+void Door::Announce(Device& device, const Stream* stream) {
+  for (const Access& access : accesses_) {
+    const Device& home = access.storage->device();
+    TESSERA_CHECK(&home == &device || (crosses_devices_ && device.IsHost(home)), name_, " runs on ",
+                  device.Describe(), " but was given a tensor on another device (", home.Describe(),
+                  ")");
+  }
+  if (const auto& observer = device.observer()) observer->OnOperation(stream, name_, accesses_);
+}
+
+}  // namespace tessera

@@ -1,0 +1,99 @@
+// The one door. Every kernel, copy, collective and host access passes it with its operands.
+#pragma once
+
+#include <span>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "absl/container/inlined_vector.h"
+#include "tessera/tensor/error.h"
+#include "tessera/tensor/kernel.h"
+#include "tessera/tensor/tensor.h"
+
+namespace tessera {
+
+// One operation's passage. Use `Launch` rather than this.
+class Door {
+ public:
+  Door(const char* name, bool crosses_devices) : name_(name), crosses_devices_(crosses_devices) {}
+
+  // Gives addresses to an operand, to a struct with operands, or to a vector of either.
+  template <typename Item>
+  void Admit(Item& item) {
+    if constexpr (std::is_base_of_v<Operand, Item>) {
+      AdmitOperand(item, std::is_base_of_v<Out, Item>);
+    } else if constexpr (requires { item.Operands(); }) {
+      std::apply([this](auto&... members) { (Admit(members), ...); }, item.Operands());
+    } else {
+      for (auto& element : item) Admit(element);
+    }
+  }
+
+  // The compute stream of the first operand's device.
+  Stream& DefaultStream() const;
+  Tensor NewWorkspace(Stream& stream, int64_t bytes) const;
+  void Submit(Stream& stream, Task task);
+  void PassOnHost();
+
+ private:
+  void AdmitOperand(Operand& operand, bool writes);
+  void Announce(Device& device, const Stream* stream);
+
+  const char* name_;
+  bool crosses_devices_;
+  absl::InlinedVector<Access, 12> accesses_;
+};
+
+namespace internal {
+
+template <typename Kernel>
+void LaunchOn(Stream* chosen, Kernel kernel) {
+  Door door(Kernel::kName, requires { Kernel::kCrossesDevices; });
+  door.Admit(kernel);
+  Stream& stream = chosen != nullptr ? *chosen : door.DefaultStream();
+
+  Tensor workspace;
+  if constexpr (requires { kernel.workspace; }) {
+    workspace = door.NewWorkspace(stream, kernel.WorkspaceBytes(stream.device().traits()));
+    kernel.workspace = workspace;
+    door.Admit(kernel.workspace);
+  }
+
+  if (stream.device().kind() == DeviceKind::kCpu) {
+    door.Submit(stream, [kernel = std::move(kernel)](const KernelContext& context) {
+      kernel.RunOnCpu(context);
+    });
+  } else if constexpr (requires { &Kernel::RunOnCuda; }) {
+    door.Submit(stream, [&kernel](const KernelContext& context) { kernel.RunOnCuda(context); });
+  } else {
+    Throw("kernel ", Kernel::kName, " has no CUDA version");
+  }
+}
+
+}  // namespace internal
+
+// Queues `kernel` on `stream` and returns at once.
+template <typename Kernel>
+void Launch(Stream& stream, Kernel kernel) {
+  internal::LaunchOn(&stream, std::move(kernel));
+}
+
+// Queues `kernel` on the compute stream of its operands' device.
+template <typename Kernel>
+void Launch(Kernel kernel) {
+  internal::LaunchOn(nullptr, std::move(kernel));
+}
+
+// Lets the training thread touch a CPU tensor, as `In` or `Out`, until its next call into Tessera.
+// Nothing is waited for: the caller has synchronized with the tensor's other users.
+template <typename Mode>
+Mode AccessOnHost(const char* name, const Tensor& tensor) {
+  Mode operand = tensor;
+  Door door(name, /*crosses_devices=*/false);
+  door.Admit(operand);
+  door.PassOnHost();
+  return operand;
+}
+
+}  // namespace tessera

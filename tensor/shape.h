@@ -1,0 +1,45 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <initializer_list>
+#include <span>
+#include <string>
+
+namespace tessera {
+
+// The extents of a row-major tensor. No extents at all make a scalar.
+class Shape {
+ public:
+  static constexpr int kMaxRank = 6;
+
+  Shape() = default;
+  Shape(std::initializer_list<int64_t> extents)
+      : Shape(std::span(extents.begin(), extents.end())) {}
+  explicit Shape(std::span<const int64_t> extents);
+
+  int rank() const { return rank_; }
+  int64_t elements() const { return elements_; }
+  std::span<const int64_t> extents() const { return {extents_.data(), static_cast<size_t>(rank_)}; }
+
+  // A negative `dimension` counts from the end.
+  int64_t operator[](int dimension) const { return extents_[Index(dimension)]; }
+  Shape With(int dimension, int64_t extent) const;
+  Shape Prepend(int64_t extent) const;
+
+  // The tensor seen as a matrix whose rows run along the last dimension.
+  int64_t columns() const { return rank_ == 0 ? 1 : extents_[rank_ - 1]; }
+  int64_t rows() const;
+
+  std::string ToString() const;
+  bool operator==(const Shape&) const = default;
+
+ private:
+  int Index(int dimension) const;
+
+  std::array<int64_t, kMaxRank> extents_{};
+  int64_t elements_ = 1;
+  int rank_ = 0;
+};
+
+}  // namespace tessera

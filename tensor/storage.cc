@@ -1,0 +1,26 @@
+#include "tessera/tensor/storage.h"
+
+#include <utility>
+
+#include "tessera/tensor/allocator.h"
+#include "tessera/tensor/device.h"
+
+namespace tessera {
+
+Storage::Storage(Device& device, int64_t bytes, MemoryTag tag)
+    : device_(device.shared_from_this()), bytes_(bytes), tag_(std::move(tag)) {}
+
+void Storage::Allocate() {
+  if (!allocated_ && bytes_ > 0) block_ = device_->allocator().Allocate(bytes_, tag_);
+  allocated_ = true;
+}
+
+void Storage::Release() {
+  if (allocated_ && bytes_ > 0) {
+    if (const auto& observer = device_->observer()) observer->OnFree(*this);
+    device_->allocator().Free(std::exchange(block_, {}));
+  }
+  allocated_ = false;
+}
+
+}  // namespace tessera

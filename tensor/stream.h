@@ -1,0 +1,78 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "tessera/tensor/backend.h"
+#include "tessera/tensor/observer.h"
+
+namespace tessera {
+
+class Device;
+
+// A point in a stream. A default event has always happened. Events may outlive their stream.
+class Event {
+ public:
+  Event() = default;
+  explicit operator bool() const { return state_ != nullptr; }
+
+  // Blocks the training thread until the event has happened, and throws the stream's first error.
+  // Free once the thread has waited for this or a later event of the same stream.
+  void Synchronize(const char* reason) const;
+
+  // For watchdogs on any thread. Orders nothing, so no result may depend on it.
+  bool Done() const { return state_ == nullptr || state_->marker->Done(); }
+
+  // The race checker's notes: how far each stream is known to have come at this point.
+  std::vector<int64_t>& clock() const { return state_->clock; }
+
+ private:
+  friend class Stream;
+
+  struct Timeline {
+    std::weak_ptr<Observer> observer;
+    int64_t recorded = 0;
+    int64_t synchronized = 0;
+  };
+  struct State {
+    std::shared_ptr<const Marker> marker;
+    std::shared_ptr<Timeline> timeline;
+    int64_t position = 0;
+    std::vector<int64_t> clock;
+  };
+
+  std::shared_ptr<State> state_;
+};
+
+// An ordered queue of work on a device; `Launch` puts work into it. Only the training thread may
+// touch it, and it must not outlive its device. The destructor waits for what is queued.
+class Stream {
+ public:
+  Stream(Device& device, std::string name, StreamRole role);
+  ~Stream();
+  Stream(const Stream&) = delete;
+  Stream& operator=(const Stream&) = delete;
+
+  Device& device() const { return device_; }
+  const std::string& name() const { return name_; }
+
+  Event Record();
+  // Holds later work back until `event` has happened. `reason`, a string literal, says what would
+  // go wrong without the wait.
+  void Wait(const Event& event, const char* reason);
+  void Synchronize(const char* reason) { Record().Synchronize(reason); }
+  // For destructors: waits for what is queued and ignores its errors.
+  void Drain() noexcept;
+
+ private:
+  friend class Door;
+
+  Device& device_;
+  std::string name_;
+  std::unique_ptr<Queue> queue_;
+  std::shared_ptr<Event::Timeline> timeline_;
+};
+
+}  // namespace tessera

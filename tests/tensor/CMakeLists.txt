@@ -1,0 +1,8 @@
+tessera_suite(tensor EMULATED LIBRARIES GTest::gtest_main
+  SOURCES allocator_test.cc stream_checker_test.cc stream_test.cc tensor_test.cc)
+tessera_test(tensor tensor_test)
+tessera_test(tensor_emulated tensor_test_emulated)
+
+if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/kernels/CMakeLists.txt)
+  add_subdirectory(kernels)
+endif()

@@ -1,0 +1,65 @@
+#include "tessera/tensor/tensor.h"
+
+#include <cmath>
+
+#include "gmock/gmock.h"
+#include "tessera/tensor/kernels/copy.h"
+#include "tessera/tensor/launch.h"
+#include "tessera/tensor/transfer.h"
+#include "tessera/tests/support/test_device.h"
+#include "tessera/tests/support/values.h"
+
+namespace tessera::testing {
+namespace {
+
+using ::testing::Each;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+using TensorTest = DeviceTest;
+
+TEST(BFloat16Test, RoundsToNearestEvenAndKeepsNan) {
+  const auto rounded = [](float value) { return static_cast<float>(BFloat16(value)); };
+  EXPECT_EQ(rounded(1 + 0x1p-8F), 1);
+  EXPECT_EQ(rounded(1 + 3 * 0x1p-8F), 1 + 0x1p-6F);
+  EXPECT_EQ(rounded(1 + 0x1p-8F + 0x1p-20F), 1 + 0x1p-7F);
+  EXPECT_TRUE(std::isnan(rounded(FloatFromBits(0x7f800001))));
+}
+
+TEST(ShapeTest, RefusesWhatCannotBeATensor) {
+  EXPECT_THAT(ErrorOf([] { Shape({2, -1}); }), HasSubstr("negative extent"));
+  EXPECT_THAT(ErrorOf([] { Shape({kGiB, kGiB, kGiB}); }), HasSubstr("too many elements"));
+  EXPECT_THAT(ErrorOf([] { Shape({2})[1]; }), HasSubstr("has no dimension 1"));
+}
+
+TEST_F(TensorTest, ViewsShareMemory) {
+  const Tensor matrix = Tensor::Full(device(), {3, 2}, kBFloat16, 1);
+  Launch(kernels::Fill{.out = matrix.Narrow(1, 1), .value = 5});
+  EXPECT_THAT(ToFloats(matrix.Flatten()), ElementsAre(1, 1, 5, 5, 1, 1));
+  EXPECT_THAT(ErrorOf([&] { matrix.Narrow(2, 2); }), HasSubstr("bf16[3, 2]"));
+  EXPECT_THAT(ErrorOf([&] { matrix.Reshape({4}); }), HasSubstr("cannot reshape"));
+}
+
+TEST_F(TensorTest, AViewSurvivesReleaseOfItsStorage) {
+  const Tensor whole = Tensor::Empty(device(), {4}, kFloat32, {.owner = MakeName("wte")});
+  const Tensor view = whole.Narrow(2, 2);
+  whole.storage()->Release();
+  EXPECT_EQ(device().memory().live_bytes, 0);
+  EXPECT_THAT(ErrorOf([&] { ToFloats(view); }), HasSubstr("released memory: activations of wte"));
+  whole.storage()->Allocate();
+  Launch(kernels::Fill{.out = whole, .value = 7});
+  EXPECT_THAT(ToFloats(view), Each(7));
+}
+
+TEST_F(TensorTest, AKernelRefusesTensorsOfAnotherDevice) {
+  const Tensor foreign = Tensor::Empty(*Device::Cpu(), {4}, kFloat32);
+  EXPECT_THAT(ErrorOf([&] { Launch(device().compute(), kernels::Fill{.out = foreign}); }),
+              HasSubstr("on another device"));
+}
+
+TEST(TensorLifetimeTest, ATensorKeepsItsDeviceAlive) {
+  const Tensor tensor = Tensor::Full(*Device::Create(NewTestBackend()), {2}, kFloat32, 4);
+  EXPECT_THAT(ToFloats(tensor), Each(4));
+}
+
+}  // namespace
+}  // namespace tessera::testing
