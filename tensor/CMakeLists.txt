@@ -4,7 +4,7 @@ set(vector_kernels
 tessera_objects(tensor
   allocator.cc device.cc error.cc launch.cc memory.cc name_scope.cc shape.cc storage.cc stream.cc
   stream_checker.cc tensor.cc transfer.cc
-  kernels/workspace.cc
+  kernels/workspace.cc cuda/attention_plan.cc cuda/workspace.cc
   cpu/backend.cc cpu/blas.cc cpu/copy.cc cpu/parallel.cc cpu/worker_queue.cc
   ${vector_kernels})
 target_link_libraries(tessera_tensor PRIVATE hwy::hwy tessera_dnnl OpenMP::OpenMP_CXX)

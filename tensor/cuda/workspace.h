@@ -1,13 +1,74 @@
 // The scratch memory of the CUDA kernels. Plain C++, so that a build without the toolkit knows it.
+// It does not depend on the GPU, so a job needs the same memory, and sums in the same order, on
+// all.
 #pragma once
 
 #include <cstdint>
 
+#include "tessera/tensor/kernels/attention.h"
+#include "tessera/tensor/kernels/embedding.h"
+#include "tessera/tensor/kernels/gemm.h"
+#include "tessera/tensor/kernels/norm.h"
+#include "tessera/tensor/kernels/optimizer.h"
+#include "tessera/tensor/kernels/reduce.h"
+
 namespace tessera::cuda {
 
-template <typename Kernel>
-int64_t WorkspaceBytes(const Kernel& /*kernel*/) {
-  return 0;
-}
+// One aligned part of a workspace.
+struct Region {
+  int64_t offset = 0;
+  int64_t bytes = 0;
+
+  template <typename T = void>
+  T* Within(const Out& workspace) const {
+    return reinterpret_cast<T*>(workspace.data<std::byte>() + offset);
+  }
+};
+
+// Lays regions out one after another.
+class Layout {
+ public:
+  int64_t bytes() const { return bytes_; }
+
+ protected:
+  Region Take(int64_t elements, DType dtype);
+
+ private:
+  int64_t bytes_ = 0;
+};
+
+// What cuBLAS is given for products of this many multiply-adds.
+int64_t BlasWorkspaceBytes(double multiply_adds);
+
+// The rows of a column sum are cut into strips, whose sums are then added. One needs no memory.
+int64_t SumStrips(int64_t rows);
+int64_t SumScratchFloats(int64_t rows, int64_t columns);
+
+struct NormBackwardLayout : Layout {
+  explicit NormBackwardLayout(const kernels::NormBackward& k);
+
+  int64_t blocks;  // Each has a row of the partial sums.
+  Region weight_partials, bias_partials, sum_scratch;
+};
+
+struct EmbeddingBackwardLayout : Layout {
+  static constexpr int64_t kChunk = 64;  // The most gradient rows that one thread adds.
+
+  explicit EmbeddingBackwardLayout(const kernels::EmbeddingBackward& k);
+
+  Region keys, spare_keys, chunk_sums;
+};
+
+int64_t WorkspaceBytes(const kernels::AttentionBackward& k);
+int64_t WorkspaceBytes(const kernels::AttentionForward& k);
+int64_t WorkspaceBytes(const kernels::EmbeddingBackward& k);
+int64_t WorkspaceBytes(const kernels::Gemm& k);
+int64_t WorkspaceBytes(const kernels::NormBackward& k);
+int64_t WorkspaceBytes(const kernels::SumRows& k);
+
+// Their tables of tensors travel with the launch.
+inline int64_t WorkspaceBytes(const kernels::AdamWUpdate& /*k*/) { return 0; }
+inline int64_t WorkspaceBytes(const kernels::AddSquares& /*k*/) { return 0; }
+inline int64_t WorkspaceBytes(const kernels::SgdUpdate& /*k*/) { return 0; }
 
 }  // namespace tessera::cuda

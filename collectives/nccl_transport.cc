@@ -1,0 +1,139 @@
+#include "tessera/collectives/nccl_transport.h"
+
+#include <nccl.h>
+
+#include <cstdio>
+#include <exception>
+
+#include "tessera/tensor/cuda/context.h"
+#include "tessera/tensor/error.h"
+
+namespace tessera {
+namespace {
+
+std::string DescribeNcclFailure(ncclResult_t result, const char* action) {
+  const std::string detail = ncclGetLastError(nullptr);
+  return absl::StrCat("NCCL failed to ", action, ": ", ncclGetErrorString(result),
+                      detail.empty() ? "" : ": ", detail);
+}
+
+void CheckNccl(ncclResult_t result, const char* action) {
+  TESSERA_CHECK(result == ncclSuccess, DescribeNcclFailure(result, action));
+}
+
+ncclDataType_t NcclType(DType dtype) {
+  switch (dtype) {
+    case kFloat32: return ncclFloat32;
+    case kBFloat16: return ncclBfloat16;
+    case kInt32: return ncclInt32;
+    case kInt64: return ncclInt64;
+    case kUInt8: break;
+  }
+  return ncclUint8;
+}
+
+class NcclTransport : public Transport {
+ public:
+  NcclTransport(const ncclUniqueId& id, int rank, int size) : size_(size) {
+    CheckNccl(ncclCommInitRank(&communicator_, size, id, rank), "connect the ranks");
+  }
+
+  // An orderly end waits for queued operations, which after a failure may never finish.
+  ~NcclTransport() override {
+    ncclResult_t state = ncclSuccess;
+    const bool healthy = std::uncaught_exceptions() == 0 &&
+                         ncclCommGetAsyncError(communicator_, &state) == ncclSuccess &&
+                         state == ncclSuccess;
+    const ncclResult_t result =
+        healthy ? ncclCommDestroy(communicator_) : ncclCommAbort(communicator_);
+    if (result != ncclSuccess) {
+      std::fprintf(stderr, "NCCL failed to disconnect: %s\n", ncclGetErrorString(result));
+    }
+  }
+
+  void Run(const KernelContext& context, CollectiveKind kind,
+           std::span<const Transfer> transfers) override {
+    CheckNccl(ncclGroupStart(), "open a group");
+    ncclResult_t result = ncclSuccess;
+    for (const Transfer& transfer : transfers) {
+      // Sizes agree on all ranks, so all of them leave out the same transfers.
+      if (result != ncclSuccess || transfer.send.elements() == 0) continue;
+      result = Enqueue(kind, transfer, cuda::StreamOf(context));
+    }
+    // The group is closed even after a failure, or it would swallow this thread's later calls.
+    const ncclResult_t closed = ncclGroupEnd();
+    CheckNccl(result != ncclSuccess ? result : closed, "queue a collective");
+  }
+
+  std::string PollError() override {
+    ncclResult_t state = ncclSuccess;
+    const ncclResult_t result = ncclCommGetAsyncError(communicator_, &state);
+    if (result != ncclSuccess) return DescribeNcclFailure(result, "report its state");
+    return state == ncclSuccess ? "" : DescribeNcclFailure(state, "run a collective");
+  }
+
+ private:
+  // The overlaps that `CollectiveKind` allows are just those that NCCL takes as being in place.
+  ncclResult_t Enqueue(CollectiveKind kind, const Transfer& transfer, cudaStream_t stream) const {
+    const auto& [send, receive] = transfer;
+    const ncclDataType_t type = NcclType(send.dtype());
+    switch (kind) {
+      case CollectiveKind::kAllGather:
+        return ncclAllGather(send.data(), receive.data(), send.elements(), type, communicator_,
+                             stream);
+      case CollectiveKind::kReduceScatter:
+        return ncclReduceScatter(send.data(), receive.data(), receive.elements(), type, ncclSum,
+                                 communicator_, stream);
+      case CollectiveKind::kAllReduce:
+        return ncclAllReduce(send.data(), receive.data(), send.elements(), type, ncclSum,
+                             communicator_, stream);
+      case CollectiveKind::kAllToAll: break;
+    }
+    return Exchange(transfer, stream);
+  }
+
+  // NCCL has had an all-to-all of its own only since 2.28.
+  ncclResult_t Exchange(const Transfer& transfer, cudaStream_t stream) const {
+    const ncclDataType_t type = NcclType(transfer.send.dtype());
+    const int64_t count = transfer.send.elements() / size_;
+    ncclResult_t result = ncclSuccess;
+    for (int peer = 0; peer < size_ && result == ncclSuccess; ++peer) {
+      const int64_t offset = peer * count * SizeOf(transfer.send.dtype());
+      result = ncclSend(transfer.send.data<std::byte>() + offset, count, type, peer, communicator_,
+                        stream);
+      if (result != ncclSuccess) break;
+      result = ncclRecv(transfer.receive.data<std::byte>() + offset, count, type, peer,
+                        communicator_, stream);
+    }
+    return result;
+  }
+
+  int size_;
+  ncclComm_t communicator_ = nullptr;
+};
+
+}  // namespace
+
+absl::StatusOr<std::string> NewNcclId() {
+  try {
+    ncclUniqueId id{};
+    CheckNccl(ncclGetUniqueId(&id), "make an identifier");
+    return std::string(id.internal, sizeof id.internal);
+  } catch (const Error& error) {
+    return absl::UnavailableError(error.what());
+  }
+}
+
+absl::StatusOr<std::unique_ptr<Transport>> ConnectNccl(const std::string& id, int rank, int size) {
+  try {
+    ncclUniqueId unique{};
+    TESSERA_CHECK(id.size() == sizeof unique.internal, "an NCCL identifier has ",
+                  sizeof unique.internal, " bytes, not ", id.size());
+    id.copy(unique.internal, id.size());
+    return std::make_unique<NcclTransport>(unique, rank, size);
+  } catch (const Error& error) {
+    return absl::UnavailableError(error.what());
+  }
+}
+
+}  // namespace tessera

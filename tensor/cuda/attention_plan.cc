@@ -1,0 +1,39 @@
+#include "tessera/tensor/cuda/attention_plan.h"
+
+#include <algorithm>
+
+namespace tessera::cuda {
+
+AttentionPlan::AttentionPlan(const kernels::AttentionProblem& p, DType dtype, bool backward) {
+  if (p.batch * p.length * p.heads == 0) return;
+  units = p.batch * p.key_value_heads;
+  padded_length = RoundUp(p.length, kKeyMultiple);
+  // Short tiles waste less on the masked half of the diagonal; tall ones multiply faster.
+  tile_length = std::min<int64_t>(p.length, p.length <= 1024 ? 128 : 256);
+
+  // A round has enough scores that its launches cost nothing beside it, and no more.
+  constexpr int64_t kRoundScores = int64_t{1} << 25;
+  constexpr int64_t kMostRoundUnits = 4096;
+  const int64_t unit_scores = tile_length * p.group() * padded_length;
+  const int64_t most_units = std::clamp<int64_t>(kRoundScores / unit_scores, 1, kMostRoundUnits);
+  round_units = CeilDiv(units, CeilDiv(units, most_units));
+
+  const int64_t query_count = round_units * p.length * p.group() * p.head_dim;
+  const int64_t key_count = round_units * padded_length * p.head_dim;
+  const int64_t score_count = round_units * unit_scores;
+  blas = Take(BlasWorkspaceBytes(static_cast<double>(score_count) * p.head_dim), kUInt8);
+  queries = Take(query_count, dtype);
+  keys = Take(key_count, dtype);
+  values = Take(key_count, dtype);
+  scores = Take(score_count, kFloat32);
+  // In fp32 a result takes the place of what it is computed from.
+  probabilities = dtype == kFloat32 ? scores : Take(score_count, dtype);
+  if (!backward) return;
+  output_gradients = Take(query_count, dtype);
+  probability_gradients = Take(score_count, kFloat32);
+  score_gradients = dtype == kFloat32 ? probability_gradients : Take(score_count, dtype);
+  key_gradients = Take(key_count, kFloat32);
+  value_gradients = Take(key_count, kFloat32);
+}
+
+}  // namespace tessera::cuda

@@ -1,0 +1,29 @@
+#pragma once
+
+#include "tessera/tensor/cuda/workspace.h"
+
+namespace tessera::cuda {
+
+// How attention is cut into batched products, and the memory that they need.
+//
+// A unit is one key and value head of one sample, with the query heads that use it. A round packs
+// some units into the workspace, and each of its products has one matrix for every unit. Queries
+// are packed as [length, group, head_dim], so that some positions of a whole group are one matrix,
+// and the sum over the group in the gradients of keys and values is part of a product.
+struct AttentionPlan : Layout {
+  // Keys are padded with zeros to a multiple of this, which aligns every row of scores.
+  static constexpr int64_t kKeyMultiple = 8;
+
+  AttentionPlan(const kernels::AttentionProblem& p, DType dtype, bool backward);
+
+  int64_t units = 0;  // Zero if there is nothing to do.
+  int64_t round_units = 0;
+  int64_t tile_length = 0;  // In positions.
+  int64_t padded_length = 0;
+
+  Region blas, queries, keys, values, scores, probabilities;
+  // Backward only.
+  Region output_gradients, probability_gradients, score_gradients, key_gradients, value_gradients;
+};
+
+}  // namespace tessera::cuda

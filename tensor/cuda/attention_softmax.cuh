@@ -1,0 +1,114 @@
+// What attention does between its products. A block takes one row of a tile's scores.
+#pragma once
+
+#include "tessera/tensor/cuda/block_reduce.cuh"
+#include "tessera/tensor/cuda/held_row.cuh"
+#include "tessera/tensor/kernels/attention.h"
+
+namespace tessera::cuda {
+
+inline constexpr int kScoreLanes = kLanes<float>;
+using Scores = Vector<kScoreLanes>;
+using ScoresAt = At<kScoreLanes>;
+
+// Some positions of some units, and the keys that they can see, padded. Its score matrices are
+// [units, positions, group, keys].
+struct ScoreTile {
+  int64_t first_unit, units;
+  int64_t first_position, positions;
+  int64_t keys;
+};
+
+// The query of this block's row.
+class Query {
+ public:
+  __device__ Query(const kernels::AttentionProblem& p, const ScoreTile& tile) : p_(p) {
+    const int64_t group = p.group();
+    const int64_t unit = tile.first_unit + blockIdx.x / group / tile.positions;
+    sample_ = unit / p.key_value_heads;
+    head_ = unit % p.key_value_heads * group + blockIdx.x % group;
+    position_ = tile.first_position + blockIdx.x / group % tile.positions;
+    if (p.dropout.probability != 0) key_ = p.dropout.RowKey(sample_, head_ * p.length + position_);
+  }
+
+  __device__ int64_t StatisticIndex() const {
+    return (sample_ * p_.heads + head_) * p_.length + position_;
+  }
+  __device__ int64_t OutputOffset() const {
+    return ((sample_ * p_.length + position_) * p_.heads + head_) * p_.head_dim;
+  }
+
+  // Scaled, and -infinity for the keys of later positions.
+  __device__ Scores Masked(ScoresAt at, const Scores& raw) const {
+    return Scores::From(
+        [&](int i) { return at.index + i <= position_ ? raw[i] * p_.scale : -INFINITY; });
+  }
+
+  __device__ Scores DropoutFactors(ScoresAt at) const {
+    if (p_.dropout.probability == 0) return 1;
+    return at.FromIndex([&](int64_t i) { return p_.dropout.Factor(key_, i); });
+  }
+
+ private:
+  const kernels::AttentionProblem& p_;
+  int64_t sample_, head_, position_;
+  uint64_t key_ = 0;
+};
+
+template <typename T>
+__global__ void __launch_bounds__(kMostRowThreads, 2)
+    SoftmaxForwardKernel(kernels::AttentionProblem p, ScoreTile tile, const float* scores,
+                         T* probabilities, float* log_sum_exp) {
+  const Query query(p, tile);
+  const int64_t start = blockIdx.x * tile.keys;
+  const auto row = HoldRow<kScoreLanes>(
+      tile.keys, [&](ScoresAt at) { return query.Masked(at, at.Load(scores + start)); });
+
+  float largest = -INFINITY;
+  row.ForEach([&](ScoresAt, const Scores& x) { largest = fmaxf(largest, x.Max()); });
+  largest = BlockMax(largest);
+  const float sum = BlockSum(row.Sum([&](const Scores& x) { return Exp(x - largest); }));
+  if (threadIdx.x == 0) log_sum_exp[query.StatisticIndex()] = largest + logf(sum);
+
+  const float inverse = 1 / sum;
+  row.ForEach([&](ScoresAt at, const Scores& x) {
+    at.Store(Exp(x - largest) * inverse * query.DropoutFactors(at), probabilities + start);
+  });
+}
+
+template <typename T>
+struct SoftmaxBackwardArguments {
+  const float *scores, *probability_gradients, *log_sum_exp;
+  const T *output, *output_gradient;  // Not packed.
+  T *probabilities, *score_gradients;
+};
+
+template <typename T>
+__global__ void __launch_bounds__(kMostRowThreads, 2)
+    SoftmaxBackwardKernel(kernels::AttentionProblem p, ScoreTile tile,
+                          SoftmaxBackwardArguments<T> k) {
+  const Query query(p, tile);
+  const Team team = Team::OfBlock();
+
+  // The mean of the probabilities' gradients, weighted by them, is also this much shorter sum.
+  float expected = 0;
+  team.ForEach(p.head_dim, [&](int64_t i) {
+    const At<1> at{query.OutputOffset() + i};
+    expected += (at.Load(k.output) * at.Load(k.output_gradient)).Sum();
+  });
+  expected = BlockSum(expected);
+
+  const float log_sum_exp = k.log_sum_exp[query.StatisticIndex()];
+  const int64_t start = blockIdx.x * tile.keys;
+  team.ForEach(tile.keys / kScoreLanes, [&](int64_t i) {
+    const ScoresAt at{i * kScoreLanes};
+    const Scores raw = at.Load(k.scores + start);
+    const Scores incoming = at.Load(k.probability_gradients + start);
+    const Scores probabilities = Exp(query.Masked(at, raw) - log_sum_exp);
+    const Scores factors = query.DropoutFactors(at);
+    at.Store(probabilities * factors, k.probabilities + start);
+    at.Store(probabilities * (incoming * factors - expected) * p.scale, k.score_gradients + start);
+  });
+}
+
+}  // namespace tessera::cuda

@@ -1,0 +1,136 @@
+#include "tessera/tensor/cuda/backend.h"
+
+#include <utility>
+
+#include "absl/strings/escaping.h"
+#include "tessera/tensor/cpu/backend.h"
+#include "tessera/tensor/cuda/check.h"
+#include "tessera/tensor/cuda/queue.h"
+#include "tessera/tensor/error.h"
+
+namespace tessera::cuda {
+namespace {
+
+// The first compute capability with bf16 products.
+constexpr int kOldestMajor = 8;
+
+// A CPU whose memory is page-locked, so that copies to and from a GPU do not block.
+class PinnedBackend : public cpu::CpuBackend {
+ public:
+  PinnedBackend(int gpu, int threads) : CpuBackend(threads), gpu_(gpu) {}
+
+  std::byte* AllocateSegment(int64_t bytes) override {
+    SelectGpu(gpu_);
+    void* data = nullptr;
+    const cudaError_t status = cudaHostAlloc(&data, bytes, cudaHostAllocDefault);
+    return Allocated(status, "allocate pinned memory") ? static_cast<std::byte*>(data) : nullptr;
+  }
+
+  void FreeSegment(std::byte* data, int64_t /*bytes*/) override {
+    Report(cudaSetDevice(gpu_), "select a GPU");
+    Report(cudaFreeHost(data), "free pinned memory");
+  }
+
+ private:
+  int gpu_;
+};
+
+class GpuBackend : public Backend {
+ public:
+  GpuBackend(Gpu gpu, int host_threads) : gpu_(std::move(gpu)), host_threads_(host_threads) {
+    SelectGpu(gpu_.index);
+  }
+
+  DeviceTraits traits() const override {
+    return {.kind = DeviceKind::kCuda, .threads = host_threads_};
+  }
+
+  std::string Describe() const override {
+    return absl::StrCat("GPU ", gpu_.index, " (", gpu_.name, ")");
+  }
+
+  std::byte* AllocateSegment(int64_t bytes) override {
+    SelectGpu(gpu_.index);
+    void* data = nullptr;
+    const cudaError_t status = cudaMalloc(&data, bytes);
+    return Allocated(status, "allocate memory") ? static_cast<std::byte*>(data) : nullptr;
+  }
+
+  void FreeSegment(std::byte* data, int64_t /*bytes*/) override {
+    Report(cudaSetDevice(gpu_.index), "select a GPU");
+    Report(cudaFree(data), "free memory");
+  }
+
+  std::unique_ptr<Queue> NewQueue(const std::string& /*name*/, StreamRole role) override {
+    return NewStreamQueue(gpu_.index, role);
+  }
+
+  std::unique_ptr<Backend> NewHostBackend() override {
+    return std::make_unique<PinnedBackend>(gpu_.index, host_threads_);
+  }
+
+ private:
+  Gpu gpu_;
+  int host_threads_;
+};
+
+std::string CudaVersionName(int version) {
+  return absl::StrCat("CUDA ", version / 1000, ".", version % 1000 / 10);
+}
+
+int CountGpus() {
+  int count = 0;
+  const cudaError_t status = cudaGetDeviceCount(&count);
+  if (status != cudaSuccess) cudaGetLastError();
+  if (status == cudaErrorNoDevice) return 0;
+  if (status == cudaErrorInsufficientDriver || status == cudaErrorStubLibrary) {
+    int driver = 0;
+    const bool installed = status != cudaErrorStubLibrary &&
+                           cudaDriverGetVersion(&driver) == cudaSuccess && driver != 0;
+    TESSERA_CHECK(installed, "no NVIDIA driver is installed");
+    Throw("the NVIDIA driver supports ", CudaVersionName(driver), ", but this build needs ",
+          CudaVersionName(CUDART_VERSION));
+  }
+  Check(status, "count the GPUs");
+  return count;
+}
+
+std::vector<Gpu> UsableGpus() {
+  std::vector<Gpu> gpus;
+  std::string reason = "the NVIDIA driver shows this process no GPU";
+  for (int index = 0, count = CountGpus(); index < count; ++index) {
+    cudaDeviceProp properties{};
+    Check(cudaGetDeviceProperties(&properties, index), "describe a GPU");
+    if (properties.major < kOldestMajor) {
+      reason =
+          absl::StrCat(properties.name, " is too old: its compute capability is ", properties.major,
+                       ".", properties.minor, ", and Tessera needs ", kOldestMajor, ".0");
+      continue;
+    }
+    const std::string uuid =
+        absl::BytesToHexString({properties.uuid.bytes, sizeof properties.uuid.bytes});
+    gpus.push_back({.index = index, .name = properties.name, .uuid = uuid});
+  }
+  TESSERA_CHECK(!gpus.empty(), reason);
+  return gpus;
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<Gpu>> FindGpus() {
+  try {
+    return UsableGpus();
+  } catch (const Error& error) {
+    return absl::UnavailableError(error.what());
+  }
+}
+
+absl::StatusOr<std::unique_ptr<Backend>> OpenGpu(const Gpu& gpu, int host_threads) {
+  try {
+    return std::make_unique<GpuBackend>(gpu, host_threads);
+  } catch (const Error& error) {
+    return absl::UnavailableError(absl::StrCat("cannot open GPU ", gpu.index, ": ", error.what()));
+  }
+}
+
+}  // namespace tessera::cuda

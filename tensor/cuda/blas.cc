@@ -1,0 +1,78 @@
+#include "tessera/tensor/cuda/blas.h"
+
+#include <cublas_v2.h>
+
+#include <cstdio>
+#include <utility>
+
+#include "tessera/tensor/error.h"
+
+namespace tessera::cuda {
+namespace {
+
+void CheckBlas(cublasStatus_t status, const char* action) {
+  TESSERA_CHECK(status == CUBLAS_STATUS_SUCCESS, "cuBLAS failed to ", action, ": ",
+                cublasGetStatusString(status));
+}
+
+int BlasExtent(int64_t extent) {
+  TESSERA_CHECK(std::in_range<int>(extent), "a matrix extent of ", extent, " is beyond cuBLAS");
+  return static_cast<int>(extent);
+}
+
+cudaDataType BlasType(DType dtype) { return dtype == kBFloat16 ? CUDA_R_16BF : CUDA_R_32F; }
+
+cublasOperation_t BlasOperation(const Factor& factor) {
+  return factor.transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
+}
+
+}  // namespace
+
+Blas::~Blas() {
+  if (handle_ == nullptr) return;
+  if (const cublasStatus_t status = cublasDestroy(handle_); status != CUBLAS_STATUS_SUCCESS) {
+    std::fprintf(stderr, "cuBLAS failed to stop: %s\n", cublasGetStatusString(status));
+  }
+}
+
+cublasContext* Blas::Handle() {
+  if (handle_ != nullptr) return handle_;
+  CheckBlas(cublasCreate(&handle_), "start");
+  CheckBlas(cublasSetStream(handle_, stream_), "take a stream");
+  // Otherwise a product that is split along k may add its parts in bf16.
+  CheckBlas(cublasSetMathMode(handle_, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION),
+            "set its precision");
+  return handle_;
+}
+
+void Blas::UseWorkspace(void* data, int64_t bytes) {
+  CheckBlas(cublasSetWorkspace(Handle(), data, bytes), "take a workspace");
+}
+
+// cuBLAS is column-major, so it sees each matrix transposed, and is asked for c' = b' a'.
+void Blas::Multiply(const Product& product, const Factor& a, const Factor& b, const Result& c) {
+  const float alpha = 1;
+  const float beta = product.accumulate ? 1 : 0;
+  const int m = BlasExtent(product.m);
+  const int n = BlasExtent(product.n);
+  const int k = BlasExtent(product.k);
+  const int a_stride = BlasExtent(a.stride);
+  const int b_stride = BlasExtent(b.stride);
+  const int c_stride = BlasExtent(c.stride);
+  if (product.batch == 1) {
+    CheckBlas(
+        cublasGemmEx(Handle(), BlasOperation(b), BlasOperation(a), n, m, k, &alpha, b.data,
+                     BlasType(b.dtype), b_stride, a.data, BlasType(a.dtype), a_stride, &beta,
+                     c.data, BlasType(c.dtype), c_stride, CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT),
+        "multiply");
+    return;
+  }
+  CheckBlas(cublasGemmStridedBatchedEx(
+                Handle(), BlasOperation(b), BlasOperation(a), n, m, k, &alpha, b.data,
+                BlasType(b.dtype), b_stride, b.batch_stride, a.data, BlasType(a.dtype), a_stride,
+                a.batch_stride, &beta, c.data, BlasType(c.dtype), c_stride, c.batch_stride,
+                BlasExtent(product.batch), CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT),
+            "multiply a batch");
+}
+
+}  // namespace tessera::cuda

@@ -1,0 +1,57 @@
+// Matrix products on row-major memory, by cuBLAS. They sum in fp32, and never shorten it to TF32.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstdint>
+
+#include "tessera/tensor/dtype.h"
+
+struct cublasContext;
+
+namespace tessera::cuda {
+
+// One matrix, or the first of a batch. Strides count elements.
+template <typename Pointer>
+struct MatrixAt {
+  Pointer data = nullptr;
+  DType dtype = kFloat32;
+  int64_t stride = 0;
+  int64_t batch_stride = 0;
+  bool transposed = false;  // Not for a result.
+
+  MatrixAt<const void*> Plain() const { return {data, dtype, stride, batch_stride, false}; }
+  MatrixAt<const void*> Transposed() const { return {data, dtype, stride, batch_stride, true}; }
+};
+using Factor = MatrixAt<const void*>;
+using Result = MatrixAt<void*>;
+
+// c[m, n] = op(a)[m, k] * op(b)[k, n], plus the old c if `accumulate`. No extent is zero.
+struct Product {
+  int64_t m = 0;
+  int64_t n = 0;
+  int64_t k = 0;
+  int64_t batch = 1;
+  bool accumulate = false;
+};
+
+// One stream's cuBLAS handle. It is made on first use, so a stream that never multiplies has none.
+class Blas {
+ public:
+  explicit Blas(cudaStream_t stream) : stream_(stream) {}
+  ~Blas();
+  Blas(const Blas&) = delete;
+  Blas& operator=(const Blas&) = delete;
+
+  // Each task calls this before it multiplies, with aligned memory from the pool.
+  void UseWorkspace(void* data, int64_t bytes);
+  void Multiply(const Product& product, const Factor& a, const Factor& b, const Result& c);
+
+ private:
+  cublasContext* Handle();
+
+  cudaStream_t stream_;
+  cublasContext* handle_ = nullptr;
+};
+
+}  // namespace tessera::cuda

@@ -1,0 +1,76 @@
+#include "tessera/tensor/cuda/sweep.cuh"
+#include "tessera/tensor/kernels/copy.h"
+
+namespace tessera::cuda {
+namespace {
+
+template <typename T>
+__global__ void FillKernel(Sweep<kLanes<T>> sweep, T value, T* out) {
+  sweep.ForEach([&]<int N>(At<N> at) {
+    Packed<T, N> packed;
+    for (T& element : packed.elements) element = value;
+    *reinterpret_cast<Packed<T, N>*>(out + at.index) = packed;
+  });
+}
+
+template <typename T>
+void FillWith(const KernelContext& context, const Out& out, T value) {
+  LaunchSweep(context, FillKernel<T>, {out.elements(), AreAligned(out.data())}, value,
+              out.data<T>());
+}
+
+struct Integers {
+  static constexpr int64_t kCapacity = 480;  // Parameters may have 4 KiB in all.
+  std::array<int64_t, kCapacity> values;
+};
+
+__global__ void StoreIntegersKernel(const __grid_constant__ Integers integers, int64_t count,
+                                    int64_t* out) {
+  Team::OfBlock().ForEach(count, [&](int64_t i) { out[i] = integers.values[i]; });
+}
+
+void CopyBytes(const KernelContext& context, const void* source, void* destination, int64_t bytes) {
+  if (bytes == 0) return;
+  Check(cudaMemcpyAsync(destination, source, bytes, cudaMemcpyDefault, StreamOf(context)),
+        "queue a copy");
+}
+
+}  // namespace
+}  // namespace tessera::cuda
+
+namespace tessera::kernels {
+
+void Fill::RunOnCuda(const KernelContext& context) const {
+  switch (out.dtype()) {
+    case kFloat32: return cuda::FillWith(context, out, value);
+    case kBFloat16: return cuda::FillWith(context, out, BFloat16(value).bits);
+    case kInt32: return cuda::FillWith(context, out, static_cast<int32_t>(value));
+    case kInt64: return cuda::FillWith(context, out, static_cast<int64_t>(value));
+    case kUInt8: return cuda::FillWith(context, out, static_cast<uint8_t>(value));
+  }
+}
+
+void Copy::RunOnCuda(const KernelContext& context) const {
+  cuda::CopyBytes(context, source.data(), destination.data(), source.bytes());
+}
+
+void StoreIntegers::RunOnCuda(const KernelContext& context) const {
+  for (int64_t first = 0; first < std::ssize(values); first += cuda::Integers::kCapacity) {
+    const int64_t count = std::min(std::ssize(values) - first, cuda::Integers::kCapacity);
+    cuda::Integers integers{};
+    std::copy_n(values.begin() + first, count, integers.values.begin());
+    cuda::LaunchKernel(context, cuda::StoreIntegersKernel,
+                       {.blocks = 1, .threads = cuda::kWarpThreads}, integers, count,
+                       out.data<int64_t>() + first);
+  }
+}
+
+void Upload::RunOnCuda(const KernelContext& context) const {
+  cuda::CopyBytes(context, source, destination.data(), destination.bytes());
+}
+
+void Download::RunOnCuda(const KernelContext& context) const {
+  cuda::CopyBytes(context, source.data(), destination, source.bytes());
+}
+
+}  // namespace tessera::kernels

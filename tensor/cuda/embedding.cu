@@ -1,0 +1,148 @@
+// Backward sorts the tokens by entry, so that each row of the table has one writer and one order of
+// additions. A frequent token would leave all its rows to one thread, so the sorted tokens are also
+// cut into chunks: the first part of an entry's run goes to the table, the others to sums of their
+// own, and those are added in a second pass.
+#include "tessera/tensor/cuda/sweep.cuh"
+#include "tessera/tensor/cuda/workspace.h"
+#include "tessera/tensor/kernels/embedding.h"
+
+namespace tessera::cuda {
+namespace {
+
+template <typename T>
+__global__ void EmbeddingForwardKernel(RowSweep<kLanes<T>> sweep, const int32_t* indices,
+                                       const T* table, int64_t entries, T* out) {
+  sweep.ForEach([&](int64_t row, auto at) {
+    const int64_t index = indices[row];
+    const bool known = index >= 0 && index < entries;
+    at.Store(known ? at.Load(table + index * sweep.columns()) : NAN, out + row * sweep.columns());
+  });
+}
+
+// A token's entry above its position, so no two are equal. Negative indices become huge entries.
+using SortKey = uint64_t;
+__device__ int64_t EntryOf(SortKey key) { return static_cast<int64_t>(key >> 32); }
+__device__ int64_t PositionOf(SortKey key) { return static_cast<int64_t>(key & 0xffffffffU); }
+
+constexpr int64_t kChunk = EmbeddingBackwardLayout::kChunk;
+constexpr int64_t kMergedRuns = 4;
+
+__global__ void MakeKeysKernel(const int32_t* indices, int64_t count, SortKey* keys) {
+  Team::OfGrid().ForEach(count, [&](int64_t i) {
+    keys[i] = SortKey{static_cast<uint32_t>(indices[i])} << 32 | static_cast<SortKey>(i);
+  });
+}
+
+// How many of the sorted keys in [begin, end) are less than `key`.
+__device__ int64_t CountBelow(const SortKey* keys, int64_t begin, int64_t end, SortKey key) {
+  int64_t low = begin;
+  while (low < end) {
+    const int64_t middle = (low + end) / 2;
+    if (keys[middle] < key) {
+      low = middle + 1;
+    } else {
+      end = middle;
+    }
+  }
+  return low - begin;
+}
+
+// Merges sorted runs of `run` keys. Each key finds its own place, by counting the smaller ones.
+__global__ void MergeKeysKernel(const SortKey* keys, int64_t count, int64_t run, SortKey* merged) {
+  Team::OfGrid().ForEach(count, [&](int64_t i) {
+    const int64_t first = i - i % (kMergedRuns * run);
+    int64_t place = first;
+    for (int64_t begin = first; begin < first + kMergedRuns * run; begin += run) {
+      place += CountBelow(keys, begin, std::min(begin + run, count), keys[i]);
+    }
+    merged[place] = keys[i];
+  });
+}
+
+// A row of the sweep is a sorted token. Only the first of an entry in a chunk has work.
+template <typename T>
+__global__ void AddChunksKernel(RowSweep<kLanes<float>> sweep, const SortKey* keys,
+                                const T* gradients, int64_t entries, float* table,
+                                float* chunk_sums) {
+  const int64_t width = sweep.columns();
+  sweep.ForEach([&](int64_t first, auto at) {
+    const int64_t entry = EntryOf(keys[first]);
+    const bool continues = first > 0 && EntryOf(keys[first - 1]) == entry;
+    if (entry >= entries || (continues && first % kChunk != 0)) return;
+    float* destination = continues ? chunk_sums + first / kChunk * width : table + entry * width;
+    auto sum = continues ? at.Zeros() : at.Load(destination);
+    const int64_t end = std::min(RoundUp(first + 1, kChunk), sweep.rows());
+    for (int64_t i = first; i < end && EntryOf(keys[i]) == entry; ++i) {
+      sum += at.Load(gradients + PositionOf(keys[i]) * width);
+    }
+    at.Store(sum, destination);
+  });
+}
+
+// A row of the sweep is a chunk. Only the first into which an entry's run continues has work.
+__global__ void AddChunkSumsKernel(RowSweep<kLanes<float>> sweep, const SortKey* keys,
+                                   const float* chunk_sums, int64_t entries, float* table) {
+  const int64_t width = sweep.columns();
+  sweep.ForEach([&](int64_t first, auto at) {
+    const int64_t entry = EntryOf(keys[first * kChunk]);
+    const auto continues_into = [&](int64_t chunk) {
+      return chunk > 0 && chunk < sweep.rows() && EntryOf(keys[chunk * kChunk - 1]) == entry &&
+             EntryOf(keys[chunk * kChunk]) == entry;
+    };
+    if (entry >= entries || !continues_into(first) || continues_into(first - 1)) return;
+    auto sum = at.Load(table + entry * width);
+    for (int64_t i = first; continues_into(i); ++i) sum += at.Load(chunk_sums + i * width);
+    at.Store(sum, table + entry * width);
+  });
+}
+
+// Returns whichever of the two buffers the sorted keys end in.
+const SortKey* SortTokens(const KernelContext& context, const In& indices, SortKey* keys,
+                          SortKey* spare) {
+  const int64_t count = indices.elements();
+  const Grid grid{.blocks = CeilDiv(count, kBlockThreads)};
+  LaunchKernel(context, MakeKeysKernel, grid, indices.data<int32_t>(), count, keys);
+  for (int64_t run = 1; run < count; run *= kMergedRuns) {
+    LaunchKernel(context, MergeKeysKernel, grid, keys, count, run, spare);
+    std::swap(keys, spare);
+  }
+  return keys;
+}
+
+void RunEmbeddingBackward(const kernels::EmbeddingBackward& k, const KernelContext& context) {
+  const EmbeddingBackwardLayout layout(k);
+  const SortKey* keys = SortTokens(context, k.indices, layout.keys.Within<SortKey>(k.workspace),
+                                   layout.spare_keys.Within<SortKey>(k.workspace));
+  const int64_t count = k.indices.elements();
+  const int64_t entries = std::min(k.table_gradient.rows(), int64_t{1} << 31);
+  const int64_t width = k.table_gradient.columns();
+  auto* table = k.table_gradient.data<float>();
+  auto* chunk_sums = layout.chunk_sums.Within<float>(k.workspace);
+  const bool aligned = AreAligned(k.out_gradient.data(), table);
+  WithFloatType(k.out_gradient.dtype(), [&]<typename T>(T) {
+    LaunchSweep(context, AddChunksKernel<T>, {count, width, aligned}, keys,
+                k.out_gradient.data<T>(), entries, table, chunk_sums);
+  });
+  LaunchSweep(context, AddChunkSumsKernel, {CeilDiv(count, kChunk), width, aligned}, keys,
+              chunk_sums, entries, table);
+}
+
+}  // namespace
+}  // namespace tessera::cuda
+
+namespace tessera::kernels {
+
+void EmbeddingForward::RunOnCuda(const KernelContext& context) const {
+  WithFloatType(table.dtype(), [&]<typename T>(T) {
+    cuda::LaunchSweep(
+        context, cuda::EmbeddingForwardKernel<T>,
+        {indices.elements(), table.columns(), cuda::AreAligned(table.data(), out.data())},
+        indices.data<int32_t>(), table.data<T>(), table.rows(), out.data<T>());
+  });
+}
+
+void EmbeddingBackward::RunOnCuda(const KernelContext& context) const {
+  cuda::RunEmbeddingBackward(*this, context);
+}
+
+}  // namespace tessera::kernels

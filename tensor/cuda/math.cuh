@@ -1,0 +1,22 @@
+// What the formulas in kernels/*_math.inc are written in.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <cmath>
+#include <numbers>
+
+#undef TESSERA_MATH
+#define TESSERA_MATH __device__ inline
+
+namespace tessera::cuda {
+
+using Real = float;
+
+TESSERA_MATH Real Exp(Real x) { return expf(x); }
+TESSERA_MATH Real Log(Real x) { return logf(x); }
+TESSERA_MATH Real Sqrt(Real x) { return sqrtf(x); }
+// `cosf` keeps a table in local memory, for large angles that do not occur.
+TESSERA_MATH Real Cos(Real x) { return cospif(x * std::numbers::inv_pi_v<float>); }
+
+}  // namespace tessera::cuda

@@ -1,0 +1,41 @@
+#include "tessera/tensor/cuda/sweep.cuh"
+#include "tessera/tensor/kernels/rope.h"
+
+namespace tessera::cuda {
+namespace {
+
+// A row of the sweep is the first half of one head.
+template <typename T>
+__global__ void RopeKernel(RowSweep<kLanes<T>> sweep, const T* x, const float* table, int64_t heads,
+                           int64_t length, float direction, T* y) {
+  const int64_t half = sweep.columns();
+  sweep.ForEach([&](int64_t head, auto at) {
+    const float* angles = table + head / heads % length * 2 * half;
+    const int64_t start = head * 2 * half;
+    const auto a = at.Load(x + start);
+    const auto b = at.Load(x + start + half);
+    const auto cosine = at.Load(angles);
+    const auto sine = at.Load(angles + half) * direction;
+    at.Store(a * cosine - b * sine, y + start);
+    at.Store(b * cosine + a * sine, y + start + half);
+  });
+}
+
+}  // namespace
+}  // namespace tessera::cuda
+
+namespace tessera::kernels {
+
+void Rope::RunOnCuda(const KernelContext& context) const {
+  if (x.elements() == 0) return;
+  const int64_t head_dim = table.columns();
+  const bool aligned = cuda::AreAligned(x.data(), table.data(), y.data());
+  WithFloatType(x.dtype(), [&]<typename T>(T) {
+    cuda::LaunchSweep(context, cuda::RopeKernel<T>,
+                      {x.elements() / head_dim, head_dim / 2, aligned}, x.data<T>(),
+                      table.data<float>(), x.columns() / head_dim, table.rows(),
+                      inverse ? -1.0F : 1.0F, y.data<T>());
+  });
+}
+
+}  // namespace tessera::kernels
