@@ -1,0 +1,27 @@
+// What the CUDA runtime keeps for each host thread, and the way from its handles to the scheduler.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include "tessera/tests/emulator/fault.h"
+#include "tessera/tests/emulator/scheduler.h"
+
+namespace tessera::emulator {
+
+// Faults in a host callback. Every call that takes a stream or touches a GPU comes through here.
+void CheckCaller();
+
+int CurrentGpu();
+
+// Faults on the default streams.
+Stream& StreamOf(cudaStream_t handle);
+
+// Keeps `error` for `cudaGetLastError`, and returns it.
+cudaError_t Remember(cudaError_t error);
+
+template <typename... Parts>
+cudaError_t Fail(cudaError_t error, const Parts&... parts) {
+  return Remember(Refuse(error, parts...));
+}
+
+}  // namespace tessera::emulator

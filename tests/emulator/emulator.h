@@ -1,0 +1,60 @@
+// What a test can ask of the emulated GPU. Only programs that link `tessera_emulated` have it.
+#pragma once
+
+#include <cstdint>
+
+namespace tessera::emulator {
+
+enum class StreamOrder : uint8_t {
+  kLazy,   // Work runs once something needs its result, and the newest first.
+  kEager,  // Work runs as soon as it can, and the oldest first.
+  kMixed,  // Either, by chance.
+};
+
+// Of the blocks of a grid, and of the threads of a block.
+enum class ThreadOrder : uint8_t { kAscending, kDescending, kMixed };
+
+// One of the many orders in which a GPU may run a program. A correct program cannot tell them
+// apart.
+struct Schedule {
+  StreamOrder streams = StreamOrder::kLazy;
+  ThreadOrder threads = ThreadOrder::kMixed;
+  uint64_t seed = 0;
+
+  // What TESSERA_EMULATOR_SEED selects.
+  static Schedule FromSeed(uint64_t seed) {
+    return {.streams = static_cast<StreamOrder>(seed % 3), .seed = seed};
+  }
+};
+
+// Applies a schedule to the work that any thread submits while this object lives.
+class ScopedSchedule {
+ public:
+  explicit ScopedSchedule(const Schedule& schedule);
+  ScopedSchedule(const ScopedSchedule&) = delete;
+  ScopedSchedule& operator=(const ScopedSchedule&) = delete;
+  ~ScopedSchedule();
+
+ private:
+  Schedule previous_;
+};
+
+struct CallCounts {
+  // By the whole process.
+  int64_t device_allocations = 0;
+  int64_t device_frees = 0;
+  int64_t pinned_allocations = 0;
+  int64_t pinned_frees = 0;
+  int64_t device_synchronizes = 0;
+  int64_t pageable_copies = 0;
+  int64_t kernel_launches = 0;
+  // By the thread that asks, on streams and events.
+  int64_t waits = 0;
+  int64_t polls = 0;
+};
+
+// The calls since the last `ResetCallCounts()`.
+CallCounts CountCalls();
+void ResetCallCounts();
+
+}  // namespace tessera::emulator

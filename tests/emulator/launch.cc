@@ -1,0 +1,77 @@
+#include "tessera/tests/emulator/launch.h"
+
+#include <atomic>
+#include <random>
+#include <string>
+
+#include "tessera/tests/emulator/block.h"
+#include "tessera/tests/emulator/counters.h"
+#include "tessera/tests/emulator/cuda_context.h"
+#include "tessera/tests/emulator/memory.h"
+#include "tessera/tests/emulator/shared_memory.h"
+
+namespace tessera::emulator {
+namespace {
+
+uint64_t Volume(dim3 size) { return uint64_t{size.x} * size.y * size.z; }
+
+bool Fits(dim3 size, dim3 limit) {
+  return Volume(size) > 0 && size.x <= limit.x && size.y <= limit.y && size.z <= limit.z;
+}
+
+std::string ToString(dim3 size) { return absl::StrCat(size.x, " x ", size.y, " x ", size.z); }
+
+void RunGrid(dim3 grid, dim3 block, const std::function<void()>& kernel, ThreadOrder order,
+             uint64_t seed) {
+  std::minstd_rand random(seed * 0x9e3779b97f4a7c15U >> 33);
+  const auto descending = [&] {
+    return order == ThreadOrder::kMixed ? random() % 2 == 0 : order == ThreadOrder::kDescending;
+  };
+  coordinates.grid_size = grid;
+  coordinates.block_size = block;
+  const bool last_block_first = descending();
+  // Threads that never meet cannot share anything, and so are spared the time that poison takes.
+  bool poison = true;
+  for (uint64_t turn = 0; turn < Volume(grid); ++turn) {
+    const uint64_t index = last_block_first ? Volume(grid) - 1 - turn : turn;
+    coordinates.block = {static_cast<unsigned>(index % grid.x),
+                         static_cast<unsigned>(index / grid.x % grid.y),
+                         static_cast<unsigned>(index / grid.x / grid.y)};
+    if (poison) PoisonSharedMemory();
+    poison = RunBlock(kernel, descending());
+  }
+}
+
+}  // namespace
+
+cudaError_t LaunchGrid(const cudaLaunchConfig_t& config, std::function<void()> kernel,
+                       std::initializer_list<std::span<std::byte>> arguments) {
+  Stream& stream = StreamOf(config.stream);
+  const dim3 grid = config.gridDim;
+  const dim3 block = config.blockDim;
+  if (!Fits(grid, {0x7fffffff, 65535, 65535}) || !Fits(block, {1024, 1024, 64}) ||
+      Volume(block) > kMostBlockThreads) {
+    return Fail(cudaErrorInvalidConfiguration, "cannot launch ", ToString(grid), " blocks of ",
+                ToString(block), " threads");
+  }
+  if (stream.gpu != CurrentGpu()) {
+    return Fail(cudaErrorInvalidResourceHandle, "a launch on a stream of GPU ", stream.gpu,
+                " from a thread whose device is ", CurrentGpu());
+  }
+  if (config.dynamicSmemBytes > 0 || config.numAttrs > 0) {
+    Fault("dynamic shared memory and launch attributes are not emulated");
+  }
+  Count(&CallCounts::kernel_launches);
+  for (const std::span<std::byte> argument : arguments) ResolveArgument(argument, stream.gpu);
+
+  static std::atomic<uint64_t> launches = 0;
+  const Schedule schedule = Scheduler::Get().schedule();
+  const uint64_t seed = (schedule.seed << 32) + ++launches;
+  Scheduler::Get().Submit(stream, [=, gpu = stream.gpu, kernel = std::move(kernel)] {
+    const KernelAccess access(gpu);
+    RunGrid(grid, block, kernel, schedule.threads, seed);
+  });
+  return cudaSuccess;
+}
+
+}  // namespace tessera::emulator

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstddef>
+
+namespace tessera::emulator {
+
+// Owns the pages of one allocation: [guard] [the program's view] [guard] [the backing] [guard].
+// The bytes lie as close to the guard behind them as an alignment of 256 allows.
+class Mapping {
+ public:
+  explicit Mapping(size_t bytes);
+  Mapping(const Mapping&) = delete;
+  Mapping& operator=(const Mapping&) = delete;
+  ~Mapping();
+
+  size_t bytes() const { return bytes_; }
+  std::byte* address() const { return view() + padding_; }
+  std::byte* backing() const { return address() + view_bytes_ + guard_bytes_; }
+
+  // The whole range, guards included.
+  const std::byte* begin() const { return begin_; }
+  const std::byte* end() const { return begin_ + 2 * view_bytes_ + 3 * guard_bytes_; }
+  bool InView(const std::byte* at) const { return at >= view() && at < view() + view_bytes_; }
+
+  // Whether the program's view can be read and written. At first it cannot.
+  void SetOpen(bool open) const;
+
+ private:
+  std::byte* view() const { return begin_ + guard_bytes_; }
+
+  size_t bytes_;
+  size_t guard_bytes_;
+  size_t view_bytes_;
+  size_t padding_;
+  std::byte* begin_ = nullptr;
+};
+
+}  // namespace tessera::emulator

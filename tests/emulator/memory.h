@@ -1,0 +1,51 @@
+// Device memory is mapped twice. The program gets an address at which every access faults, and the
+// emulator works on the same pages at a second one, their backing. So host code is caught at any
+// time and on any thread, and device work pays nothing for it. Any thread may call these functions.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <span>
+
+namespace tessera::emulator {
+
+// Fresh memory is full of this byte, which makes a NaN in every floating type and -1 in the others.
+inline constexpr int kPoison = 0xff;
+
+// Stands for a GPU's index where memory is pinned host memory.
+inline constexpr int kPinned = -1;
+
+// Null if the GPU is full.
+void* Allocate(int gpu, size_t bytes);
+// `address` must be the start of an allocation.
+void Free(void* address);
+size_t AllocatedBytes(int gpu);
+
+struct Place {
+  int gpu = kPinned;
+  std::byte* backing = nullptr;
+  size_t offset = 0;     // From the start of the allocation.
+  size_t remaining = 0;  // To its end.
+};
+
+// Nothing for pageable memory.
+std::optional<Place> Locate(const void* address);
+
+// The backing of a range. Faults, under `name`, unless it lies within one allocation of `gpu`'s
+// or of pinned memory.
+std::byte* Resolve(const void* address, size_t bytes, int gpu, const char* name);
+
+// Points every device address among a kernel's arguments at its backing.
+void ResolveArgument(std::span<std::byte> argument, int gpu);
+
+// Marks the calling thread as running a kernel. A kernel can still meet a device address, in a
+// table that was copied to the device; that allocation is then opened until the kernel ends.
+class KernelAccess {
+ public:
+  explicit KernelAccess(int gpu);
+  KernelAccess(const KernelAccess&) = delete;
+  KernelAccess& operator=(const KernelAccess&) = delete;
+  ~KernelAccess();
+};
+
+}  // namespace tessera::emulator

@@ -1,0 +1,19 @@
+// The calls that a thread makes between `ncclGroupStart` and `ncclGroupEnd`.
+#pragma once
+
+#include <memory>
+
+#include "tessera/tests/emulator/exchange.h"
+
+namespace tessera::emulator {
+
+void OpenGroup();
+
+// Outside of a group, the call makes one of its own.
+void AddToGroup(const std::shared_ptr<Communicator>& communicator, Stream& stream,
+                const Call& call);
+
+// Closing the outermost group submits it. False if none is open.
+bool CloseGroup();
+
+}  // namespace tessera::emulator

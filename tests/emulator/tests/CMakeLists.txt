@@ -1,0 +1,17 @@
+foreach(program IN ITEMS emulator_test emulator_nccl_test)
+  add_executable(${program})
+  tessera_configure(${program})
+  target_compile_options(${program} PRIVATE -O0)
+  target_link_libraries(${program} PRIVATE tessera_emulated GTest::gmock GTest::gtest)
+endforeach()
+
+target_sources(emulator_test PRIVATE
+  cublas_test.cc kernel_test.cu memory_test.cu nccl_rules_test.cc stream_test.cc)
+target_link_libraries(emulator_test PRIVATE GTest::gtest_main)
+tessera_emulate_kernels(emulator_test)
+tessera_test(emulator emulator_test)
+
+target_sources(emulator_nccl_test PRIVATE nccl_test.cc)
+target_link_libraries(emulator_nccl_test PRIVATE MPI::MPI_C)
+target_compile_definitions(emulator_nccl_test PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
+tessera_test(emulator_nccl emulator_nccl_test RANKS 3)
