@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <string>
+
+#include "absl/status/status.h"
+#include "tessera/tensor/tensor.h"
+
+namespace tessera {
+
+// How a parameter gets its first values. A rule can fill any slice by itself, with the values that
+// the slice has in the whole, so no rank ever holds more than its own rows.
+class Init {
+ public:
+  // Fills `values` with the elements from `first` on, in row-major order.
+  using Reader = std::function<absl::Status(int64_t first, std::span<float> values)>;
+
+  static Init Constant(float value);
+  static Init Normal(float deviation);
+  static Init Uniform(float bound);  // In (-bound, bound).
+  // The reader is asked for a few MiB at a time.
+  static Init From(Reader reader);
+
+  // Random values are keyed by `seed`, by the parameter's `name` and by their own index.
+  absl::Status Fill(const Tensor& slice, int64_t first, uint64_t seed,
+                    const std::string& name) const;
+
+ private:
+  using Rule = std::function<absl::Status(const Tensor& slice, int64_t first, uint64_t key)>;
+
+  explicit Init(Rule rule) : rule_(std::move(rule)) {}
+
+  Rule rule_;
+};
+
+}  // namespace tessera

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "tessera/autograd/variable.h"
+
+namespace tessera {
+
+// A sum of losses, and the weight by which to divide it: for a language model, its count of
+// targets. Backward gives the gradient of the sum. The optimizer divides by the total weight of all
+// ranks and micro-batches, so the result is their true mean however unevenly they are filled.
+struct Loss {
+  Variable sum;   // One element.
+  Tensor weight;  // One fp32 element; 1 if undefined.
+
+  void Backward() const;
+  // For a rank that has run out of samples and ran a stand-in: fires the hooks, so that it takes
+  // part in every collective, but computes no gradient and counts for nothing.
+  void SkipBackward() const;
+};
+
+}  // namespace tessera

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "tessera/autograd/loss.h"
+#include "tessera/autograd/module.h"
+#include "tessera/tensor/error.h"
+
+namespace tessera {
+
+// Named tensors, with the samples along the first dimension of each.
+struct Batch {
+  std::map<std::string, Tensor> tensors;
+
+  const Tensor& operator[](const std::string& name) const {
+    const auto found = tensors.find(name);
+    TESSERA_CHECK(found != tensors.end(), "the batch has no tensor named \"", name, "\"");
+    return found->second;
+  }
+};
+
+// What a trainer needs of a model.
+class Model : public Layer<Loss(Batch)> {
+ public:
+  using Layer::Layer;
+
+  // The modules to gather, and to recompute, one at a time.
+  virtual std::vector<Module*> blocks() = 0;
+};
+
+}  // namespace tessera

@@ -1,0 +1,112 @@
+#include "tessera/autograd/module.h"
+
+#include <algorithm>
+#include <set>
+
+#include "tessera/tensor/error.h"
+
+namespace tessera {
+namespace {
+
+std::string JoinPath(const std::string& outer, const std::string& name) {
+  return outer.empty() || name.empty() ? outer + name : outer + "." + name;
+}
+
+}  // namespace
+
+Module::Module(const Place& place)
+    : parent_(place.parent),
+      path_(MakeName(JoinPath(parent_ != nullptr ? parent_->path() : "", place.name))) {
+  if (parent_ != nullptr) parent_->children_.push_back(this);
+}
+
+Module::~Module() {
+  for (Module* child : children_) child->parent_ = nullptr;
+  if (parent_ != nullptr) std::erase(parent_->children_, this);
+}
+
+std::vector<Parameter> Module::Parameters() const {
+  std::vector<Parameter> all;
+  std::set<const void*> seen;
+  Walk([&](const Module& module) {
+    for (const Parameter& parameter : module.parameters_) {
+      if (seen.insert(parameter.id()).second) all.push_back(parameter);
+    }
+  });
+  return all;
+}
+
+void Module::Walk(const std::function<void(const Module&)>& visit) const {
+  visit(*this);
+  for (const Module* child : children_) child->Walk(visit);
+}
+
+void Module::set_training(bool training) {
+  training_ = training;
+  for (Module* child : children_) child->set_training(training);
+}
+
+HookHandle Module::AddHooks(ModuleHooks hooks) {
+  std::erase_if(hooks_, [](const auto& installed) { return installed.expired(); });
+  HookHandle handle = std::make_shared<const ModuleHooks>(std::move(hooks));
+  hooks_.emplace_back(handle);
+  return handle;
+}
+
+int64_t Module::hook_count() const {
+  return std::ranges::count_if(hooks_, [](const auto& installed) { return !installed.expired(); });
+}
+
+Parameter Module::AddParameter(const std::string& name, const Shape& shape, Init init) {
+  return parameters_.emplace_back(JoinPath(path(), name), shape, std::move(init));
+}
+
+Module::Call::Call(Module& module)
+    : module_(module),
+      scope_(module.path().empty() ? NameScope::Current() : module.path_),
+      outermost_(Trace::Current() == nullptr) {
+  if (outermost_) Trace::Current() = std::make_shared<Trace>();
+}
+
+Module::Call::~Call() {
+  for (; !unfinished_.empty(); unfinished_.pop_back()) {
+    if (const auto& hook = unfinished_.back()->post_forward) hook({.failed = true});
+  }
+  if (outermost_) std::exchange(Trace::Current(), nullptr);
+}
+
+void Module::Call::Begin() {
+  record_ = {.begin = NextMoment(), .hooks = module_.hooks_};
+  for (const auto& installed : record_.hooks) {
+    HookHandle hooks = installed.lock();
+    if (hooks == nullptr) continue;
+    if (const auto& hook = unfinished_.emplace_back(std::move(hooks))->pre_forward) hook();
+  }
+}
+
+void Module::Call::RecomputeWith(std::function<void()> forward) {
+  auto recomputation = std::make_shared<Recomputation>(
+      [forward = std::move(forward), name = NameScope::Current(), module = module_.lifetime()] {
+        const NameScope scope(name);
+        TESSERA_CHECK(!module.expired(),
+                      "backward must recompute a module that has been destroyed");
+        forward();
+      });
+  record_.recomputation = recomputation;
+  recomputing_.emplace(std::move(recomputation));
+}
+
+void Module::Call::End() {
+  Trace& trace = *Trace::Current();
+  const bool recorded = GradientsEnabled() && (!unfinished_.empty() || recomputing_.has_value());
+  recomputing_.reset();
+  for (; !unfinished_.empty(); unfinished_.pop_back()) {
+    if (const auto& hook = unfinished_.back()->post_forward) {
+      hook({.kept_for_backward = recorded ? &trace.kept_for_backward : nullptr});
+    }
+  }
+  record_.end = NextMoment();
+  if (recorded) trace.calls.push_back(std::move(record_));
+}
+
+}  // namespace tessera

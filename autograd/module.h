@@ -1,0 +1,144 @@
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "tessera/autograd/hooks.h"
+#include "tessera/autograd/parameter.h"
+#include "tessera/autograd/saved.h"
+#include "tessera/autograd/trace.h"
+
+namespace tessera {
+
+class Module;
+
+// Where a module stands in its model. The default is a root without a name.
+struct Place {
+  Module* parent = nullptr;
+  std::string name;
+};
+
+// A node in a model's tree. It declares parameters and allocates nothing. Its children are mostly
+// its members, each constructed with `Child("name")`; it does not own them.
+class Module {
+ public:
+  explicit Module(const Place& place = {});
+  virtual ~Module();
+  Module(const Module&) = delete;
+  Module& operator=(const Module&) = delete;
+
+  // Like "model.layers.0.mlp".
+  const std::string& path() const { return *path_; }
+  Module* parent() const { return parent_; }
+  const std::vector<Module*>& children() const { return children_; }
+  Place Child(std::string name) { return {this, std::move(name)}; }
+
+  // Those that this module itself has declared or tied.
+  const std::vector<Parameter>& own_parameters() const { return parameters_; }
+  // Those of the whole subtree in order of declaration, a tied one once.
+  std::vector<Parameter> Parameters() const;
+  // Calls `visit` on this module and then on all below it.
+  void Walk(const std::function<void(const Module&)>& visit) const;
+
+  // Dropout is active only in training. Applies to the whole subtree.
+  bool training() const { return training_; }
+  void set_training(bool training);
+  // Whether a call keeps only its arguments, and runs again in backward for the rest.
+  void set_recompute(bool recompute) { recompute_ = recompute; }
+
+  [[nodiscard]] HookHandle AddHooks(ModuleHooks hooks);
+  int64_t hook_count() const;
+
+  // Expires with the module.
+  std::weak_ptr<const void> lifetime() const { return lifetime_; }
+
+ protected:
+  Parameter AddParameter(const std::string& name, const Shape& shape, Init init);
+  // Declares that this module also uses another's parameter.
+  Parameter Tie(const Parameter& parameter) { return parameters_.emplace_back(parameter); }
+
+  // One call of a module, from its pre-forward hooks to its post-forward hooks.
+  class Call {
+   public:
+    explicit Call(Module& module);
+    // Tells the hooks that the call has failed, unless it has ended.
+    ~Call();
+    Call(const Call&) = delete;
+    Call& operator=(const Call&) = delete;
+
+    void Begin();
+    bool recomputes() const { return module_.recompute_ && GradientsEnabled(); }
+    void RecomputeWith(std::function<void()> forward);
+    void End();
+
+   private:
+    Module& module_;
+    NameScope scope_;
+    bool outermost_;
+    std::vector<HookHandle> unfinished_;
+    Trace::Call record_;
+    std::optional<Recomputation::Scope> recomputing_;
+  };
+
+ private:
+  Module* parent_;
+  Name path_;
+  std::vector<Module*> children_;
+  std::vector<Parameter> parameters_;
+  std::vector<std::weak_ptr<const ModuleHooks>> hooks_;
+  std::shared_ptr<const void> lifetime_ = std::make_shared<char>();
+  bool training_ = true;
+  bool recompute_ = false;
+};
+
+// A module that can be called. Override `Forward`, and call the module itself so that hooks fire.
+template <typename Signature>
+class Layer;
+
+template <typename Result, typename... Arguments>
+class Layer<Result(Arguments...)> : public Module {
+ public:
+  using Module::Module;
+
+  Result operator()(const Arguments&... arguments) {
+    Call call(*this);
+    call.Begin();
+    if (call.recomputes()) call.RecomputeWith([this, arguments...] { Forward(arguments...); });
+    Result result = Forward(arguments...);
+    call.End();
+    return result;
+  }
+
+ protected:
+  virtual Result Forward(const Arguments&... arguments) = 0;
+};
+
+// Children named 0, 1, 2 and so on, which it owns.
+template <typename Item>
+class ModuleList : public Module {
+ public:
+  using Module::Module;
+
+  // Constructs `Item(place, arguments...)`.
+  template <typename... Arguments>
+  Item& Add(Arguments&&... arguments) {
+    return items_.emplace_back(Child(std::to_string(items_.size())),
+                               std::forward<Arguments>(arguments)...);
+  }
+
+  size_t size() const { return items_.size(); }
+  Item& operator[](size_t index) { return items_.at(index); }
+  auto begin() { return items_.begin(); }
+  auto end() { return items_.end(); }
+
+ private:
+  std::deque<Item> items_;
+};
+
+}  // namespace tessera

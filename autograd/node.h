@@ -1,0 +1,100 @@
+// How an op joins the graph:
+//
+//   Variable Square(const Variable& x) {
+//     Tensor y = ...;
+//     return Record("Square", y, {&x}, [x = Saved(x)](Gradients& g) { g.Give(0, ...); });
+//   }
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <initializer_list>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "absl/container/inlined_vector.h"
+#include "tessera/autograd/saved.h"
+#include "tessera/autograd/variable.h"
+
+namespace tessera {
+
+class Gradients;
+struct Trace;
+
+using BackwardRule = std::function<void(Gradients&)>;
+// An input may be undefined, like a missing bias.
+using Inputs = std::initializer_list<const Variable*>;
+
+// One op's part in backward. It runs once, and then drops what it saved.
+class Node {
+ public:
+  static std::shared_ptr<Node> Create(const char* name, Inputs inputs, int outputs,
+                                      BackwardRule rule);
+
+ private:
+  friend class BackwardPass;
+  friend class Gradients;
+
+  struct Input {
+    Edge edge;
+    Shape shape;
+    DType dtype = kFloat32;
+    Device* device = nullptr;
+  };
+
+  Node() = default;
+  static void Destroy(Node* node);
+
+  const char* name_ = "";
+  int64_t moment_ = 0;
+  Name scope_;
+  std::shared_ptr<Trace> trace_;
+  absl::InlinedVector<Input, 2> inputs_;
+  BackwardRule rule_;
+  absl::InlinedVector<Tensor, 1> output_gradients_;
+  bool visited_ = false;
+};
+
+// What a backward rule takes gradients from, and gives them to.
+class Gradients {
+ public:
+  explicit Gradients(Node& node) : node_(node) {}
+
+  // The gradient of an output. Of several outputs, all but one may be undefined.
+  Tensor Take(int output = 0) { return std::exchange(node_.output_gradients_[output], {}); }
+
+  bool Needs(int input) const { return static_cast<bool>(node_.inputs_[input].edge); }
+  // Adds a finished tensor to an input's gradient, if that is needed. It is not written afterwards
+  // unless the caller lets go of it.
+  void Give(int input, Tensor gradient);
+  // Where a kernel can write an input's gradient in `dtype`, mostly with no temporary. Undefined if
+  // that gradient is not needed.
+  Destination Open(int input, DType dtype);
+  // Gives a tensor from `NewDraft`.
+  void GiveDraft(int input, Tensor draft);
+
+  // Delivers what `Open` had to put in temporaries. The engine calls it.
+  void Finish();
+
+ private:
+  Node& node_;
+  std::vector<std::pair<int, Tensor>> temporaries_;
+};
+
+// Whether an op on these inputs joins the graph.
+bool Differentiates(Inputs inputs);
+
+template <typename Rule>
+Variable Record(const char* name, Tensor output, Inputs inputs, Rule rule) {
+  if (!Differentiates(inputs)) return output;
+  return {std::move(output), {.node = Node::Create(name, inputs, 1, std::move(rule))}};
+}
+
+// fp32 memory for a gradient of `input` that an op computes during forward.
+Tensor NewDraft(const Variable& input);
+
+// Memory for a result like `tensor`: the tensor itself if nobody else can see it.
+Tensor Recycle(const Tensor& tensor);
+
+}  // namespace tessera

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <optional>
+
+#include "tessera/autograd/variable.h"
+
+namespace tessera::ops {
+
+struct AttentionOptions {
+  int64_t head_dim = 0;
+  std::optional<float> scale;  // Of the scores; 1 / sqrt(head_dim) if unset.
+  float dropout = 0;           // On the probabilities.
+};
+
+// All are [batch, length, heads * head_dim]. Key and value may have fewer heads than the query.
+Variable CausalAttention(const Variable& query, const Variable& key, const Variable& value,
+                         const AttentionOptions& options);
+
+// The same, for query, key and value of equal width side by side in one tensor.
+Variable CausalAttention(const Variable& packed, const AttentionOptions& options);
+
+}  // namespace tessera::ops

@@ -1,0 +1,19 @@
+// What many ops ask of their inputs.
+#pragma once
+
+#include "tessera/autograd/variable.h"
+#include "tessera/tensor/error.h"
+
+namespace tessera::ops {
+
+inline void RequireFloating(const char* op, const Variable& x) {
+  TESSERA_CHECK(x && IsFloating(x.dtype()), op, " takes fp32 or bf16, not ", x.tensor().Describe());
+}
+
+inline void RequireCompatible(bool condition, const char* op, const Variable& a,
+                              const Variable& b) {
+  TESSERA_CHECK(condition, op, " cannot combine ", a.tensor().Describe(), " with ",
+                b.tensor().Describe());
+}
+
+}  // namespace tessera::ops

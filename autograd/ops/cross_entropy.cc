@@ -1,0 +1,114 @@
+#include "tessera/autograd/ops/cross_entropy.h"
+
+#include <algorithm>
+
+#include "tessera/autograd/node.h"
+#include "tessera/autograd/ops/checks.h"
+#include "tessera/autograd/ops/elementwise.h"
+#include "tessera/tensor/kernels/cross_entropy.h"
+#include "tessera/tensor/kernels/elementwise.h"
+#include "tessera/tensor/kernels/gemm.h"
+#include "tessera/tensor/kernels/reduce.h"
+#include "tessera/tensor/launch.h"
+
+namespace tessera::ops {
+namespace {
+
+// Each chunk reads the weight twice and rewrites its gradient. It needs enough rows for arithmetic
+// to outweigh that traffic, and a GPU does far more arithmetic per byte.
+int64_t DefaultChunkRows(const Device& device) {
+  return device.kind() == DeviceKind::kCpu ? 256 : 4096;
+}
+
+// Keeps the rows of logits aligned whatever the vocabulary, as fast matrix products need.
+constexpr int64_t kLogitRowMultiple = 64;
+
+// Returns [rows, 2] losses and counts, and fills those of the two gradients that are defined.
+Tensor RunChunks(const Tensor& hidden, const Tensor& weight, const Tensor& targets,
+                 int64_t chunk_rows, const Tensor& hidden_gradient, const Tensor& weight_gradient) {
+  const int64_t rows = hidden.shape()[0];
+  const int64_t width = hidden.shape()[1];
+  const int64_t classes = weight.shape()[0];
+  const int64_t chunks = std::max<int64_t>(1, CeilDiv(rows, chunk_rows));
+  const int64_t even_rows = CeilDiv(rows, chunks);
+  Tensor losses = Tensor::Empty(hidden.device(), {rows, 2}, kFloat32);
+  const Tensor buffer =
+      Tensor::Empty(hidden.device(), {even_rows, RoundUp(classes, kLogitRowMultiple)},
+                    hidden.dtype(), {.category = MemoryCategory::kWorkspace});
+
+  for (int64_t chunk = 0; chunk < chunks; ++chunk) {
+    const int64_t first = chunk * even_rows;
+    const int64_t count = std::min(even_rows, rows - first);
+    const Tensor input = hidden.Narrow(first, count);
+    const Tensor logits = buffer.Narrow(0, count);
+    Launch(kernels::Gemm{.a = input,
+                         .b = weight,
+                         .c = logits,
+                         .m = count,
+                         .n = classes,
+                         .k = width,
+                         .transpose_b = true});
+    Launch(kernels::CrossEntropy{.logits = logits,
+                                 .targets = targets.Narrow(first, count),
+                                 .losses = losses.Narrow(first, count),
+                                 .classes = classes,
+                                 .write_gradient = hidden_gradient || weight_gradient});
+    if (hidden_gradient) {
+      Launch(kernels::Gemm{.a = logits,
+                           .b = weight,
+                           .c = hidden_gradient.Narrow(first, count),
+                           .m = count,
+                           .n = width,
+                           .k = classes});
+    }
+    if (weight_gradient) {
+      Launch(kernels::Gemm{.a = logits,
+                           .b = input,
+                           .c = Destination{weight_gradient, chunk > 0},
+                           .m = classes,
+                           .n = width,
+                           .k = count,
+                           .transpose_a = true});
+    }
+  }
+  return losses;
+}
+
+}  // namespace
+
+Loss LinearCrossEntropy(const Variable& hidden, const Variable& weight, const Tensor& targets,
+                        int64_t chunk_rows) {
+  constexpr const char* kOp = "LinearCrossEntropy";
+  RequireFloating(kOp, hidden);
+  RequireFloating(kOp, weight);
+  RequireCompatible(hidden.shape().rank() >= 1 && weight.shape().rank() == 2 &&
+                        weight.shape()[0] > 0 && weight.shape()[1] == hidden.shape()[-1],
+                    kOp, hidden, weight);
+  RequireCompatible(
+      targets && targets.dtype() == kInt32 && targets.elements() == hidden.shape().rows(), kOp,
+      hidden, targets);
+
+  const Variable input = Cast(hidden, weight.dtype());
+  const Tensor matrix = input.tensor().AsMatrix();
+  const Tensor hidden_gradient = Differentiates({&input}) ? Tensor::EmptyLike(matrix) : Tensor();
+  const Tensor weight_gradient = Differentiates({&weight}) ? NewDraft(weight) : Tensor();
+  const Tensor totals = Tensor::Empty(hidden.device(), {2}, kFloat32);
+  const Tensor losses = RunChunks(matrix, weight.tensor(), targets.Flatten(),
+                                  chunk_rows > 0 ? chunk_rows : DefaultChunkRows(hidden.device()),
+                                  hidden_gradient, weight_gradient);
+  Launch(kernels::SumRows{.x = losses, .out = totals});
+
+  const auto rule = [hidden_gradient, weight_gradient](Gradients& g) {
+    // This is 1 unless the loss has been scaled, and then the kernel has nothing to do.
+    const Tensor scale = g.Take();
+    for (const Tensor& gradient : {hidden_gradient, weight_gradient}) {
+      if (gradient) Launch(kernels::ScaleAdd{.x = gradient, .scale = scale, .out = gradient});
+    }
+    if (hidden_gradient) g.Give(0, hidden_gradient);
+    if (weight_gradient) g.GiveDraft(1, weight_gradient);
+  };
+  return {.sum = Record(kOp, totals.Narrow(0, 1).Reshape({}), {&input, &weight}, rule),
+          .weight = totals.Narrow(1, 1).Reshape({})};
+}
+
+}  // namespace tessera::ops

@@ -1,0 +1,82 @@
+#include "tessera/autograd/ops/norm.h"
+
+#include "tessera/autograd/node.h"
+#include "tessera/autograd/ops/checks.h"
+#include "tessera/autograd/ops/elementwise.h"
+#include "tessera/tensor/kernels/norm.h"
+#include "tessera/tensor/launch.h"
+
+namespace tessera::ops {
+namespace {
+
+// Inputs: x, addend, weight, bias. Outputs: the sum, if there is an addend, and the normalized one.
+struct NormRule {
+  Saved sum;
+  Saved weight;
+  Saved statistics;
+  bool centered;
+  bool has_addend;
+
+  void operator()(Gradients& g) const {
+    Tensor carried = g.Take(0);
+    Tensor result = carried;
+    if (const Tensor gradient = g.Take(1)) {
+      // Without an addend, what the residual stream has brought to x so far is carried instead.
+      const bool direct = !has_addend && g.Needs(0);
+      const Destination out =
+          direct ? g.Open(0, gradient.dtype()) : Destination{Tensor::EmptyLike(gradient)};
+      Launch(kernels::NormBackward{.x = sum.Get(),
+                                   .weight = weight.Get(),
+                                   .statistics = statistics.Get(),
+                                   .y_gradient = gradient,
+                                   .carried_gradient = out.accumulate ? out.tensor : carried,
+                                   .x_gradient = out.tensor,
+                                   .weight_gradient = g.Open(2, kFloat32),
+                                   .bias_gradient = g.Open(3, kFloat32),
+                                   .centered = centered});
+      if (direct) return;
+      result = out.tensor;
+    }
+    g.Give(0, result);
+    g.Give(1, std::move(result));
+  }
+};
+
+}  // namespace
+
+Normalized AddNorm(const Variable& x, const Variable& addend, const Variable& weight,
+                   const Variable& bias, NormOptions options) {
+  RequireFloating("Norm", x);
+  RequireFloating("Norm", weight);
+  RequireCompatible(x.shape().rank() >= 1 && weight.shape() == Shape{x.shape()[-1]}, "Norm", x,
+                    weight);
+  RequireCompatible(!addend || addend.shape() == x.shape(), "Norm", x, addend);
+  RequireCompatible(!bias || bias.shape() == weight.shape(), "Norm", weight, bias);
+
+  const Variable a = Cast(x, weight.dtype());
+  const Variable b = Cast(addend, weight.dtype());
+  const Variable offset = Cast(bias, weight.dtype());
+  const Tensor sum = b ? Tensor::EmptyLike(a.tensor()) : Tensor();
+  const Tensor y = Tensor::EmptyLike(a.tensor());
+  const Tensor statistics = Tensor::Empty(x.device(), {x.shape().rows(), 2}, kFloat32);
+  Launch(kernels::NormForward{.x = a.tensor(),
+                              .addend = b.tensor(),
+                              .weight = weight.tensor(),
+                              .bias = offset.tensor(),
+                              .sum = sum,
+                              .y = y,
+                              .statistics = statistics,
+                              .centered = options.centered,
+                              .epsilon = options.epsilon});
+
+  const Inputs inputs = {&a, &b, &weight, &offset};
+  std::shared_ptr<Node> node;
+  if (Differentiates(inputs)) {
+    node = Node::Create("Norm", inputs, 2,
+                        NormRule{Saved(b ? sum : a.tensor()), Saved(weight), Saved(statistics),
+                                 options.centered, static_cast<bool>(b)});
+  }
+  return {.sum = b ? Variable(sum, {node, 0}) : a, .normalized = Variable(y, {node, 1})};
+}
+
+}  // namespace tessera::ops

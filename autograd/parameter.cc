@@ -1,0 +1,36 @@
+#include "tessera/autograd/parameter.h"
+
+#include <utility>
+
+#include "tessera/tensor/error.h"
+
+namespace tessera {
+
+Parameter::Parameter(std::string name, const Shape& shape, Init init)
+    : state_(std::make_shared<State>(
+          State{.name = std::move(name), .shape = shape, .init = std::move(init)})) {}
+
+void Parameter::set_init(Init init) const {
+  TESSERA_CHECK(!state_->variable, "parameter ", name(), " has its values already");
+  state_->init = std::move(init);
+}
+
+Variable Parameter::value() const {
+  if (state_ == nullptr) return {};
+  TESSERA_CHECK(state_->variable, "parameter ", name(), " has no memory: ",
+                state_->was_bound ? "its Sharding has been destroyed"
+                                  : "call FullyShard on a module that contains it");
+  if (frozen()) return state_->variable.Detach();
+  TESSERA_CHECK(state_->variable.requires_gradient(), "parameter ", name(),
+                " was frozen when it was sharded, so it has no memory for a gradient");
+  return state_->variable;
+}
+
+void Parameter::Bind(Variable variable) const {
+  TESSERA_CHECK(!variable || variable.shape() == shape(), "parameter ", name(), " of shape ",
+                shape().ToString(), " cannot be ", variable.tensor().Describe());
+  state_->was_bound = true;
+  state_->variable = std::move(variable);
+}
+
+}  // namespace tessera

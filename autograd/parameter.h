@@ -1,0 +1,64 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "tessera/autograd/init.h"
+#include "tessera/autograd/variable.h"
+
+namespace tessera {
+
+// Whatever holds the memory of parameters, such as a `Sharding`.
+class ParameterOwner {
+ public:
+  virtual ~ParameterOwner() = default;
+};
+
+// A trainable tensor as a model declares it: a name, a shape and an init rule, but no memory.
+// Copies are the same parameter. A default one stands for an absent one, and converts to no
+// variable.
+class Parameter {
+ public:
+  Parameter() = default;
+  Parameter(std::string name, const Shape& shape, Init init);
+
+  explicit operator bool() const { return state_ != nullptr; }
+  bool operator==(const Parameter&) const = default;
+  // The same for all copies, and for no other parameter that lives.
+  const void* id() const { return state_.get(); }
+
+  // The path under which it was declared, like "model.norm.weight".
+  const std::string& name() const { return state_->name; }
+  const Shape& shape() const { return state_->shape; }
+  const Init& init() const { return state_->init; }
+  void set_init(Init init) const;
+
+  // A frozen parameter gets no gradient. If it is frozen from the start, it has no memory for one.
+  bool frozen() const { return state_->frozen; }
+  void set_frozen(bool frozen) const { state_->frozen = frozen; }
+
+  // For use in ops. Throws if the parameter has no memory.
+  Variable value() const;
+  operator Variable() const { return value(); }  // NOLINT(google-explicit-constructor)
+
+  // For owners. `Bind` supplies the memory and the gradient's sink; an undefined variable ends
+  // that.
+  std::shared_ptr<ParameterOwner> owner() const { return state_->owner.lock(); }
+  void set_owner(std::weak_ptr<ParameterOwner> owner) const { state_->owner = std::move(owner); }
+  void Bind(Variable variable) const;
+
+ private:
+  struct State {
+    std::string name;
+    Shape shape;
+    Init init;
+    bool frozen = false;
+    bool was_bound = false;
+    Variable variable;
+    std::weak_ptr<ParameterOwner> owner;
+  };
+
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace tessera

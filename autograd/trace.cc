@@ -1,0 +1,17 @@
+#include "tessera/autograd/trace.h"
+
+#include <atomic>
+
+namespace tessera {
+
+int64_t NextMoment() {
+  static std::atomic<int64_t> moment = 0;
+  return moment.fetch_add(1, std::memory_order_relaxed);
+}
+
+std::shared_ptr<Trace>& Trace::Current() {
+  thread_local std::shared_ptr<Trace> current;
+  return current;
+}
+
+}  // namespace tessera

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "tessera/autograd/hooks.h"
+
+namespace tessera {
+
+class Recomputation;
+
+// Numbers the creation of nodes and the borders of module calls. Backward goes through them in
+// reverse.
+int64_t NextMoment();
+
+// The module calls within one outermost call. Every node made meanwhile shares it, so backward
+// finds all the calls from any node, and also those that no gradient reaches.
+struct Trace {
+  struct Call {
+    int64_t begin = 0;
+    int64_t end = 0;
+    std::vector<std::weak_ptr<const ModuleHooks>> hooks;
+    std::weak_ptr<Recomputation> recomputation;
+  };
+
+  std::vector<Call> calls;  // Only those with hooks or a recomputation.
+  std::vector<std::shared_ptr<void>> kept_for_backward;
+
+  // This thread's; null outside any module call.
+  static std::shared_ptr<Trace>& Current();
+};
+
+}  // namespace tessera

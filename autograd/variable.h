@@ -1,0 +1,83 @@
+#pragma once
+
+#include <memory>
+#include <utility>
+
+#include "tessera/tensor/tensor.h"
+
+namespace tessera {
+
+class Node;
+
+// Where the gradient of a leaf ends up. It is fp32, whatever the leaf's dtype.
+class GradientSink {
+ public:
+  virtual ~GradientSink() = default;
+
+  // For one write, which the caller must make: the first stores, and later ones add.
+  virtual Destination Open() = 0;
+
+  // An op that knows the gradient during forward writes it into a draft, and offers that to `Adopt`
+  // in backward. The sink takes it without a copy if it holds nothing yet.
+  virtual Tensor NewDraft() = 0;
+  virtual bool Adopt(const Tensor& draft) = 0;
+};
+
+// Where a variable's gradient goes: to an output of the node that made it, to a sink, or nowhere.
+struct Edge {
+  std::shared_ptr<Node> node;
+  int output = 0;
+  std::shared_ptr<GradientSink> sink;
+
+  explicit operator bool() const { return node != nullptr || sink != nullptr; }
+};
+
+// A tensor and its place in the graph. Strong references run one way: from a variable to its node,
+// and from there to earlier nodes and saved tensors. So dropping a variable frees its graph.
+class Variable {
+ public:
+  Variable() = default;
+  Variable(Tensor tensor, Edge edge = {})  // NOLINT(google-explicit-constructor)
+      : tensor_(std::move(tensor)), edge_(std::move(edge)) {}
+
+  // A variable that collects its own gradient.
+  static Variable Leaf(Tensor tensor);
+  // What a leaf has collected; undefined if nothing has arrived.
+  Tensor gradient() const;
+
+  explicit operator bool() const { return static_cast<bool>(tensor_); }
+  bool requires_gradient() const { return static_cast<bool>(edge_); }
+  Variable Detach() const { return tensor_; }
+
+  const Tensor& tensor() const { return tensor_; }
+  const Shape& shape() const { return tensor_.shape(); }
+  DType dtype() const { return tensor_.dtype(); }
+  Device& device() const { return tensor_.device(); }
+  const Edge& edge() const { return edge_; }
+
+ private:
+  Tensor tensor_;
+  Edge edge_;
+};
+
+// Whether ops on this thread build a graph.
+bool GradientsEnabled();
+
+// Turns that on or off while it lives.
+class GradientMode {
+ public:
+  explicit GradientMode(bool enabled);
+  ~GradientMode();
+  GradientMode(const GradientMode&) = delete;
+  GradientMode& operator=(const GradientMode&) = delete;
+
+ private:
+  bool outer_;
+};
+
+class NoGrad : public GradientMode {
+ public:
+  NoGrad() : GradientMode(false) {}
+};
+
+}  // namespace tessera

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <mutex>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "tessera/collectives/transport.h"
+#include "tessera/tensor/stream.h"
+
+namespace tessera {
+
+// This rank's collectives in program order, which is the same on all ranks of a correct job. The
+// training thread writes it and the watchdog reads it.
+class CollectiveLog {
+ public:
+  struct Progress {
+    std::vector<std::string> issued;  // Descriptions of those since the last call.
+    int64_t started = 0;              // All before this number have begun on this rank.
+    int64_t waiting_in = -1;          // The oldest one that has begun and not ended, if any.
+    std::string waiting_description;
+    std::string error;  // That a transport has had in the background.
+  };
+
+  // A collective that runs on a stream between two events.
+  void Add(std::string description, Event start, Event end);
+  // One that blocks the training thread from `Enter` to `Leave`.
+  void Enter(std::string description);
+  void Leave();
+  // Drops the events of collectives that have ended.
+  void Prune();
+
+  void Watch(Transport& transport);
+  void Unwatch(Transport& transport);
+
+  Progress TakeProgress();
+
+ private:
+  struct Entry {
+    std::string description;
+    Event start;
+    Event end;
+    bool blocking = false;
+    bool ended = false;
+  };
+
+  void Append(Entry entry);
+
+  std::mutex mutex_;
+  std::deque<Entry> entries_;
+  int64_t first_number_ = 0;
+  std::vector<std::string> unreported_;
+  std::set<Transport*> transports_;
+};
+
+}  // namespace tessera

@@ -1,0 +1,115 @@
+#include "tessera/collectives/communicator.h"
+
+#include <utility>
+#include <vector>
+
+#include "tessera/collectives/collective_log.h"
+#include "tessera/tensor/kernels/copy.h"
+#include "tessera/tensor/launch.h"
+
+namespace tessera {
+namespace {
+
+constexpr const char* NameOfKind(CollectiveKind kind) {
+  switch (kind) {
+    case CollectiveKind::kAllGather: return "all-gather";
+    case CollectiveKind::kReduceScatter: return "reduce-scatter";
+    case CollectiveKind::kAllReduce: return "all-reduce";
+    case CollectiveKind::kAllToAll: return "all-to-all";
+  }
+  return "";
+}
+
+template <CollectiveKind kKind>
+struct Collective {
+  Transport* transport = nullptr;
+  std::vector<Transfer> transfers;
+
+  static constexpr const char* kName = NameOfKind(kKind);
+  TESSERA_OPERANDS(transfers)
+  void RunOnCpu(const KernelContext& context) const { transport->Run(context, kKind, transfers); }
+  void RunOnCuda(const KernelContext& context) const { transport->Run(context, kKind, transfers); }
+};
+
+bool Overlap(const Tensor& a, const Tensor& b) {
+  return a.storage() == b.storage() && a.byte_offset() < b.byte_offset() + b.bytes() &&
+         b.byte_offset() < a.byte_offset() + a.bytes();
+}
+
+void CheckSegment(CollectiveKind kind, const Segment& segment, int rank, int size) {
+  const auto& [send, receive] = segment;
+  const bool gathers = kind == CollectiveKind::kAllGather;
+  const Tensor& whole = gathers ? receive : send;
+  const Tensor& part = gathers ? send : receive;
+  bool valid =
+      send.dtype() == receive.dtype() && (IsFloating(send.dtype()) || send.dtype() == kInt64);
+  if (kind == CollectiveKind::kAllToAll) {
+    valid = valid && send.elements() == receive.elements() && send.elements() % size == 0 &&
+            !Overlap(send, receive);
+  } else if (kind != CollectiveKind::kAllReduce) {
+    valid =
+        valid && whole.elements() == size * part.elements() &&
+        (!Overlap(whole, part) || part.byte_offset() == whole.byte_offset() + rank * part.bytes());
+  }
+  TESSERA_CHECK(valid, NameOfKind(kind), " on ", size, " ranks cannot send ", send.Describe(),
+                " and receive ", receive.Describe(), Overlap(send, receive) ? " over it" : "");
+}
+
+}  // namespace
+
+Communicator::Communicator(Stream& stream, int rank, int size, std::unique_ptr<Transport> transport,
+                           CollectiveLog& log)
+    : stream_(stream), rank_(rank), size_(size), transport_(std::move(transport)), log_(&log) {
+  log_->Watch(*transport_);
+}
+
+Communicator::~Communicator() {
+  if (transport_ == nullptr) return;
+  stream_.Drain();
+  log_->Unwatch(*transport_);
+  log_->Prune();
+}
+
+template <CollectiveKind kKind>
+void Communicator::Issue(const std::string& label, std::span<const Segment> segments) {
+  for (const Segment& segment : segments) CheckSegment(kKind, segment, rank_, size_);
+  if (size_ == 1) {
+    for (const auto& [send, receive] : segments) {
+      if (!send.Aliases(receive)) Launch(stream_, kernels::Copy{send, receive});
+    }
+    return;
+  }
+
+  Collective<kKind> collective{.transport = transport_.get()};
+  int64_t bytes = 0;
+  for (const auto& [send, receive] : segments) {
+    collective.transfers.push_back({send, receive});
+    bytes += std::max(send.bytes(), receive.bytes());
+  }
+  Event start = stream_.Record();
+  Launch(stream_, std::move(collective));
+  log_->Add(absl::StrCat(NameOfKind(kKind), " of ", label, " (", bytes, " bytes in ",
+                         segments.size(), " pieces, ", size_, " ranks)"),
+            std::move(start), stream_.Record());
+}
+
+void Communicator::AllGather(const std::string& label, std::span<const Segment> segments) {
+  Issue<CollectiveKind::kAllGather>(label, segments);
+}
+
+void Communicator::ReduceScatter(const std::string& label, std::span<const Segment> segments) {
+  Issue<CollectiveKind::kReduceScatter>(label, segments);
+}
+
+void Communicator::AllToAll(const std::string& label, std::span<const Segment> segments) {
+  Issue<CollectiveKind::kAllToAll>(label, segments);
+}
+
+void Communicator::AllReduce(const std::string& label, std::span<const Tensor> tensors) {
+  std::vector<Segment> segments;
+  segments.reserve(tensors.size());
+  for (const Tensor& tensor : tensors) segments.push_back({tensor, tensor});
+  Issue<CollectiveKind::kAllReduce>(label, segments);
+}
+
+}  // namespace tessera

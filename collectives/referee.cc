@@ -1,0 +1,110 @@
+#include "tessera/collectives/referee.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+
+namespace tessera {
+namespace {
+
+// A mismatch often shows first as a failed transfer. Waiting this long lets the real cause arrive.
+constexpr double kFailureDelaySeconds = 0.3;
+
+std::string NameRanks(std::vector<int> ranks) {
+  constexpr size_t kMostNamed = 8;
+  const size_t count = ranks.size();
+  ranks.resize(std::min(count, kMostNamed));
+  return absl::StrCat(count == 1 ? "rank " : "ranks ", absl::StrJoin(ranks, ", "),
+                      count > kMostNamed ? absl::StrCat(" and ", count - kMostNamed, " more") : "");
+}
+
+}  // namespace
+
+std::string RankReport::Encode() const {
+  std::vector<std::string> fields = {absl::StrCat(progress.started),
+                                     absl::StrCat(progress.waiting_in),
+                                     absl::StrCat(static_cast<int64_t>(waited_seconds * 1000)),
+                                     last ? "last" : "",
+                                     progress.waiting_description,
+                                     progress.error};
+  fields.insert(fields.end(), progress.issued.begin(), progress.issued.end());
+  for (std::string& field : fields) std::erase(field, '\0');
+  return absl::StrJoin(fields, std::string(1, '\0'));
+}
+
+RankReport RankReport::Decode(std::string_view bytes) {
+  const std::vector<std::string> fields = absl::StrSplit(std::string(bytes), '\0');
+  return {.progress = {.issued = {fields.begin() + 6, fields.end()},
+                       .started = std::stoll(fields[0]),
+                       .waiting_in = std::stoll(fields[1]),
+                       .waiting_description = fields[4],
+                       .error = fields[5]},
+          .waited_seconds = static_cast<double>(std::stoll(fields[2])) / 1000,
+          .last = !fields[3].empty()};
+}
+
+void Referee::Hear(int rank, RankReport report) {
+  Rank& state = ranks_[rank];
+  for (std::string& description : std::exchange(report.progress.issued, {})) {
+    const int64_t number = state.issued++;
+    if (number - first_claim_ == std::ssize(claims_)) {
+      claims_.push_back({std::move(description), rank});
+    } else if (const Claim& claim = claims_[number - first_claim_];
+               claim.description != description && mismatch_.empty()) {
+      mismatch_ = absl::StrCat(
+          "ranks ", claim.rank, " and ", rank, " disagree on collective ", number + 1, "\n  rank ",
+          claim.rank, ": ", claim.description, "\n  rank ", rank, ": ", description,
+          "\n  All ranks must run the same sharded modules in the same order.");
+    }
+  }
+  if (failure_.empty() && !report.progress.error.empty()) {
+    failure_ = absl::StrCat("rank ", rank, ": ", report.progress.error);
+  }
+  state.latest = std::move(report);
+  state.silent_seconds = 0;
+}
+
+std::optional<std::string> Referee::Judge(double seconds, double timeout_seconds) {
+  const int64_t agreed = std::ranges::min(ranks_, {}, &Rank::issued).issued;
+  for (; first_claim_ < agreed; ++first_claim_) claims_.pop_front();
+  for (Rank& rank : ranks_) rank.silent_seconds += seconds;
+
+  if (!mismatch_.empty()) return mismatch_;
+  if (failure_.empty()) return FindStall(timeout_seconds);
+  failure_age_ += seconds;
+  return failure_age_ >= kFailureDelaySeconds ? std::optional(failure_) : std::nullopt;
+}
+
+bool Referee::finished() const {
+  return std::ranges::all_of(ranks_, [](const Rank& rank) { return rank.latest.last; });
+}
+
+std::optional<std::string> Referee::FindStall(double timeout_seconds) const {
+  const auto waiter = std::ranges::max_element(
+      ranks_, {}, [](const Rank& rank) { return rank.latest.waited_seconds; });
+  if (waiter->latest.waited_seconds < timeout_seconds) return std::nullopt;
+  const CollectiveLog::Progress& wait = waiter->latest.progress;
+
+  std::vector<int> silent;
+  std::vector<int> behind;
+  int64_t least_started = wait.waiting_in;
+  for (const Rank& rank : ranks_)
+    least_started = std::min(least_started, rank.latest.progress.started);
+  for (int i = 0; i < std::ssize(ranks_); ++i) {
+    if (ranks_[i].silent_seconds > timeout_seconds / 2) silent.push_back(i);
+    if (ranks_[i].latest.progress.started == least_started) behind.push_back(i);
+  }
+  const std::string cause = !silent.empty()   ? NameRanks(silent) + " stalled and went silent"
+                            : !behind.empty() ? NameRanks(behind) + " stalled"
+                                              : "the network stalled, with all ranks present";
+  return absl::StrFormat("%s: rank %d has waited %.0f s in collective %d, %s\n  %s", cause,
+                         waiter - ranks_.begin(), waiter->latest.waited_seconds,
+                         wait.waiting_in + 1, wait.waiting_description,
+                         "If that is only slowness, raise --timeout.");
+}
+
+}  // namespace tessera

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "tessera/collectives/collective_log.h"
+
+namespace tessera {
+
+// What a rank's watchdog tells rank 0's, several times a second.
+struct RankReport {
+  CollectiveLog::Progress progress;  // Its `error` is also set when the rank has thrown.
+  double waited_seconds = 0;         // In `progress.waiting_in`.
+  bool last = false;
+
+  std::string Encode() const;
+  static RankReport Decode(std::string_view bytes);
+};
+
+// Decides from the ranks' reports whether the job must end, and whom to name. It has no clock,
+// thread or network of its own.
+class Referee {
+ public:
+  explicit Referee(int ranks) : ranks_(ranks) {}
+
+  void Hear(int rank, RankReport report);
+  // Lets `seconds` pass. Returns the cause, once there is one.
+  std::optional<std::string> Judge(double seconds, double timeout_seconds);
+  // Whether every rank has sent its last report.
+  bool finished() const;
+
+ private:
+  struct Rank {
+    RankReport latest;
+    int64_t issued = 0;
+    double silent_seconds = 0;
+  };
+  struct Claim {
+    std::string description;
+    int rank = 0;
+  };
+
+  std::optional<std::string> FindStall(double timeout_seconds) const;
+
+  std::vector<Rank> ranks_;
+  std::deque<Claim> claims_;  // The first word on each collective that not all have issued yet.
+  int64_t first_claim_ = 0;
+  std::string mismatch_;
+  std::string failure_;
+  double failure_age_ = 0;
+};
+
+}  // namespace tessera

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <deque>
+#include <map>
+#include <mutex>
+#include <string>
+#include <thread>
+
+#include "tessera/collectives/collective_log.h"
+#include "tessera/collectives/mpi_support.h"
+#include "tessera/collectives/referee.h"
+
+namespace tessera {
+
+// A thread on every rank that reports its log to rank 0, where a `Referee` hears all of them. When
+// ranks disagree, stall or fail, rank 0 prints the cause once and ends the job with status 1. If it
+// is rank 0 that no longer answers, another rank does so a few seconds later.
+class Watchdog {
+ public:
+  Watchdog(MPI_Comm channel, int rank, int size, double timeout_seconds);
+  // On rank 0, waits until the logs of all ranks have been compared to their ends.
+  ~Watchdog();
+
+  CollectiveLog& log() { return log_; }
+  void set_timeout(double seconds) { timeout_seconds_ = seconds; }
+
+  // Ends the job with this rank's cause.
+  [[noreturn]] void Fail(const std::string& cause);
+
+ private:
+  struct Message {
+    std::string bytes;
+    MPI_Request request = MPI_REQUEST_NULL;
+  };
+
+  void Run();
+  RankReport NextReport(double seconds);
+  void Send(const RankReport& report);
+  void Receive();
+  void StandInForRankZero(const RankReport& report, double seconds);
+
+  MPI_Comm channel_;
+  int rank_;
+  std::atomic<double> timeout_seconds_;
+  CollectiveLog log_;
+
+  std::mutex mutex_;
+  std::condition_variable wake_;
+  std::string failure_;
+  bool closing_ = false;
+
+  // The watchdog's thread alone touches these.
+  Referee referee_;
+  std::deque<Message> outgoing_;
+  std::map<int, std::deque<Message>> incoming_;
+  int64_t waiting_in_ = -1;
+  double waited_seconds_ = 0;
+  double overdue_seconds_ = 0;
+
+  std::thread thread_;
+};
+
+}  // namespace tessera

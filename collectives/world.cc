@@ -1,0 +1,153 @@
+#include "tessera/collectives/world.h"
+
+#include <algorithm>
+#include <cstdio>
+#include <cstdlib>
+#include <numeric>
+
+#include "absl/strings/str_split.h"
+#include "tessera/collectives/mpi_support.h"
+#include "tessera/collectives/watchdog.h"
+
+namespace tessera {
+namespace {
+
+// Without a launcher, MPI would spend a third of a second on starting a daemon for one rank.
+bool StartedByLauncher() {
+  return std::ranges::any_of(
+      std::initializer_list<const char*>{"OMPI_COMM_WORLD_SIZE", "PMIX_RANK", "PMI_RANK"},
+      [](const char* name) { return std::getenv(name) != nullptr; });
+}
+
+}  // namespace
+
+void PrintError(const std::string& cause) {
+  std::fflush(stdout);
+  std::fputs(absl::StrCat("tessera: error: ", cause, "\n").c_str(), stderr);
+}
+
+absl::StatusOr<std::shared_ptr<World>> World::Join() {
+  std::shared_ptr<World> world(new World);
+  int initialized = 0;
+  MPI_Initialized(&initialized);
+  if (initialized != 0 || StartedByLauncher()) {
+    world->owns_mpi_ = initialized == 0;
+    TESSERA_RETURN_IF_ERROR(world->Connect());
+  }
+  return world;
+}
+
+absl::Status World::Connect() {
+  int level = 0;
+  int finalized = 0;
+  MPI_Finalized(&finalized);
+  if (finalized != 0) return Refusal("MPI has ended: a process can join the world only once");
+  if (owns_mpi_) MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &level);
+  MPI_Query_thread(&level);
+  MPI_Comm_rank(MPI_COMM_WORLD, &rank_);
+  MPI_Comm_size(MPI_COMM_WORLD, &size_);
+  if (size_ == 1) return absl::OkStatus();
+  if (level != MPI_THREAD_MULTIPLE) {
+    return Refusal("MPI runs without MPI_THREAD_MULTIPLE, which Tessera needs");
+  }
+  channels_ = std::make_unique<MpiChannels>();
+  for (MPI_Comm* channel : {&channels_->control, &channels_->data, &channels_->watchdog}) {
+    MPI_Comm_dup(MPI_COMM_WORLD, channel);
+    MPI_Comm_set_errhandler(*channel, MPI_ERRORS_RETURN);
+  }
+  watchdog_ = std::make_unique<Watchdog>(channels_->watchdog, rank_, size_, kDefaultTimeoutSeconds);
+  return absl::OkStatus();
+}
+
+World::~World() {
+  if (watchdog_ != nullptr) {
+    if (std::uncaught_exceptions() > exceptions_at_start_) {
+      Fail("an exception left the job; run the training inside World::Guard to see its cause");
+    }
+    Guard([this] { AllGather("the end of the program", ""); });
+    watchdog_.reset();
+    for (MPI_Comm* channel : {&channels_->control, &channels_->data, &channels_->watchdog}) {
+      MPI_Comm_free(channel);
+    }
+  }
+  if (owns_mpi_) MPI_Finalize();
+}
+
+void World::set_timeout(double seconds) {
+  if (watchdog_ != nullptr) watchdog_->set_timeout(seconds);
+}
+
+std::vector<std::string> World::AllGather(const std::string& what, const std::string& text) {
+  if (size_ == 1) return {text};
+  log().Enter("meeting all ranks for " + what);
+  std::vector<MPI_Request> requests;
+  const int length = static_cast<int>(text.size());
+  std::vector<int> lengths(size_);
+  CheckMpi(MPI_Iallgather(&length, 1, MPI_INT, lengths.data(), 1, MPI_INT, channels_->control,
+                          &requests.emplace_back()),
+           "MPI_Iallgather");
+  AwaitRequests(requests);
+
+  std::vector<int> offsets(size_);
+  std::exclusive_scan(lengths.begin(), lengths.end(), offsets.begin(), 0);
+  std::string all(offsets.back() + lengths.back(), '\0');
+  if (!all.empty()) {
+    CheckMpi(
+        MPI_Iallgatherv(text.data(), length, MPI_BYTE, all.data(), lengths.data(), offsets.data(),
+                        MPI_BYTE, channels_->control, &requests.emplace_back()),
+        "MPI_Iallgatherv");
+    AwaitRequests(requests);
+  }
+  log().Leave();
+
+  std::vector<std::string> texts(size_);
+  for (int i = 0; i < size_; ++i) texts[i] = all.substr(offsets[i], lengths[i]);
+  return texts;
+}
+
+absl::Status World::Agree(const absl::Status& status) {
+  // The code leads, so that a failure with an empty message is still not empty.
+  const std::vector<std::string> all = AllGather(
+      "agreeing on success",
+      status.ok() ? "" : static_cast<char>(status.code()) + std::string(status.message()));
+  const auto first = std::ranges::find_if(all, [](const auto& text) { return !text.empty(); });
+  if (first == all.end()) return absl::OkStatus();
+  const bool unanimous = std::ranges::count(all, *first) == size_;
+  return {static_cast<absl::StatusCode>(first->front()),
+          absl::StrCat(unanimous ? "" : absl::StrCat("rank ", first - all.begin(), ": "),
+                       first->substr(1))};
+}
+
+absl::Status World::RequireSame(const std::string& what, const std::string& lines) {
+  // Only rank 0's lines travel: those of all ranks would be too much on a large job.
+  const std::string reference = AllGather(what, rank_ == 0 ? lines : "").front();
+  std::string difference;
+  if (lines != reference) {
+    const std::vector<std::string> ours = absl::StrSplit(lines, '\n');
+    const std::vector<std::string> theirs = absl::StrSplit(reference, '\n');
+    const auto [our, their] = std::ranges::mismatch(ours, theirs);
+    difference =
+        absl::StrCat("ranks 0 and ", rank_, " disagree on ", what,
+                     "\n  rank 0: ", their == theirs.end() ? "(nothing more)" : *their, "\n  rank ",
+                     rank_, ": ", our == ours.end() ? "(nothing more)" : *our);
+  }
+  for (const std::string& found : AllGather(what, difference)) {
+    if (!found.empty()) return Refusal(found);
+  }
+  return absl::OkStatus();
+}
+
+void World::Fail(const std::string& cause) {
+  if (watchdog_ != nullptr) watchdog_->Fail(cause);
+  PrintError(cause);
+  std::_Exit(kExitFailed);
+}
+
+CollectiveLog& World::log() { return watchdog_->log(); }
+
+int World::NewTag() {
+  constexpr int kTagsThatMpiPromises = 32768;
+  return next_tag_ = (next_tag_ + 1) % kTagsThatMpiPromises;
+}
+
+}  // namespace tessera
