@@ -1,6 +1,5 @@
 #include "tessera/tests/emulator/launch.h"
 
-#include <atomic>
 #include <random>
 #include <string>
 
@@ -21,9 +20,9 @@ bool Fits(dim3 size, dim3 limit) {
 
 std::string ToString(dim3 size) { return absl::StrCat(size.x, " x ", size.y, " x ", size.z); }
 
-void RunGrid(dim3 grid, dim3 block, const std::function<void()>& kernel, ThreadOrder order,
-             uint64_t seed) {
-  std::minstd_rand random(seed * 0x9e3779b97f4a7c15U >> 33);
+void RunGrid(dim3 grid, dim3 block, const std::function<void()>& kernel, const Schedule& schedule) {
+  std::minstd_rand random(schedule.seed);
+  const ThreadOrder order = schedule.threads;
   const auto descending = [&] {
     return order == ThreadOrder::kMixed ? random() % 2 == 0 : order == ThreadOrder::kDescending;
   };
@@ -64,12 +63,10 @@ cudaError_t LaunchGrid(const cudaLaunchConfig_t& config, std::function<void()> k
   Count(&CallCounts::kernel_launches);
   for (const std::span<std::byte> argument : arguments) ResolveArgument(argument, stream.gpu);
 
-  static std::atomic<uint64_t> launches = 0;
-  const Schedule schedule = Scheduler::Get().schedule();
-  const uint64_t seed = (schedule.seed << 32) + ++launches;
+  const Schedule schedule = Scheduler::Get().ScheduleForLaunch();
   Scheduler::Get().Submit(stream, [=, gpu = stream.gpu, kernel = std::move(kernel)] {
     const KernelAccess access(gpu);
-    RunGrid(grid, block, kernel, schedule.threads, seed);
+    RunGrid(grid, block, kernel, schedule);
   });
   return cudaSuccess;
 }

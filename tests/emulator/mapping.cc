@@ -3,8 +3,10 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstring>
+#include <utility>
 
 #include "tessera/tensor/arithmetic.h"
 #include "tessera/tests/emulator/fault.h"
@@ -33,8 +35,35 @@ Mapping::Mapping(size_t bytes)
 
 Mapping::~Mapping() { munmap(begin_, end() - begin()); }
 
-void Mapping::SetOpen(bool open) const {
+void Mapping::SetViewOpen(bool open) const {
   mprotect(view(), view_bytes_, open ? PROT_READ | PROT_WRITE : PROT_NONE);
+}
+
+void Mapping::SetBackingOpen(bool open) const {
+  mprotect(backing() - padding_, view_bytes_, open ? PROT_READ | PROT_WRITE : PROT_NONE);
+}
+
+std::unique_ptr<Mapping> SpareMappings::TakeOrMake(size_t bytes) {
+  const std::lock_guard lock(mutex_);
+  const auto spare = std::ranges::find(spares_, bytes, &Mapping::bytes);
+  if (spare == spares_.end()) return std::make_unique<Mapping>(bytes);
+  std::unique_ptr<Mapping> mapping = std::move(*spare);
+  spares_.erase(spare);
+  bytes_ -= bytes;
+  mapping->SetBackingOpen(true);
+  return mapping;
+}
+
+void SpareMappings::Keep(std::unique_ptr<Mapping> mapping) {
+  constexpr size_t kMostBytes = 128 * kMiB;
+  constexpr size_t kMostSpares = 64;
+  const std::lock_guard lock(mutex_);
+  mapping->SetBackingOpen(false);
+  bytes_ += mapping->bytes();
+  spares_.push_back(std::move(mapping));
+  for (; bytes_ > kMostBytes || spares_.size() > kMostSpares; spares_.pop_front()) {
+    bytes_ -= spares_.front()->bytes();
+  }
 }
 
 }  // namespace tessera::emulator

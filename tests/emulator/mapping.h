@@ -1,6 +1,9 @@
 #pragma once
 
 #include <cstddef>
+#include <deque>
+#include <memory>
+#include <mutex>
 
 namespace tessera::emulator {
 
@@ -22,8 +25,9 @@ class Mapping {
   const std::byte* end() const { return begin_ + 2 * view_bytes_ + 3 * guard_bytes_; }
   bool InView(const std::byte* at) const { return at >= view() && at < view() + view_bytes_; }
 
-  // Whether the program's view can be read and written. At first it cannot.
-  void SetOpen(bool open) const;
+  // Whether each can be read and written. At first only the backing can.
+  void SetViewOpen(bool open) const;
+  void SetBackingOpen(bool open) const;
 
  private:
   std::byte* view() const { return begin_ + guard_bytes_; }
@@ -33,6 +37,19 @@ class Mapping {
   size_t view_bytes_;
   size_t padding_;
   std::byte* begin_ = nullptr;
+};
+
+// Mappings that were freed, closed and kept for reuse: new pages cost far more than poisoning old
+// ones, and a suite makes and destroys hundreds of pools. Any thread may call it.
+class SpareMappings {
+ public:
+  std::unique_ptr<Mapping> TakeOrMake(size_t bytes);
+  void Keep(std::unique_ptr<Mapping> mapping);
+
+ private:
+  std::mutex mutex_;
+  std::deque<std::unique_ptr<Mapping>> spares_;  // The oldest first.
+  size_t bytes_ = 0;
 };
 
 }  // namespace tessera::emulator

@@ -24,6 +24,7 @@ struct AddressSpace {
   std::mutex mutex;
   std::map<const std::byte*, Allocation> allocations;  // By the end of their mappings.
   std::map<int, size_t> bytes_by_gpu;
+  SpareMappings spares;
   struct sigaction previous_handler = {};
 
   Allocation* Find(const void* address) {
@@ -57,7 +58,7 @@ void OnSegmentationFault(int signal, siginfo_t* info, void* /*context*/) {
     if (allocation->gpu != *kernel_gpu) {
       Fault("a kernel on GPU ", *kernel_gpu, " touched the memory of GPU ", allocation->gpu);
     }
-    mapping.SetOpen(true);
+    mapping.SetViewOpen(true);
     allocation->opened_by_kernel = kernel_opened_memory = true;
     return;
   }
@@ -89,7 +90,7 @@ void* Allocate(int gpu, size_t bytes) {
     if (gpu != kPinned && bytes > GetSettings().memory_bytes - used) return nullptr;
     used += bytes;
   }
-  auto mapping = std::make_unique<Mapping>(bytes);
+  std::unique_ptr<Mapping> mapping = space.spares.TakeOrMake(bytes);
   std::memset(mapping->backing(), kPoison, bytes);
   void* address = gpu == kPinned ? mapping->backing() : mapping->address();
   const std::byte* end = mapping->end();
@@ -101,9 +102,11 @@ void* Allocate(int gpu, size_t bytes) {
 void Free(void* address) {
   AddressSpace& space = Addresses();
   const std::lock_guard lock(space.mutex);
-  const Allocation& allocation = *space.Find(address);
+  Allocation& allocation = *space.Find(address);
+  const std::byte* end = allocation.mapping->end();
   space.bytes_by_gpu[allocation.gpu] -= allocation.mapping->bytes();
-  space.allocations.erase(allocation.mapping->end());
+  space.spares.Keep(std::move(allocation.mapping));
+  space.allocations.erase(end);
 }
 
 size_t AllocatedBytes(int gpu) {
@@ -157,7 +160,7 @@ KernelAccess::~KernelAccess() {
   if (!std::exchange(kernel_opened_memory, false)) return;
   const std::lock_guard lock(Addresses().mutex);
   for (auto& [end, allocation] : Addresses().allocations) {
-    if (std::exchange(allocation.opened_by_kernel, false)) allocation.mapping->SetOpen(false);
+    if (std::exchange(allocation.opened_by_kernel, false)) allocation.mapping->SetViewOpen(false);
   }
 }
 

@@ -61,8 +61,16 @@ Schedule Scheduler::schedule() {
 void Scheduler::SetSchedule(const Schedule& schedule) {
   const Lock lock(mutex_);
   schedule_ = schedule;
-  host_random_.seed(schedule.seed);
-  device_random_.seed(~schedule.seed);
+  launch_random_.seed(schedule.seed);
+  host_random_.seed(launch_random_());
+  device_random_.seed(launch_random_());
+}
+
+Schedule Scheduler::ScheduleForLaunch() {
+  const Lock lock(mutex_);
+  Schedule schedule = schedule_;
+  schedule.seed = launch_random_();
+  return schedule;
 }
 
 void Scheduler::Submit(Stream& stream, std::function<void()> work) {

@@ -54,6 +54,8 @@ class Scheduler {
 
   Schedule schedule();
   void SetSchedule(const Schedule& schedule);
+  // The same, with a seed of its own for each launch.
+  Schedule ScheduleForLaunch();
 
   void Submit(Stream& stream, std::function<void()> work);
   // Other ranks may need a collective although nobody here does, so it is not put off for ever.
@@ -89,6 +91,8 @@ class Scheduler {
   std::condition_variable wake_device_;
   std::condition_variable wake_host_;
   Schedule schedule_;
+  // Apart, so that the order of threads does not depend on how fast the device happens to be.
+  std::mt19937_64 launch_random_;
   std::mt19937_64 host_random_;
   std::mt19937_64 device_random_;
   std::vector<std::shared_ptr<Stream>> busy_;  // The streams whose queues are not empty.

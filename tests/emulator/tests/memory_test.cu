@@ -15,6 +15,16 @@ float ReadOnHost(const volatile float* data) { return *data; }
 
 TEST_F(MemoryTest, FreshMemoryIsNan) { EXPECT_THAT(Download(Fresh(2000), 2000), Each(IsNan())); }
 
+TEST_F(MemoryTest, FreedMemoryIsOutOfReachAndComesBackAsNan) {
+  constexpr int kCount = 12345;
+  float* data = nullptr;
+  Ok(cudaMalloc(&data, kCount * sizeof(float)));
+  Ok(Launch(WriteAt, 1, 1, data, 0));
+  Ok(cudaFree(data));
+  EXPECT_DEATH((Launch(WriteAt, 1, 1, data, 0), cudaDeviceSynchronize()), "not allocated");
+  EXPECT_THAT(Download(Fresh(kCount), 1), Each(IsNan()));
+}
+
 TEST_F(MemoryTest, TheHostReadsDeviceMemoryOnlyThroughACopy) {
   const float* data = Upload({1, 2});
   EXPECT_THAT(Download(data, 2), ElementsAre(1, 2));
