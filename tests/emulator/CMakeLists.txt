@@ -4,6 +4,9 @@ if(NOT TARGET Boost::context OR NOT TESSERA_WITH_NCCL)
   return()
 endif()
 
+# Batches of files lie in the build folder, and that is where clang-tidy looks for their rules.
+configure_file(.clang-tidy . COPYONLY)
+
 # The toolkit's headers and none of its libraries, so that what the emulator lacks fails to link.
 add_library(tessera_emulator_headers INTERFACE)
 target_include_directories(tessera_emulator_headers SYSTEM INTERFACE

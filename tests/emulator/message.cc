@@ -8,6 +8,17 @@
 #include "tessera/tests/emulator/fault.h"
 
 namespace tessera::emulator {
+namespace {
+
+// A transfer cannot be called back, so after an abort its buffer has to stay for good.
+void KeepForGood(std::vector<std::byte> buffer) {
+  static std::mutex mutex;
+  static auto* const kBuffers = new std::vector<std::vector<std::byte>>;
+  const std::lock_guard lock(mutex);
+  kBuffers->push_back(std::move(buffer));
+}
+
+}  // namespace
 
 Message::Message(int destination, int tag, std::vector<std::byte> bytes)
     : started_(true), bytes_(std::move(bytes)) {
@@ -20,11 +31,7 @@ Message::Message(int destination, int tag, std::vector<std::byte> bytes)
 
 Message::~Message() {
   if (request_ == MPI_REQUEST_NULL) return;
-  // A transfer cannot be called back, so after an abort its buffer has to stay for good.
-  static std::mutex mutex;
-  static auto* const kAbandoned = new std::vector<std::vector<std::byte>>;
-  const std::lock_guard lock(mutex);
-  kAbandoned->push_back(std::move(bytes_));
+  KeepForGood(std::move(bytes_));
   MPI_Request_free(&request_);
 }
 
