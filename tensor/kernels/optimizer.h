@@ -12,13 +12,16 @@
 
 namespace tessera::kernels {
 
-// What all ranks add up in a step. In a tensor it is `kWords` int64 values.
+// What all ranks add up in a step. In a tensor it is `kWords` int64 values, with the members at the
+// given offsets.
 struct StepTotals {
-  static constexpr int kWords = 4 * ExactSum::kWords;
+  static constexpr int kLoss = 0;
+  static constexpr int kWeight = ExactSum::kWords;
+  static constexpr int kSquares = 2 * ExactSum::kWords;
+  static constexpr int kWords = 3 * ExactSum::kWords;
   ExactSum loss;
   ExactSum weight;
-  ExactSum device_squares;  // Of the summed gradients that are on the device,
-  ExactSum host_squares;    // and of those that are offloaded.
+  ExactSum squares;  // Of the summed gradients.
 };
 
 // What follows from the totals. In a tensor it is `kWords` int64 values.
@@ -32,12 +35,10 @@ struct StepDecision {
 
   // A `clip` of zero turns clipping off.
   TESSERA_HOST_DEVICE static StepDecision From(const StepTotals& totals, double clip) {
-    ExactSum squares = totals.device_squares;
-    squares.Add(totals.host_squares);
     const double weight = totals.weight.Value();
     const double inverse = weight == 0 ? 0 : 1 / weight;
     const double loss = totals.loss.Value() * inverse;
-    const double norm = sqrt(squares.Value()) * inverse;
+    const double norm = sqrt(totals.squares.Value()) * inverse;
     const double clipping = clip > 0 && norm + 1e-6 > clip ? clip / (norm + 1e-6) : 1;
     const bool finite = loss + norm < HUGE_VAL;  // The sums give NaN for any infinity.
     return {loss, weight, norm, inverse * clipping, weight > 0 && finite ? 1 : 0};
