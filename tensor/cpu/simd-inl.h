@@ -148,11 +148,18 @@ HWY_INLINE Real FromIndex(At at, Value value) {
   return Whole().Load(values.data());
 }
 
-// The sum of `term(at)` over [0, count).
+// The sum of `term(at)` over [0, count). It goes block by block, because one accumulator would lose
+// digits over a long row, the more so the fewer lanes it has.
 template <typename Term>
 HWY_INLINE float SumOver(int64_t count, Term term) {
+  constexpr int64_t kBlock = 128 * kLanes;
   Real sum;
-  ForVectors(0, count, [&](auto at) { sum = sum + at.Padded(term(at), 0); });
+  for (int64_t first = 0; first < count; first += kBlock) {
+    Real part;
+    ForVectors(first, std::min(count, first + kBlock),
+               [&](auto at) { part = part + at.Padded(term(at), 0); });
+    sum = sum + part;
+  }
   return LaneSum(sum);
 }
 
