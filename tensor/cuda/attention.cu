@@ -78,18 +78,18 @@ class Round {
                               Queries(queries, tile).Plain(), Keys(keys).Transposed(),
                               Pairs(pairs, tile, kFloat32));
   }
-  // queries = pairs * keys.
+  // queries = scale * pairs * keys.
   void SumOverKeys(const ScoreTile& tile, const Region& pairs, const Region& keys,
-                   const Region& queries) const {
-    BlasOf(context_).Multiply({.m = Rows(tile), .n = p_.head_dim, .k = tile.keys, .batch = units_},
-                              Pairs(pairs, tile).Plain(), Keys(keys).Plain(),
-                              Queries(queries, tile));
+                   const Region& queries, float scale = 1) const {
+    BlasOf(context_).Multiply(
+        {.m = Rows(tile), .n = p_.head_dim, .k = tile.keys, .batch = units_, .scale = scale},
+        Pairs(pairs, tile).Plain(), Keys(keys).Plain(), Queries(queries, tile));
   }
-  // keys += pairs' * queries, in fp32. The tile that comes first overwrites all of them.
+  // keys += scale * pairs' * queries, in fp32. The tile that comes first overwrites all of them.
   void SumOverQueries(const ScoreTile& tile, const Region& pairs, const Region& queries,
-                      const Region& keys) const {
+                      const Region& keys, float scale = 1) const {
     const bool accumulate = tile.first_position + tile.positions < p_.length;
-    BlasOf(context_).Multiply({tile.keys, p_.head_dim, Rows(tile), units_, accumulate},
+    BlasOf(context_).Multiply({tile.keys, p_.head_dim, Rows(tile), units_, accumulate, scale},
                               Pairs(pairs, tile).Transposed(), Queries(queries, tile).Plain(),
                               Keys(keys, kFloat32));
   }
@@ -118,7 +118,7 @@ void RunRound(const kernels::AttentionForward& k, const KernelContext& context,
     LaunchKernel(context, SoftmaxForwardKernel<T>, round.GridOf(tile), k.problem, tile,
                  plan.scores.Within<float>(k.workspace), plan.probabilities.Within<T>(k.workspace),
                  k.log_sum_exp.data<float>());
-    round.SumOverKeys(tile, plan.probabilities, plan.values, plan.queries);
+    round.SumOverKeys(tile, plan.probabilities, plan.values, plan.queries, KeptScale(k.problem));
   });
   round.Unpack(round.QueryMap(k.output, 0), plan.queries, k.output);
 }
@@ -140,7 +140,8 @@ void RunRound(const kernels::AttentionBackward& k, const KernelContext& context,
     round.Match(tile, plan.queries, plan.keys, plan.scores);
     round.Match(tile, plan.output_gradients, plan.values, plan.probability_gradients);
     LaunchKernel(context, SoftmaxBackwardKernel<T>, round.GridOf(tile), p, tile, arguments);
-    round.SumOverQueries(tile, plan.probabilities, plan.output_gradients, plan.value_gradients);
+    round.SumOverQueries(tile, plan.probabilities, plan.output_gradients, plan.value_gradients,
+                         KeptScale(p));
     round.SumOverQueries(tile, plan.score_gradients, plan.queries, plan.key_gradients);
     round.SumOverKeys(tile, plan.score_gradients, plan.keys, plan.queries);
   });

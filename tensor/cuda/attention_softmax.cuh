@@ -19,6 +19,12 @@ struct ScoreTile {
   int64_t keys;
 };
 
+// What dropout multiplies a kept probability by. The stored probabilities lack it, and their
+// products make up for that: rounded to bf16 along with one near 1, it would bias the whole row.
+__host__ __device__ inline float KeptScale(const kernels::AttentionProblem& p) {
+  return 1 / (1 - p.dropout.probability);
+}
+
 // The query of this block's row.
 class Query {
  public:
@@ -44,9 +50,10 @@ class Query {
         [&](int i) { return at.index + i <= position_ ? raw[i] * p_.scale : -INFINITY; });
   }
 
-  __device__ Scores DropoutFactors(ScoresAt at) const {
+  // 1 where dropout keeps a probability, and 0 elsewhere.
+  __device__ Scores Kept(ScoresAt at) const {
     if (p_.dropout.probability == 0) return 1;
-    return at.FromIndex([&](int64_t i) { return p_.dropout.Factor(key_, i); });
+    return at.FromIndex([&](int64_t i) { return p_.dropout.Factor(key_, i) == 0 ? 0.0F : 1.0F; });
   }
 
  private:
@@ -72,7 +79,7 @@ __global__ void __launch_bounds__(kMostRowThreads, 2)
 
   const float inverse = 1 / sum;
   row.ForEach([&](ScoresAt at, const Scores& x) {
-    at.Store(Exp(x - largest) * inverse * query.DropoutFactors(at), probabilities + start);
+    at.Store(Exp(x - largest) * inverse * query.Kept(at), probabilities + start);
   });
 }
 
@@ -98,6 +105,7 @@ __global__ void __launch_bounds__(kMostRowThreads, 2)
   });
   expected = BlockSum(expected);
 
+  const float kept_scale = KeptScale(p);
   const float log_sum_exp = k.log_sum_exp[query.StatisticIndex()];
   const int64_t start = blockIdx.x * tile.keys;
   team.ForEach(tile.keys / kScoreLanes, [&](int64_t i) {
@@ -105,9 +113,10 @@ __global__ void __launch_bounds__(kMostRowThreads, 2)
     const Scores raw = at.Load(k.scores + start);
     const Scores incoming = at.Load(k.probability_gradients + start);
     const Scores probabilities = Exp(query.Masked(at, raw) - log_sum_exp);
-    const Scores factors = query.DropoutFactors(at);
-    at.Store(probabilities * factors, k.probabilities + start);
-    at.Store(probabilities * (incoming * factors - expected) * p.scale, k.score_gradients + start);
+    const Scores kept = query.Kept(at);
+    at.Store(probabilities * kept, k.probabilities + start);
+    at.Store(probabilities * (incoming * kept * kept_scale - expected) * p.scale,
+             k.score_gradients + start);
   });
 }
 

@@ -51,7 +51,7 @@ void Blas::UseWorkspace(void* data, int64_t bytes) {
 
 // cuBLAS is column-major, so it sees each matrix transposed, and is asked for c' = b' a'.
 void Blas::Multiply(const Product& product, const Factor& a, const Factor& b, const Result& c) {
-  const float alpha = 1;
+  const float alpha = product.scale;
   const float beta = product.accumulate ? 1 : 0;
   const int m = BlasExtent(product.m);
   const int n = BlasExtent(product.n);

@@ -26,13 +26,14 @@ struct MatrixAt {
 using Factor = MatrixAt<const void*>;
 using Result = MatrixAt<void*>;
 
-// c[m, n] = op(a)[m, k] * op(b)[k, n], plus the old c if `accumulate`. No extent is zero.
+// c[m, n] = scale * op(a)[m, k] * op(b)[k, n], plus the old c if `accumulate`. No extent is zero.
 struct Product {
   int64_t m = 0;
   int64_t n = 0;
   int64_t k = 0;
   int64_t batch = 1;
   bool accumulate = false;
+  float scale = 1;
 };
 
 // One stream's cuBLAS handle. It is made on first use, so a stream that never multiplies has none.
