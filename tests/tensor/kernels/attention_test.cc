@@ -1,0 +1,195 @@
+#include "tessera/tensor/kernels/attention.h"
+
+#include <cmath>
+
+#include "tessera/tests/tensor/kernels/bench.h"
+
+namespace tessera::testing {
+namespace {
+
+TESSERA_IN_BOTH_DTYPES(AttentionTest);
+
+using kernels::AttentionProblem;
+
+// Attention and its gradients by the textbook, one query at a time. The columns of a gradient that
+// belong to no head stay NaN.
+class PlainAttention {
+ public:
+  PlainAttention(const AttentionProblem& p, const Array& query, const Array& key,
+                 const Array& value, const Array& incoming)
+      : output(incoming.values.size()),
+        log_sum_exp(p.batch * p.heads * p.length),
+        query_gradient(Cleared(query, p.query_column, p.heads * p.head_dim)),
+        key_gradient(Cleared(key, p.key_column, p.key_value_heads * p.head_dim)),
+        value_gradient(Cleared(value, p.value_column, p.key_value_heads * p.head_dim)) {
+    for (int64_t i = 0; i < std::ssize(log_sum_exp); ++i) Attend(p, query, key, value, incoming, i);
+  }
+
+  Values output, log_sum_exp, query_gradient, key_gradient, value_gradient;
+
+ private:
+  static Values Cleared(const Array& like, int64_t first, int64_t count) {
+    return Tabulate(like.shape.elements(), [&](int64_t i) {
+      const int64_t column = i % like.shape.columns();
+      return column >= first && column < first + count ? 0 : NAN;
+    });
+  }
+
+  void Attend(const AttentionProblem& p, const Array& query, const Array& key, const Array& value,
+              const Array& incoming, int64_t row) {
+    const int64_t position = row % p.length;
+    const int64_t head = row / p.length % p.heads;
+    const int64_t sample = row / p.length / p.heads;
+    const auto start = [&](const Array& array, int64_t column, int64_t of_head, int64_t at) {
+      return (sample * p.length + at) * array.shape.columns() + column + of_head * p.head_dim;
+    };
+    const int64_t q = start(query, p.query_column, head, position);
+    const int64_t o = start(incoming, 0, head, position);
+    const auto k = [&](int64_t j) { return start(key, p.key_column, head / p.group(), j); };
+    const auto v = [&](int64_t j) { return start(value, p.value_column, head / p.group(), j); };
+    const auto dot = [&](const Array& a, int64_t a_start, const Array& b, int64_t b_start) {
+      double sum = 0;
+      for (int64_t d = 0; d < p.head_dim; ++d) sum += a[a_start + d] * b[b_start + d];
+      return sum;
+    };
+
+    const uint64_t row_key = p.dropout.RowKey(sample, head * p.length + position);
+    Values powers(position + 1);
+    Values kept(position + 1);
+    Values slopes(position + 1);
+    double sum = 0;
+    double weighted_slopes = 0;
+    for (int64_t j = 0; j <= position; ++j) {
+      powers[j] = std::exp(p.scale * dot(query, q, key, k(j)));
+      kept[j] = p.dropout.Factor(row_key, j);
+      slopes[j] = kept[j] * dot(incoming, o, value, v(j));
+      sum += powers[j];
+      weighted_slopes += powers[j] * slopes[j];
+    }
+    log_sum_exp[row] = std::log(sum);
+    for (int64_t j = 0; j <= position; ++j) {
+      const double probability = powers[j] / sum;
+      const double score_gradient = probability * (slopes[j] - weighted_slopes / sum) * p.scale;
+      for (int64_t d = 0, k_j = k(j), v_j = v(j); d < p.head_dim; ++d) {
+        output[o + d] += probability * kept[j] * value[v_j + d];
+        value_gradient[v_j + d] += probability * kept[j] * incoming[o + d];
+        query_gradient[q + d] += score_gradient * key[k_j + d];
+        key_gradient[k_j + d] += score_gradient * query[q + d];
+      }
+    }
+  }
+};
+
+// With `shared_width`, query, key and value are columns of one tensor that wide.
+std::function<void(Bench&)> AttentionTrial(const AttentionProblem& p, DType dtype,
+                                           int64_t shared_width = 0) {
+  const bool shared = shared_width > 0;
+  const auto shape = [&](int64_t heads) { return Shape{p.batch, p.length, heads * p.head_dim}; };
+  const Array query =
+      RandomArray(shared ? Shape{p.batch, p.length, shared_width} : shape(p.heads), dtype, 1, 2);
+  const Array key = shared ? query : RandomArray(shape(p.key_value_heads), dtype, 2, 2);
+  const Array value = shared ? query : RandomArray(shape(p.key_value_heads), dtype, 3, 2);
+  const Array incoming = RandomArray(shape(p.heads), dtype, 4);
+  const PlainAttention plain(p, query, key, value, incoming);
+  // In bf16 the saved output is rounded, and on CUDA so are the operands of the second products.
+  const Tolerance tolerance{.share = dtype == kBFloat16 ? 0x1p-7 : 5e-6, .scale = 1};
+
+  return [=](Bench& bench) {
+    const Tensor queries = bench.Put(query);
+    const Tensor keys = shared ? queries : bench.Put(key);
+    const Tensor values = shared ? queries : bench.Put(value);
+    const Tensor output = bench.Blank(incoming.shape, dtype);
+    const Tensor log_sum_exp = bench.Blank({p.batch, p.heads, p.length}, kFloat32);
+    Launch(kernels::AttentionForward{queries, keys, values, output, log_sum_exp, p});
+    bench.Expect("output", output, plain.output, tolerance);
+    bench.Expect("log_sum_exp", log_sum_exp, plain.log_sum_exp, kFewOperations);
+
+    const Tensor query_gradient = bench.Blank(query.shape, dtype);
+    const Tensor key_gradient = bench.Blank(key.shape, dtype);
+    const Tensor value_gradient = bench.Blank(value.shape, dtype);
+    // What forward saved comes from the reference, so that all devices get the very same inputs.
+    Launch(kernels::AttentionBackward{
+        queries, keys, values, bench.Put({output.shape(), dtype, plain.output}),
+        bench.Put({log_sum_exp.shape(), kFloat32, plain.log_sum_exp}), bench.Put(incoming),
+        query_gradient, key_gradient, value_gradient, p});
+    bench.Expect("query_gradient", query_gradient, plain.query_gradient, tolerance);
+    bench.Expect("key_gradient", key_gradient, plain.key_gradient, tolerance);
+    bench.Expect("value_gradient", value_gradient, plain.value_gradient, tolerance);
+  };
+}
+
+AttentionProblem ProblemOf(int64_t batch, int64_t length, int64_t heads, int64_t key_value_heads,
+                           int64_t head_dim) {
+  return {batch,
+          length,
+          heads,
+          key_value_heads,
+          head_dim,
+          0,
+          0,
+          0,
+          1 / std::sqrt(static_cast<float>(head_dim))};
+}
+
+TEST_P(AttentionTest, SmallAndOddShapes) {
+  for (const AttentionProblem& p :
+       {ProblemOf(0, 4, 2, 1, 8), ProblemOf(2, 0, 2, 1, 8), ProblemOf(1, 1, 1, 1, 1),
+        ProblemOf(2, 5, 2, 2, 8), ProblemOf(3, 13, 6, 2, 5), ProblemOf(1, 16, 3, 1, 72)}) {
+    SCOPED_TRACE(absl::StrCat("batch ", p.batch, ", length ", p.length));
+    Verify(AttentionTrial(p, dtype()));
+  }
+}
+
+TEST_P(AttentionTest, CrossesTiles) { Verify(AttentionTrial(ProblemOf(2, 133, 4, 2, 8), dtype())); }
+
+TEST_P(AttentionTest, CrossesTheTallerTilesOfALongSequence) {
+  Verify(AttentionTrial(ProblemOf(1, 1031, 1, 1, 4), dtype()));
+}
+
+TEST_P(AttentionTest, TakesMoreHeadsThanOneRoundHolds) {
+  AttentionProblem p = ProblemOf(1367, 2, 3, 3, 2);
+  p.dropout = {.probability = 0.25F, .key = 3};
+  Verify(AttentionTrial(p, dtype()));
+}
+
+TEST_P(AttentionTest, ReadsAndWritesOnlyItsColumnsOfOneTensor) {
+  for (const auto& [first, width] : {std::pair{0, 64}, {3, 72}, {8, 75}}) {
+    SCOPED_TRACE(first);
+    AttentionProblem p = ProblemOf(2, 6, 4, 2, 8);
+    p.query_column = first;
+    p.key_column = first + 32;
+    p.value_column = first + 48;
+    Verify(AttentionTrial(p, dtype(), width));
+  }
+}
+
+TEST_P(AttentionTest, DropsTheSameProbabilitiesInBothDirections) {
+  AttentionProblem p = ProblemOf(2, 130, 2, 1, 8);
+  p.dropout = {.probability = 0.3F, .key = 7, .first_sample = 5};
+  Verify(AttentionTrial(p, dtype()));
+}
+
+// Equal scores of 32,768 overflow any power that is taken without their maximum.
+TEST_P(AttentionTest, SurvivesLargeScores) {
+  const AttentionProblem p{
+      .batch = 1, .length = 2, .heads = 1, .key_value_heads = 1, .head_dim = 1};
+  Verify([&](Bench& bench) {
+    const Tensor output = bench.Blank({1, 2, 1}, dtype());
+    Launch(kernels::AttentionForward{
+        bench.Put({{1, 2, 1}, dtype(), {-128, 128}}), bench.Put({{1, 2, 1}, dtype(), {256, 256}}),
+        bench.Put({{1, 2, 1}, dtype(), {1, 3}}), output, bench.Blank({1, 1, 2}, kFloat32), p});
+    bench.Expect("output", output, {1, 2}, kFewOperations);
+  });
+}
+
+TEST_P(AttentionTest, NeedsMemoryLinearInTheLength) {
+  const auto bytes = [&](int64_t length) {
+    const kernels::AttentionBackward kernel{.query = Tensor::Empty(device(), {0}, dtype()),
+                                            .problem = ProblemOf(1, length, 32, 8, 128)};
+    return kernel.WorkspaceBytes(device().traits());
+  };
+  EXPECT_LE(bytes(1 << 17), 8 * bytes(1 << 14));
+}
+
+}  // namespace
+}  // namespace tessera::testing

@@ -1,0 +1,93 @@
+#include "tessera/tensor/kernels/gemm.h"
+
+#include <cmath>
+
+#include "tessera/tests/tensor/kernels/bench.h"
+
+namespace tessera::testing {
+namespace {
+
+TESSERA_IN_BOTH_DTYPES(GemmTest);
+
+struct GemmCase {
+  int64_t m, n, k;
+  bool transpose_a = false;
+  bool transpose_b = false;
+  bool bias = false;
+  bool accumulate = false;
+  bool fp32_result = false;
+  int64_t padding = 0;  // Unused columns of each matrix.
+};
+
+// NaN in its padding, which would spoil any product that read it.
+Array PaddedMatrix(int64_t rows, int64_t columns, bool transposed, int64_t padding, DType dtype,
+                   uint64_t seed) {
+  if (transposed) std::swap(rows, columns);
+  Array matrix = RandomArray({rows, columns + padding}, dtype, seed);
+  for (int64_t i = 0; i < matrix.shape.elements(); ++i) {
+    if (i % (columns + padding) >= columns) matrix.values[i] = NAN;
+  }
+  return matrix;
+}
+
+std::function<void(Bench&)> GemmTrial(const GemmCase& g, DType dtype) {
+  const Array a = PaddedMatrix(g.m, g.k, g.transpose_a, g.padding, dtype, 1);
+  const Array b = PaddedMatrix(g.k, g.n, g.transpose_b, g.padding, dtype, 2);
+  const Array bias = RandomArray({g.n}, dtype, 3);
+  Array old = RandomArray({g.m, g.n + g.padding}, g.fp32_result ? kFloat32 : dtype, 4);
+  const auto element = [](const Array& matrix, bool transposed, int64_t row, int64_t column) {
+    const int64_t stride = matrix.shape.columns();
+    return matrix[transposed ? column * stride + row : row * stride + column];
+  };
+  Values expected = old.values;
+  for (int64_t i = 0; i < g.m; ++i) {
+    for (int64_t j = 0; j < g.n; ++j) {
+      const int64_t at = i * (g.n + g.padding) + j;
+      // The bias meets the old value first, in the result's dtype.
+      double sum = Rounded((g.accumulate ? old[at] : 0) + (g.bias ? bias[j] : 0), old.dtype);
+      for (int64_t p = 0; p < g.k; ++p) {
+        sum += element(a, g.transpose_a, i, p) * element(b, g.transpose_b, p, j);
+      }
+      expected[at] = sum;
+      if (!g.accumulate) old.values[at] = NAN;
+    }
+  }
+  return [=](Bench& bench) {
+    const Tensor c = bench.Put(old);
+    Launch(kernels::Gemm{bench.Put(a), bench.Put(b), bench.PutIf(g.bias, bias),
+                         Destination{c, g.accumulate}, g.m, g.n, g.k, g.transpose_a,
+                         g.transpose_b});
+    bench.Expect("c", c, expected, kLongSum);
+  };
+}
+
+TEST_P(GemmTest, EveryCombinationOfOptions) {
+  for (int options = 0; options < 64; ++options) {
+    SCOPED_TRACE(options);
+    const auto has = [&](int bit) { return (options >> bit & 1) != 0; };
+    Verify(GemmTrial({5, 16, 11, has(0), has(1), has(2), has(3), has(4), has(5) ? 3 : 0}, dtype()));
+  }
+}
+
+TEST_P(GemmTest, EmptyAndThinProducts) {
+  for (const auto& [m, n, k] :
+       {std::tuple{0, 4, 3}, {4, 0, 3}, {4, 3, 0}, {1, 1, 1}, {1, 9, 5}, {9, 1, 5}, {9, 5, 1}}) {
+    for (int options = 0; options < 8; ++options) {
+      SCOPED_TRACE(absl::StrCat(m, " x ", n, " x ", k, ", options ", options));
+      const auto has = [&](int bit) { return (options >> bit & 1) != 0; };
+      Verify(GemmTrial({m, n, k, has(0), has(1), has(2), has(0) != has(2)}, dtype()));
+    }
+  }
+}
+
+TEST_P(GemmTest, CrossesTilesInEachDirection) {
+  Verify(GemmTrial({.m = 1030, .n = 7, .k = 33, .transpose_b = true, .bias = true}, dtype()));
+  Verify(GemmTrial({.m = 7, .n = 1030, .k = 33, .accumulate = true, .padding = 2}, dtype()));
+  Verify(GemmTrial({.m = 33, .n = 40, .k = 1555, .transpose_a = true}, dtype()));
+  Verify(GemmTrial(
+      {.m = 65, .n = 72, .k = 400, .transpose_a = true, .accumulate = true, .fp32_result = true},
+      dtype()));
+}
+
+}  // namespace
+}  // namespace tessera::testing
