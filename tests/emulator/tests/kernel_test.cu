@@ -103,6 +103,11 @@ TEST_F(KernelTest, ALaunchMustBeWithinTheLimitsAndNotEmpty) {
   }
 }
 
+TEST_F(KernelTest, DynamicSharedMemoryIsAFault) {
+  const cudaLaunchConfig_t config = {.dynamicSmemBytes = 4, .stream = stream_};
+  EXPECT_DEATH(cudaLaunchKernelEx(&config, Nothing), "not emulated");
+}
+
 TEST_F(KernelTest, ABarrierOrdersSharedMemoryInBothThreadOrders) {
   for (const ThreadOrder order : {ThreadOrder::kAscending, ThreadOrder::kDescending}) {
     const ScopedSchedule schedule({.threads = order});

@@ -1,6 +1,8 @@
 // The rules that one rank can break on its own.
 #include <nccl.h>
 
+#include <cstdlib>
+
 #include "tessera/tests/emulator/tests/fixture.h"
 
 namespace tessera::emulator {
@@ -66,6 +68,14 @@ TEST_F(NcclRulesTest, TwoCommunicatorsMustBeOrdered) {
   Gather(source_, data_ + 1, second_, stream_);
   EXPECT_THAT(Download(data_, 2), Each(7));
   Gather(source_, data_, first_, side_);  // The host's wait has ordered this one.
+}
+
+TEST_F(NcclRulesTest, AnImplicitLaunchOrderOrdersTwoCommunicators) {
+  setenv("NCCL_LAUNCH_ORDER_IMPLICIT", "1", /*replace=*/1);
+  Gather(source_, data_, first_, side_);
+  Gather(data_, data_ + 1, second_, stream_);
+  unsetenv("NCCL_LAUNCH_ORDER_IMPLICIT");
+  EXPECT_THAT(Download(data_, 2), Each(7));
 }
 
 TEST_F(NcclRulesTest, BuffersFitTheirAllocationsAndOverlapOnlyInPlace) {

@@ -2,9 +2,11 @@
 #include <mpi.h>
 #include <nccl.h>
 
+#include <chrono>
 #include <cstdlib>
 #include <string>
 #include <thread>
+#include <utility>
 
 #include "tessera/tensor/dtype.h"
 #include "tessera/tests/emulator/tests/fixture.h"

@@ -1,3 +1,4 @@
+#include <chrono>
 #include <future>
 #include <set>
 #include <string>
@@ -62,6 +63,16 @@ TEST_F(StreamTest, TheScheduleDecidesTheOrderOfUnorderedStreams) {
   std::set<std::string> orders;
   for (int i = 0; i < 64; ++i) orders.insert(RunTwoStreams());
   EXPECT_EQ(orders.size(), 2);
+}
+
+TEST_F(StreamTest, EagerWorkRunsUnasked) {
+  const ScopedSchedule eager({.streams = StreamOrder::kEager});
+  std::promise<void> ran;
+  Ok(cudaLaunchHostFunc(
+      stream_, [](void* promise) { static_cast<std::promise<void>*>(promise)->set_value(); },
+      &ran));
+  EXPECT_EQ(ran.get_future().wait_for(std::chrono::seconds(60)), std::future_status::ready);
+  Ok(cudaStreamSynchronize(stream_));
 }
 
 TEST_F(StreamTest, StreamZeroIsAFault) { EXPECT_DEATH(Zero(nullptr), "stream 0"); }
