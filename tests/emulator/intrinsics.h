@@ -45,6 +45,11 @@ T __ldg(const T* address) {
   return *address;
 }
 
+template <typename T>
+void __stwb(T* address, T value) {
+  *address = value;
+}
+
 // Threads take turns, so every access is atomic and visible at once.
 inline void __threadfence() {}
 
