@@ -9,7 +9,7 @@ __global__ void FillKernel(Sweep<kLanes<T>> sweep, T value, T* out) {
   sweep.ForEach([&]<int N>(At<N> at) {
     Packed<T, N> packed;
     for (T& element : packed.elements) element = value;
-    *reinterpret_cast<Packed<T, N>*>(out + at.index) = packed;
+    packed.StoreAt(out + at.index);
   });
 }
 

@@ -8,6 +8,7 @@
 #include <array>
 #include <cmath>
 #include <cstdint>
+#include <type_traits>
 
 #include "tessera/tensor/dtype.h"
 
@@ -77,6 +78,20 @@ __device__ Vector<N> Exp(const Vector<N>& x) {
 // N elements in memory, whose alignment lets the compiler move them at once.
 template <typename T, int N>
 struct alignas(std::min(N * sizeof(T), kAccessBytes)) Packed {
+  // `__stwb` is an ordinary store that stays whole. In some loops nvcc 13 splits an assignment into
+  // single words, whatever its type.
+  __device__ void StoreAt(void* address) const {
+    if constexpr (sizeof(Packed) < sizeof(uint2)) {
+      *static_cast<Packed*>(address) = *this;
+    } else {
+      using Piece = std::conditional_t<sizeof(Packed) == sizeof(uint2), uint2, uint4>;
+      std::array<Piece, sizeof(Packed) / sizeof(Piece)> pieces;
+      __builtin_memcpy(&pieces, this, sizeof pieces);
+      for (size_t i = 0; i < pieces.size(); ++i)
+        __stwb(static_cast<Piece*>(address) + i, pieces[i]);
+    }
+  }
+
   std::array<T, N> elements;
 };
 
@@ -111,7 +126,7 @@ struct At {
   }
 
   __device__ void Store(const Vector<N>& value, float* array) const {
-    *reinterpret_cast<Packed<float, N>*>(array + index) = {value.lanes};
+    Packed<float, N>{value.lanes}.StoreAt(array + index);
   }
 
   __device__ void Store(const Vector<N>& value, BFloat16* array) const {
@@ -120,7 +135,7 @@ struct At {
     } else {
       Packed<uint32_t, N / 2> pairs;
       for (int i = 0; i < N / 2; ++i) pairs.elements[i] = RoundPair(value[2 * i], value[2 * i + 1]);
-      *reinterpret_cast<Packed<uint32_t, N / 2>*>(array + index) = pairs;
+      pairs.StoreAt(array + index);
     }
   }
 
