@@ -22,9 +22,7 @@ include(Cuda)
 include(Layers)
 
 foreach(layer IN LISTS TESSERA_LAYERS)
-  if(EXISTS ${PROJECT_SOURCE_DIR}/${layer}/CMakeLists.txt)
-    add_subdirectory(${layer})
-  endif()
+  add_subdirectory(${layer})
 endforeach()
 
 if(TESSERA_TESTS)

@@ -3,7 +3,6 @@
 
 #include "tessera/autograd/loss.h"
 #include "tessera/autograd/node.h"
-#include "tessera/autograd/ops/elementwise.h"
 #include "tessera/autograd/trace.h"
 #include "tessera/tensor/error.h"
 
@@ -130,10 +129,8 @@ class BackwardPass {
 
 void Loss::Backward() const {
   BackwardPass pass(*this);
-  Device& device = sum.device();
-  pass.Run(Tensor::Full(device, sum.shape(), sum.dtype(), 1),
-           {.sum = ops::Cast(sum.Detach(), kFloat32).tensor(),
-            .weight = weight ? weight : Tensor::Full(device, {}, kFloat32, 1)});
+  pass.Run(Tensor::Full(sum.device(), sum.shape(), sum.dtype(), 1),
+           {.sum = sum.tensor(), .weight = weight});
 }
 
 void Loss::SkipBackward() const { BackwardPass(*this).Run({}, {}); }

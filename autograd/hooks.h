@@ -16,7 +16,7 @@ struct ForwardEnd {
 
 struct BackwardEnd {
   bool failed = false;  // As above.
-  // Of the loss, in fp32. Both are undefined for a pass that was skipped.
+  // The members of the `Loss`. Both are undefined for a pass that was skipped.
   Tensor sum;
   Tensor weight;
 };

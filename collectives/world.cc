@@ -27,7 +27,7 @@ void PrintError(const std::string& cause) {
 }
 
 absl::StatusOr<std::shared_ptr<World>> World::Join() {
-  std::shared_ptr<World> world(new World);
+  std::shared_ptr<World> world = Alone();
   int initialized = 0;
   MPI_Initialized(&initialized);
   if (initialized != 0 || StartedByLauncher()) {
@@ -36,6 +36,8 @@ absl::StatusOr<std::shared_ptr<World>> World::Join() {
   }
   return world;
 }
+
+std::shared_ptr<World> World::Alone() { return std::shared_ptr<World>(new World); }
 
 absl::Status World::Connect() {
   int level = 0;

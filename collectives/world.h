@@ -27,6 +27,8 @@ class World {
   // Starts MPI, unless the program has done so, or no launcher started it: then it is a world of
   // one.
   static absl::StatusOr<std::shared_ptr<World>> Join();
+  // A world of this process alone, whatever job it is part of.
+  static std::shared_ptr<World> Alone();
   // Waits for all ranks. If an exception is on its way out, it ends the job instead.
   ~World();
   World(const World&) = delete;

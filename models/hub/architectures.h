@@ -1,0 +1,16 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "tessera/models/hub/config_reader.h"
+#include "tessera/models/language_model.h"
+
+namespace tessera {
+
+// The model that a config.json describes, with random init rules. A value that changes the maths in
+// a way that Tessera lacks is refused. `dropout` overrides all of the config's probabilities.
+absl::StatusOr<std::unique_ptr<LanguageModel>> BuildModel(ConfigReader& config,
+                                                          std::optional<float> dropout);
+
+}  // namespace tessera

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+#include <initializer_list>
+#include <optional>
+#include <string>
+
+#include "tessera/tensor/io/json.h"
+
+namespace tessera {
+
+// Reads the values of a config.json. After a bad one it returns something harmless and remembers
+// the first complaint, so that its callers read like the file. A null counts as absent.
+class ConfigReader {
+ public:
+  ConfigReader(nlohmann::json values, std::string source)
+      : values_(std::move(values)), source_(std::move(source)) {}
+
+  // Keys may have dots, to reach into objects.
+  bool Has(const std::string& key) const { return Find(key) != nullptr; }
+  // From 1 to `most`. With no fallback it is required.
+  int64_t Count(const std::string& key, std::optional<int64_t> fallback = {},
+                int64_t most = 1 << 24);
+  double Positive(const std::string& key, std::optional<double> fallback = {});
+  float Probability(const std::string& key, double fallback);
+  bool Switch(const std::string& key, bool fallback);
+  // One of `choices`; the first if absent.
+  std::string Choice(const std::string& key, std::initializer_list<const char*> choices);
+
+  void Require(bool condition, const std::string& complaint);
+  const absl::Status& status() const { return status_; }
+
+ private:
+  const nlohmann::json* Find(const std::string& key) const;
+  template <typename T, typename Predicate>
+  T Read(const std::string& key, std::optional<T> fallback, const std::string& expected,
+         Predicate valid);
+
+  nlohmann::json values_;
+  std::string source_;
+  absl::Status status_;
+};
+
+}  // namespace tessera

@@ -1,0 +1,111 @@
+#include "tessera/models/hub/weights.h"
+
+#include <algorithm>
+#include <map>
+#include <string>
+
+#include "absl/strings/str_join.h"
+#include "tessera/tensor/io/json.h"
+#include "tessera/tensor/io/safetensors.h"
+
+namespace tessera {
+namespace {
+
+namespace fs = std::filesystem;
+using StoredTensors = std::map<std::string, StoredTensor>;
+
+// Also true of a link that leads nowhere, which must be reported rather than taken as "no weights".
+bool IsListed(const fs::path& path) {
+  std::error_code ignored;
+  return fs::exists(fs::symlink_status(path, ignored));
+}
+
+// The index alone says which file a tensor comes from.
+absl::StatusOr<StoredTensors> OpenIndexed(const fs::path& index_path) {
+  TESSERA_ASSIGN_OR_RETURN(nlohmann::json index, ReadJsonObject(index_path));
+  const nlohmann::json& map = index["weight_map"];
+  if (!map.is_object()) return Refusal(index_path.string(), " has no \"weight_map\"");
+  std::map<std::string, StoredTensors> files;
+  StoredTensors tensors;
+  for (const auto& item : map.items()) {
+    if (!item.value().is_string())
+      return Refusal(index_path.string(), " names no file for ", item.key());
+    const std::string file = index_path.parent_path() / item.value().get<std::string>();
+    if (!files.contains(file)) {
+      TESSERA_ASSIGN_OR_RETURN(files[file], OpenSafetensors(file));
+    }
+    auto entry = files[file].extract(item.key());
+    if (entry.empty()) return Refusal(file, " lacks ", item.key(), ", which the index puts there");
+    tensors.insert(std::move(entry));
+  }
+  return tensors;
+}
+
+// Starting from random values beside weights that we cannot read would be a silent disaster.
+absl::Status RefuseOtherWeights(const fs::path& folder) {
+  std::error_code error;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
+    const std::string name = entry.path().filename();
+    const std::string extension = entry.path().extension();
+    if (extension == ".safetensors" || extension == ".pth" || extension == ".pt" ||
+        extension == ".gguf" || extension == ".h5" || extension == ".msgpack" ||
+        name.starts_with("pytorch_model")) {
+      return Refusal(folder.string(), " has weights in ", name,
+                     ", but Tessera reads only model.safetensors or the files that "
+                     "model.safetensors.index.json lists; save the model with save_pretrained");
+    }
+  }
+  return absl::OkStatus();
+}
+
+// Older files carry constants, and a second copy of a tied head.
+bool IsDispensable(const std::string& name) {
+  return name == "lm_head.weight" || name.ends_with(".attn.bias") ||
+         name.ends_with(".attn.masked_bias") || name.ends_with("rotary_emb.inv_freq");
+}
+
+absl::Status Attach(const Parameter& parameter, StoredTensors& tensors, const fs::path& folder) {
+  // A model saved without its head lacks the first part of each name.
+  const std::string& name = parameter.name();
+  auto entry = tensors.extract(name);
+  if (entry.empty()) entry = tensors.extract(name.substr(name.find('.') + 1));
+  if (entry.empty()) {
+    return Refusal("the weights in ", folder.string(), " lack ", name,
+                   ", which config.json calls for");
+  }
+  const StoredTensor& stored = entry.mapped();
+  if (!std::ranges::equal(stored.extents, parameter.shape().extents())) {
+    return Refusal(stored.file->name(), ": ", name, " has shape [",
+                   absl::StrJoin(stored.extents, ", "), "], but config.json calls for ",
+                   parameter.shape().ToString());
+  }
+  if (!stored.is_floating()) {
+    return Refusal(stored.file->name(), ": ", name, " is ", stored.dtype, ", not F32, F16 or BF16");
+  }
+  parameter.set_init(Init::From(
+      [stored](int64_t first, std::span<float> values) { return stored.Read(first, values); }));
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<bool> AttachWeights(const fs::path& folder, const Module& model) {
+  const fs::path single = folder / "model.safetensors";
+  const fs::path index = folder / "model.safetensors.index.json";
+  if (!IsListed(single) && !IsListed(index)) {
+    TESSERA_RETURN_IF_ERROR(RefuseOtherWeights(folder));
+    return false;
+  }
+  TESSERA_ASSIGN_OR_RETURN(StoredTensors tensors,
+                           IsListed(index) ? OpenIndexed(index) : OpenSafetensors(single));
+  for (const Parameter& parameter : model.Parameters()) {
+    TESSERA_RETURN_IF_ERROR(Attach(parameter, tensors, folder));
+  }
+  for (const auto& [name, stored] : tensors) {
+    if (IsDispensable(name)) continue;
+    return Refusal(stored.file->name(), " has ", name, ", for which config.json has no place");
+  }
+  return true;
+}
+
+}  // namespace tessera

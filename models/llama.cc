@@ -1,0 +1,86 @@
+#include "tessera/models/llama.h"
+
+#include "tessera/autograd/ops/activation.h"
+#include "tessera/autograd/ops/attention.h"
+#include "tessera/autograd/ops/elementwise.h"
+#include "tessera/autograd/ops/rope.h"
+
+namespace tessera {
+namespace {
+
+LinearOptions Projection(const LlamaConfig& config, int64_t inputs, int64_t outputs, bool bias) {
+  return {.inputs = inputs,
+          .outputs = outputs,
+          .bias = bias,
+          .init = Init::Normal(config.init_deviation)};
+}
+
+LinearOptions ToHeads(const LlamaConfig& config, int64_t heads) {
+  return Projection(config, config.width, heads * config.head_dim, config.query_key_value_bias);
+}
+
+}  // namespace
+
+LlamaAttention::LlamaAttention(const Place& place, const LlamaConfig& config)
+    : Layer(place),
+      head_dim_(config.head_dim),
+      dropout_(config.attention_dropout),
+      query_(Child("q_proj"), ToHeads(config, config.heads)),
+      key_(Child("k_proj"), ToHeads(config, config.key_value_heads)),
+      value_(Child("v_proj"), ToHeads(config, config.key_value_heads)),
+      output_(Child("o_proj"), Projection(config, config.heads * config.head_dim, config.width,
+                                          config.output_bias)) {}
+
+Variable LlamaAttention::Forward(const Variable& x, const Tensor& rope) {
+  const Variable query = ops::Rope(query_(x), rope);
+  const Variable key = ops::Rope(key_(x), rope);
+  return output_(ops::CausalAttention(
+      query, key, value_(x), {.head_dim = head_dim_, .dropout = training() ? dropout_ : 0}));
+}
+
+LlamaMlp::LlamaMlp(const Place& place, const LlamaConfig& config)
+    : Layer(place),
+      gate_(Child("gate_proj"),
+            Projection(config, config.width, config.mlp_width, config.mlp_bias)),
+      up_(Child("up_proj"), Projection(config, config.width, config.mlp_width, config.mlp_bias)),
+      down_(Child("down_proj"),
+            Projection(config, config.mlp_width, config.width, config.mlp_bias)) {}
+
+Variable LlamaMlp::Forward(const Variable& x) {
+  const Variable gate = gate_(x);
+  return down_(ops::SwiGlu(gate, up_(x)));
+}
+
+LlamaBlock::LlamaBlock(const Place& place, const LlamaConfig& config)
+    : Layer(place),
+      attention_norm_(Child("input_layernorm"), config.width, config.norm_epsilon),
+      attention_(Child("self_attn"), config),
+      mlp_norm_(Child("post_attention_layernorm"), config.width, config.norm_epsilon),
+      mlp_(Child("mlp"), config) {}
+
+Variable LlamaBlock::Forward(const Variable& x, const Tensor& rope) {
+  const auto [residual, normalized] = mlp_norm_(x, attention_(attention_norm_(x), rope));
+  return ops::Add(residual, mlp_(normalized));
+}
+
+Llama::Llama(const LlamaConfig& config)
+    : embedding_(body_.Child("embed_tokens"),
+                 {config.vocabulary, config.width, Init::Normal(config.init_deviation)}),
+      norm_(body_.Child("norm"), config.width, config.norm_epsilon),
+      head_(Child("lm_head"), embedding_.weight(), config.tied_head),
+      rope_frequencies_(config.rope_frequencies) {
+  for (int64_t i = 0; i < config.layers; ++i) blocks_.Add(config);
+}
+
+Loss Llama::Forward(const Batch& batch) {
+  const Tensor& tokens = batch["tokens"];
+  const int64_t length = tokens.shape().columns();
+  if (!rope_ || rope_.shape()[0] < length || &rope_.device() != &tokens.device()) {
+    rope_ = ops::RopeTable(tokens.device(), rope_frequencies_, length);
+  }
+  Variable x = embedding_(tokens);
+  for (LlamaBlock& block : blocks_) x = block(x, rope_);
+  return head_(norm_(x), batch["targets"]);
+}
+
+}  // namespace tessera

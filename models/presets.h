@@ -1,0 +1,16 @@
+#pragma once
+
+#include <span>
+
+namespace tessera {
+
+// A model that needs no folder. Its weights start random.
+struct Preset {
+  const char* name;
+  double learning_rate;  // That suits it from scratch.
+  const char* config;    // As in a config.json.
+};
+
+std::span<const Preset> Presets();
+
+}  // namespace tessera

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <vector>
+
+#include "tessera/runtime/optim/optimizer.h"
+
+namespace tessera {
+
+struct AdamWOptions {
+  double lr = 1e-3;
+  double beta1 = 0.9;
+  double beta2 = 0.95;
+  double eps = 1e-8;
+  double weight_decay = 0.1;  // Decoupled.
+  double clip = 0;            // On the global gradient norm; 0 for none.
+};
+
+class AdamW : public Optimizer {
+ public:
+  AdamW(const std::vector<ParameterSet>& sets, const AdamWOptions& options);
+  AdamW(const std::vector<Parameter>& parameters, const AdamWOptions& options)
+      : AdamW({ParameterSet{parameters}}, options) {}
+
+ private:
+  void Update(const Tensor& decision, const Tensor& update_numbers,
+              std::vector<kernels::UpdateItem> items) const override;
+
+  kernels::AdamWConstants constants_;
+};
+
+}  // namespace tessera

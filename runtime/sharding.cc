@@ -1,0 +1,95 @@
+#include "tessera/runtime/sharding.h"
+
+#include <utility>
+
+#include "tessera/runtime/sharding/engine.h"
+#include "tessera/tensor/error.h"
+
+namespace tessera {
+namespace {
+
+std::vector<ShardUnit*> UnitsOf(ShardingEngine& engine, const std::vector<const Module*>& modules) {
+  std::vector<ShardUnit*> units;
+  units.reserve(modules.size());
+  for (const Module* module : modules) units.push_back(&engine.UnitOf(*module));
+  return units;
+}
+
+LocalRows HandOut(ShardingEngine& engine, Tensor rows, int64_t first_row) {
+  rows.device().compute().Wait(engine.mesh()->device().compute().Record(),
+                               "the caller touches offloaded rows after the device has");
+  return {std::move(rows), first_row};
+}
+
+}  // namespace
+
+Sharding::Sharding(std::shared_ptr<Mesh> mesh, const ShardingOptions& options)
+    : engine_(std::make_shared<ShardingEngine>(std::move(mesh), options)) {}
+
+Sharding::~Sharding() = default;
+
+void Sharding::FullyShard(Module& module, GroupOptions options) {
+  FullyShard(std::vector{&module}, std::move(options));
+}
+
+void Sharding::FullyShard(const std::vector<Module*>& modules, GroupOptions options) {
+  engine_->AddUnit(modules, std::move(options));
+}
+
+absl::Status Sharding::Materialize() { return engine_->Materialize(); }
+
+void Sharding::SetGradientSync(GradientSync sync) {
+  TESSERA_CHECK(sync != GradientSync::kNone || !engine_->options().reproducible,
+                "a reproducible run cannot accumulate without sync: the order of the sum would "
+                "depend on the number of ranks");
+  engine_->scheduler().set_sync(sync);
+}
+
+void Sharding::SetReshardAfterBackward(const Module& module, bool reshard) {
+  engine_->UnitOf(module).reshard_after_backward = reshard;
+}
+
+void Sharding::SetForwardPrefetch(const Module& module, const std::vector<const Module*>& targets) {
+  engine_->UnitOf(module).forward_prefetch = UnitsOf(*engine_, targets);
+}
+
+void Sharding::SetBackwardPrefetch(const Module& module,
+                                   const std::vector<const Module*>& targets) {
+  engine_->UnitOf(module).backward_prefetch = UnitsOf(*engine_, targets);
+}
+
+void Sharding::StartUnshard(const Module& module) {
+  engine_->RequireMaterialized();
+  ShardUnit& unit = engine_->UnitOf(module);
+  unit.kept_until_next_use = true;
+  unit.ForWeights(&GroupWeights::StartGather);
+}
+
+void Sharding::Unshard(const Module& module) {
+  StartUnshard(module);
+  engine_->UnitOf(module).ForWeights(&GroupWeights::FinishGather);
+}
+
+void Sharding::Reshard(const Module& module) {
+  ShardUnit& unit = engine_->UnitOf(module);
+  TESSERA_CHECK(unit.active_calls == 0, "cannot reshard ", *unit.name, " while it is running");
+  unit.kept_until_next_use = unit.kept_for_backward = false;
+  unit.ForWeights(&GroupWeights::Release);
+}
+
+LocalRows Sharding::Master(const Parameter& parameter) {
+  const auto [group, index] = engine_->Locate(parameter);
+  GroupWeights& weights = group->weights();
+  weights.FinishGather();
+  return HandOut(*engine_, weights.master(index), weights.layout().first_row(index));
+}
+
+LocalRows Sharding::Gradient(const Parameter& parameter) {
+  const auto [group, index] = engine_->Locate(parameter);
+  engine_->FinishGradients();
+  if (index >= group->trainable() || !group->gradients()->present()) return {};
+  const GroupGradients& gradients = *group->gradients();
+  return HandOut(*engine_, gradients.rows(index), gradients.layout().first_row(index));
+}
+
+}  // namespace tessera

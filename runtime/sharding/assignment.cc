@@ -1,0 +1,93 @@
+#include "tessera/runtime/sharding/assignment.h"
+
+#include <algorithm>
+#include <map>
+
+namespace tessera {
+namespace {
+
+using UnitOfModule = std::map<const Module*, size_t>;
+
+UnitOfModule IndexMembers(const std::deque<ShardUnit>& units) {
+  UnitOfModule index;
+  for (size_t i = 0; i < units.size(); ++i) {
+    for (const ShardUnit::Member& member : units[i].members) index[member.module] = i;
+  }
+  return index;
+}
+
+// The units around a module, from the inside out.
+std::vector<size_t> UnitsAround(const Module* module, const UnitOfModule& index) {
+  std::vector<size_t> around;
+  for (; module != nullptr; module = module->parent()) {
+    if (const auto found = index.find(module); found != index.end())
+      around.push_back(found->second);
+  }
+  return around;
+}
+
+std::vector<const Module*> RootsOf(const std::deque<ShardUnit>& units) {
+  std::vector<const Module*> roots;
+  for (const ShardUnit& unit : units) {
+    for (const ShardUnit::Member& member : unit.members) {
+      const Module* root = member.module;
+      while (root->parent() != nullptr) root = root->parent();
+      if (std::ranges::find(roots, root) == roots.end()) roots.push_back(root);
+    }
+  }
+  return roots;
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<std::vector<Parameter>>> AssignParameters(
+    const std::deque<ShardUnit>& units) {
+  struct Uses {
+    Parameter parameter;
+    std::vector<size_t> candidates;  // The units around all uses so far.
+    bool in_some_unit = false;
+  };
+  const UnitOfModule index = IndexMembers(units);
+  std::vector<Uses> all;
+  std::map<const void*, size_t> position;
+  for (const Module* root : RootsOf(units)) {
+    root->Walk([&](const Module& module) {
+      const std::vector<size_t> around = UnitsAround(&module, index);
+      for (const Parameter& parameter : module.own_parameters()) {
+        const auto [entry, is_new] = position.try_emplace(parameter.id(), all.size());
+        Uses& uses = is_new ? all.emplace_back(Uses{parameter, around}) : all[entry->second];
+        std::erase_if(uses.candidates,
+                      [&](size_t unit) { return std::ranges::count(around, unit) == 0; });
+        uses.in_some_unit = uses.in_some_unit || !around.empty();
+      }
+    });
+  }
+
+  std::vector<std::vector<Parameter>> assigned(units.size());
+  for (const Uses& uses : all) {
+    if (!uses.candidates.empty()) {
+      assigned[uses.candidates.front()].push_back(uses.parameter);
+    } else if (uses.in_some_unit) {
+      return Refusal("no sharded module contains all uses of the tied parameter ",
+                     uses.parameter.name(), "; call FullyShard on a module around them");
+    }
+  }
+  return assigned;
+}
+
+std::vector<ShardUnit*> DeclaredOrder(ShardUnit& outer, std::deque<ShardUnit>& units) {
+  std::vector<ShardUnit*> order;
+  for (const ShardUnit::Member& member : outer.members) {
+    member.module->Walk([&](const Module& module) {
+      if (module.hook_count() == 0) return;
+      for (ShardUnit& unit : units) {
+        const bool is_member =
+            std::ranges::count(unit.members, &module, &ShardUnit::Member::module) > 0;
+        if (is_member && (order.empty() || order.back() != &unit)) order.push_back(&unit);
+      }
+    });
+  }
+  return order;
+}
+
+}  // namespace tessera

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <deque>
+#include <vector>
+
+#include "tessera/runtime/sharding/unit.h"
+#include "tessera/tensor/status.h"
+
+namespace tessera {
+
+// The parameters of each unit, in order of declaration. A parameter belongs to the innermost unit
+// that contains every module which declares or ties it.
+absl::StatusOr<std::vector<std::vector<Parameter>>> AssignParameters(
+    const std::deque<ShardUnit>& units);
+
+// `outer` and the units inside it, in order of declaration: the first guess at the order of
+// forward.
+std::vector<ShardUnit*> DeclaredOrder(ShardUnit& outer, std::deque<ShardUnit>& units);
+
+}  // namespace tessera

@@ -1,0 +1,207 @@
+#include "tessera/runtime/sharding/engine.h"
+
+#include <algorithm>
+#include <set>
+#include <utility>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_join.h"
+#include "tessera/runtime/sharding/assignment.h"
+#include "tessera/tensor/error.h"
+
+namespace tessera {
+namespace {
+
+void CheckPrecision(DType compute, DType reduce) {
+  TESSERA_CHECK(IsFloating(compute) && IsFloating(reduce), "cannot compute in ", NameOf(compute),
+                " and reduce in ", NameOf(reduce), "; each must be fp32 or bf16");
+}
+
+ShardingOptions WithOverrides(ShardingOptions options, const GroupOptions& group) {
+  options.compute_dtype = group.compute_dtype.value_or(options.compute_dtype);
+  options.reduce_dtype = group.reduce_dtype.value_or(options.reduce_dtype);
+  return options;
+}
+
+}  // namespace
+
+ShardingEngine::ShardingEngine(std::shared_ptr<Mesh> mesh, const ShardingOptions& options)
+    : mesh_(std::move(mesh)),
+      options_(options),
+      pending_(mesh_->device().compute()),
+      scheduler_(units_, pending_, options.reproducible) {
+  CheckPrecision(options.compute_dtype, options.reduce_dtype);
+  TESSERA_CHECK(options.zero_stage >= 0 && options.zero_stage <= 3, "there is no ZeRO stage ",
+                options.zero_stage, "; the stages are 0 to 3");
+}
+
+ShardingEngine::~ShardingEngine() { DestroyGroups(); }
+
+void ShardingEngine::AddUnit(std::span<Module* const> modules, GroupOptions options) {
+  TESSERA_CHECK(!totals_, "FullyShard comes too late: the parameters have their memory already");
+  TESSERA_CHECK(!modules.empty(), "FullyShard needs at least one module");
+  const ShardingOptions resolved = WithOverrides(options_, options);
+  CheckPrecision(resolved.compute_dtype, resolved.reduce_dtype);
+  const int shards = mesh_->shards().size();
+  TESSERA_CHECK(options.reshard_after_forward != Reshard::kToNeighbours ||
+                    (options.neighbours > 0 && shards % options.neighbours == 0),
+                "cannot reshard to ", options.neighbours, " neighbours: that must divide the ",
+                shards, " shards");
+  const auto label = [](std::string* out, const Module* module) {
+    out->append(module->path().empty() ? "the root module" : module->path());
+  };
+  const Name name = MakeName(absl::StrJoin(modules, " + ", label));
+  for (const Module* module : modules) {
+    for (const ShardUnit& unit : units_) {
+      TESSERA_CHECK(std::ranges::count(unit.members, module, &ShardUnit::Member::module) == 0,
+                    "FullyShard was called twice on ", *name);
+    }
+    for (const Parameter& parameter : module->Parameters()) {
+      const auto owner = parameter.owner();
+      TESSERA_CHECK(owner == nullptr || owner.get() == this, "parameter ", parameter.name(),
+                    " belongs to another Sharding");
+    }
+  }
+
+  ShardUnit& unit = units_.emplace_back();
+  unit.name = name;
+  unit.options = std::move(options);
+  unit.is_root = modules.front()->parent() == nullptr;
+  for (Module* module : modules) {
+    unit.members.push_back({module, module->lifetime(), module->AddHooks(HooksFor(unit))});
+    for (const Parameter& parameter : module->Parameters()) parameter.set_owner(weak_from_this());
+  }
+}
+
+// The unit owns the hooks, so they cannot outlive what they capture.
+ModuleHooks ShardingEngine::HooksFor(ShardUnit& unit) {
+  return {
+      .pre_forward =
+          [this, &unit] {
+            scheduler_.OpenCall(unit);
+            RequireMaterialized();
+            scheduler_.PreForward(unit);
+          },
+      .post_forward = [this, &unit](const ForwardEnd& end) { scheduler_.PostForward(unit, end); },
+      .backward_planned = [this, &unit] { scheduler_.PlanBackward(unit); },
+      .pre_backward = [this, &unit] { scheduler_.PreBackward(unit); },
+      .post_backward = [this, &unit] { scheduler_.PostBackward(unit); },
+      .backward_end = [this](const BackwardEnd& end) { EndBackward(end); },
+  };
+}
+
+void ShardingEngine::EndBackward(const BackwardEnd& end) {
+  if (!scheduler_.in_backward()) return;  // Every call reports the end, and the first has.
+  scheduler_.EndBackward(end.failed);
+  // Some groups have added part of a failed pass to their shards, which spoils the whole step.
+  if (end.failed) return ClearGradients();
+  if (end.sum) totals_->Add(end.sum, end.weight);
+}
+
+absl::Status ShardingEngine::Materialize() {
+  if (totals_) return absl::OkStatus();
+  const NameScope unnamed(nullptr);
+  absl::Cleanup undo = [this] { DestroyGroups(); };
+  TESSERA_RETURN_IF_ERROR(BuildGroups());
+  absl::Status filled;
+  for (ShardUnit& unit : units_) {
+    unit.forward_order = DeclaredOrder(unit, units_);
+    for (ParameterGroup& group : unit.groups) {
+      if (filled.ok()) filled = group.weights().Initialize(group.parameters());
+    }
+  }
+  TESSERA_RETURN_IF_ERROR(mesh_->world().Agree(filled));
+  totals_.emplace(mesh_->device());
+  std::move(undo).Cancel();
+  return absl::OkStatus();
+}
+
+void ShardingEngine::RequireMaterialized() {
+  const absl::Status status = Materialize();
+  TESSERA_CHECK(status.ok(), status.message());
+}
+
+absl::Status ShardingEngine::BuildGroups() {
+  for (const ShardUnit& unit : units_) {
+    for (const ShardUnit::Member& member : unit.members) {
+      if (member.lifetime.expired())
+        return Refusal(*unit.name, " was destroyed before its first use");
+    }
+  }
+  TESSERA_ASSIGN_OR_RETURN(const auto assigned, mesh_->world().Agree(AssignParameters(units_)));
+  TESSERA_RETURN_IF_ERROR(mesh_->world().RequireSame("the model", Describe(assigned)));
+
+  std::set<const void*> ignored;
+  for (const ShardUnit& unit : units_) {
+    for (const Parameter& parameter : unit.options.ignored) ignored.insert(parameter.id());
+  }
+  for (size_t i = 0; i < units_.size(); ++i) {
+    for (const bool replicate : {false, true}) {
+      std::vector<Parameter> parameters = assigned[i];
+      std::erase_if(parameters, [&](auto& p) { return ignored.contains(p.id()) != replicate; });
+      if (parameters.empty()) continue;
+      GroupSetup setup{units_[i].name, WithOverrides(options_, units_[i].options), *mesh_};
+      if (replicate) setup.options.zero_stage = 0;
+      ParameterGroup& group = units_[i].groups.emplace_back(setup, std::move(parameters), pending_);
+      for (size_t index = 0; index < group.parameters().size(); ++index) {
+        locations_[group.parameters()[index].id()] = {&group, index};
+      }
+    }
+  }
+  return absl::OkStatus();
+}
+
+std::string ShardingEngine::Describe(const std::vector<std::vector<Parameter>>& assigned) const {
+  std::string lines = absl::StrCat("stage ", options_.zero_stage, ", offload mode ",
+                                   static_cast<int>(options_.offload), ", seed ", options_.seed,
+                                   options_.reproducible ? ", reproducible" : "");
+  for (size_t i = 0; i < units_.size(); ++i) {
+    const DType dtype = WithOverrides(options_, units_[i].options).compute_dtype;
+    for (const Parameter& parameter : assigned[i]) {
+      absl::StrAppend(&lines, "\n", parameter.name(), " ", NameOf(dtype),
+                      parameter.shape().ToString(), parameter.frozen() ? ", frozen," : "", " in ",
+                      *units_[i].name);
+    }
+  }
+  return lines;
+}
+
+void ShardingEngine::DestroyGroups() {
+  mesh_->stream().Drain();
+  mesh_->device().compute().Drain();
+  if (options_.offload != Offload::kNone) mesh_->device().host().compute().Drain();
+  locations_.clear();
+  for (ShardUnit& unit : units_) unit.groups.clear();
+}
+
+ShardUnit& ShardingEngine::UnitOf(const Module& module) {
+  for (ShardUnit& unit : units_) {
+    for (const ShardUnit::Member& member : unit.members) {
+      if (member.module == &module && !member.lifetime.expired()) return unit;
+    }
+  }
+  Throw("FullyShard has not been called on module \"", module.path(), "\"");
+}
+
+ShardingEngine::Location ShardingEngine::Locate(const Parameter& parameter) {
+  RequireMaterialized();
+  const auto found = locations_.find(parameter.id());
+  TESSERA_CHECK(found != locations_.end(), "parameter ", parameter.name(),
+                " is not in this Sharding");
+  return found->second;
+}
+
+void ShardingEngine::FinishGradients() {
+  TESSERA_CHECK(!scheduler_.in_pass(), "gradients cannot be used during forward or backward");
+  for (ShardUnit& unit : units_) {
+    unit.ForGradients([](GroupGradients& gradients) { gradients.Reduce(GradientSync::kFull); });
+  }
+  pending_.RetireAll();
+}
+
+void ShardingEngine::ClearGradients() {
+  for (ShardUnit& unit : units_) unit.ForGradients(&GroupGradients::Clear);
+  totals_->Clear();
+}
+
+}  // namespace tessera

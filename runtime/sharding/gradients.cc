@@ -1,0 +1,164 @@
+#include "tessera/runtime/sharding/gradients.h"
+
+#include <utility>
+
+#include "tessera/tensor/kernels/copy.h"
+#include "tessera/tensor/launch.h"
+
+namespace tessera {
+namespace {
+
+void ZeroUnlessEmpty(const Tensor& tensor) {
+  if (tensor.elements() > 0) Launch(kernels::Fill{.out = tensor});
+}
+
+}  // namespace
+
+GroupGradients::GroupGradients(GroupSetup setup, std::span<const Parameter> parameters,
+                               PendingReductions& pending)
+    : setup_(std::move(setup)),
+      layout_(parameters, setup_.shards().rank(), setup_.shards().size()),
+      pending_(pending),
+      reducer_(Reducer::For(setup_)),
+      written_(parameters.size()),
+      used_(parameters.size()) {
+  const ShardingOptions& options = setup_.options;
+  const bool offloads_all = options.offload == Offload::kAll;
+  const MemoryTag shard_tag = setup_.Tag(MemoryCategory::kGradientShard);
+  in_place_ = (options.zero_stage < 2 || layout_.shards() == 1) && !options.reproducible &&
+              options.reduce_dtype == kFloat32 && !offloads_all;
+  whole_tag_ =
+      in_place_ && layout_.shards() == 1 ? shard_tag : setup_.Tag(MemoryCategory::kWholeGradient);
+  if (!in_place_ && !offloads_all)
+    shard_ = layout_.Allocate(setup_.device(), 1, kFloat32, shard_tag);
+  if (setup_.offloads())
+    on_host_ = layout_.Allocate(setup_.device().host(), 1, kFloat32, shard_tag);
+}
+
+Destination GroupGradients::Open(size_t index) {
+  MarkVisited();
+  return Claim(index);
+}
+
+// While the group has no buffer, the draft is a slot of a complete one, ready to become the
+// group's.
+Tensor GroupGradients::NewDraft(size_t index) {
+  if (whole_) {
+    return Tensor::Empty(setup_.device(), layout_.Whole(whole_, index).shape(), kFloat32,
+                         setup_.Tag(MemoryCategory::kWorkspace));
+  }
+  return layout_.Whole(layout_.Allocate(setup_.device(), layout_.shards(), kFloat32, whole_tag_),
+                       index);
+}
+
+bool GroupGradients::Adopt(size_t index, const Tensor& draft) {
+  if (whole_) return false;
+  FlatBuffer buffer = layout_.View(draft.storage(), layout_.shards(), kFloat32);
+  if (!buffer) return false;
+  TakeBuffer(std::move(buffer));
+  Open(index);
+  return true;
+}
+
+void GroupGradients::MarkVisited() {
+  TESSERA_CHECK(accepting_, "a parameter of ", *setup_.name,
+                " got a gradient from a graph that calls no sharded module");
+  if (!whole_) {
+    TakeBuffer();
+  } else if (!unreduced_) {
+    ResumeInPlace();
+  }
+}
+
+void GroupGradients::TakeBuffer(FlatBuffer adopted) {
+  if (!in_place_) pending_.MakeRoom();
+  whole_ = adopted ? std::move(adopted)
+                   : layout_.Allocate(setup_.device(), layout_.shards(), kFloat32, whole_tag_);
+  if (in_place_) shard_ = whole_.Part(layout_.rank(), layout_.shards());
+  written_.assign(written_.size(), false);
+  unreduced_ = true;
+}
+
+// Turns a buffer that was reduced in place back into one rank's share of the sum, so that backward
+// can add to it: each element stays with one of its owners and is zeroed everywhere else.
+void GroupGradients::ResumeInPlace() {
+  setup_.compute().Wait(reduced_, "backward adds to a buffer that is reduced in place");
+  for (const auto& [slot, own] : Segments(whole_, shard_)) {
+    const int64_t kept = holds_a_duplicate() ? 0 : own.elements();
+    const int64_t before = layout_.rank() * own.elements();
+    ZeroUnlessEmpty(slot.Narrow(0, before));
+    ZeroUnlessEmpty(slot.Narrow(before + kept, slot.elements() - before - kept));
+  }
+  state_ = State::kEmpty;
+  unreduced_ = true;
+}
+
+Destination GroupGradients::Claim(size_t index) {
+  const bool accumulate = written_[index];
+  written_[index] = used_[index] = true;
+  return {layout_.Whole(whole_, index), accumulate};
+}
+
+// Zeroes what backward has not written, and returns the buffer to send.
+FlatBuffer GroupGradients::CompleteWhole() {
+  for (size_t i = 0; i < layout_.size(); ++i) {
+    ZeroUnlessEmpty(written_[i] ? layout_.Padding(whole_, i) : whole_.slots[i]);
+    written_[i] = true;
+  }
+  unreduced_ = false;
+  if (in_place_) return whole_;
+  FlatBuffer whole = std::exchange(whole_, {});
+  const DType dtype = setup_.options.reduce_dtype;
+  if (dtype == kFloat32) return whole;
+  FlatBuffer narrow = layout_.Allocate(setup_.device(), layout_.shards(), dtype, whole_tag_);
+  CopySlots(setup_.compute(), whole, narrow);
+  return narrow;
+}
+
+bool GroupGradients::holds_a_duplicate() const {
+  return state_ == State::kAllReplicas && reducer_->leaves_replicas_apart() && !counts_here();
+}
+
+void GroupGradients::Reduce(GradientSync sync) {
+  const ShardingOptions& options = setup_.options;
+  const bool keeps_whole = in_place_ || (options.zero_stage < 2 && !options.reproducible);
+  if (sync == GradientSync::kNone || (sync == GradientSync::kDeferred && keeps_whole)) return;
+  const bool joins = sync == GradientSync::kFull && reducer_->leaves_replicas_apart();
+  if (!unreduced_ && !(joins && state_ == State::kThisReplica)) return;
+
+  // Everything is allocated before the wait below, which then covers the blocks' earlier users.
+  Device& device = setup_.device();
+  const MemoryTag workspace = setup_.Tag(MemoryCategory::kWorkspace);
+  const FlatBuffer whole = unreduced_ ? CompleteWhole() : FlatBuffer();
+  const int scratch_chunks = whole ? reducer_->scratch_chunks() : 0;
+  const FlatBuffer scratch =
+      scratch_chunks > 0 ? layout_.Allocate(device, scratch_chunks, options.reduce_dtype, workspace)
+                         : FlatBuffer();
+  const FlatBuffer sum = shard_ ? shard_ : layout_.Allocate(device, 1, kFloat32, workspace);
+  const bool accumulate = present() && !holds_a_duplicate();
+  state_ = joins || !reducer_->leaves_replicas_apart() ? State::kAllReplicas : State::kThisReplica;
+  if (in_place_ && setup_.mesh.world().size() == 1) return;
+
+  Stream& stream = setup_.communication();
+  stream.Wait(setup_.compute().Record(), "a reduction reads what backward writes");
+  if (!shard_ && accumulate) CopySlots(stream, on_host_, sum);
+  if (whole) reducer_->Scatter(whole, scratch, sum, accumulate);
+  if (joins) setup_.replicas().AllReduce("the gradients of " + *setup_.name, sum.slots);
+  if (!shard_) CopySlots(stream, sum, on_host_);
+  reduced_ = stream.Record();
+  pending_.Add({.storages = {whole.storage, scratch.storage, sum.storage}, .event = reduced_});
+}
+
+void GroupGradients::Clear() {
+  whole_ = {};
+  if (in_place_) shard_ = {};
+  state_ = State::kEmpty;
+  unreduced_ = false;
+  used_.assign(used_.size(), false);
+}
+
+void GroupGradients::Download() {
+  if (shard_) CopySlots(setup_.communication(), shard_, on_host_);
+}
+
+}  // namespace tessera

@@ -1,0 +1,98 @@
+#include "tessera/runtime/sharding/layout.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "tessera/tensor/kernels/copy.h"
+#include "tessera/tensor/kernels/elementwise.h"
+#include "tessera/tensor/launch.h"
+
+namespace tessera {
+
+FlatBuffer FlatBuffer::Part(int index, int count) const {
+  FlatBuffer part{.storage = storage};
+  for (const Tensor& slot : slots) {
+    const int64_t elements = slot.elements() / count;
+    part.slots.push_back(slot.Narrow(index * elements, elements));
+  }
+  return part;
+}
+
+std::vector<Segment> Segments(const FlatBuffer& send, const FlatBuffer& receive) {
+  std::vector<Segment> segments(send.slots.size());
+  for (size_t i = 0; i < segments.size(); ++i) segments[i] = {send.slots[i], receive.slots[i]};
+  return segments;
+}
+
+void CopySlots(Stream& stream, const FlatBuffer& source, const FlatBuffer& destination) {
+  for (const auto& [from, to] : Segments(source, destination)) {
+    if (from.dtype() == to.dtype()) {
+      Launch(stream, kernels::Copy{.source = from, .destination = to});
+    } else {
+      Launch(stream, kernels::ScaleAdd{.x = from, .out = to});
+    }
+  }
+}
+
+Layout::Layout(std::span<const Parameter> parameters, int rank, int shards)
+    : rank_(rank), shards_(shards) {
+  for (const Parameter& parameter : parameters) {
+    const Shape& shape = shapes_.emplace_back(parameter.shape());
+    const int64_t rows = shape.rank() == 0 ? 1 : shape[0];
+    cuts_.push_back({.rows = rows,
+                     .row_elements = rows == 0 ? 0 : shape.elements() / rows,
+                     .chunk_rows = CeilDiv(rows, shards)});
+  }
+}
+
+FlatBuffer Layout::Allocate(Device& device, int chunks, DType dtype, MemoryTag tag) const {
+  FlatBuffer buffer = Declare(device, chunks, dtype, std::move(tag));
+  buffer.storage->Allocate();
+  return buffer;
+}
+
+FlatBuffer Layout::Declare(Device& device, int chunks, DType dtype, MemoryTag tag) const {
+  return View(std::make_shared<Storage>(device, Bytes(chunks, dtype), std::move(tag)), chunks,
+              dtype);
+}
+
+FlatBuffer Layout::View(std::shared_ptr<Storage> storage, int chunks, DType dtype) const {
+  if (storage->bytes() != Bytes(chunks, dtype)) return {};
+  FlatBuffer buffer{.storage = std::move(storage)};
+  int64_t offset = 0;
+  for (const Cut& cut : cuts_) {
+    const Shape shape = {chunks * cut.chunk_rows * cut.row_elements};
+    offset += RoundUp(buffer.slots.emplace_back(buffer.storage, offset, shape, dtype).bytes(),
+                      kAlignment);
+  }
+  return buffer;
+}
+
+Tensor Layout::Whole(const FlatBuffer& whole, size_t index) const {
+  return whole.slots[index].Narrow(0, shapes_[index].elements()).Reshape(shapes_[index]);
+}
+
+Tensor Layout::Padding(const FlatBuffer& whole, size_t index) const {
+  const int64_t used = shapes_[index].elements();
+  return whole.slots[index].Narrow(used, whole.slots[index].elements() - used);
+}
+
+Tensor Layout::OwnRows(const FlatBuffer& shard, size_t index) const {
+  const Cut& cut = cuts_[index];
+  const int64_t rows = std::min(cut.chunk_rows, cut.rows - first_row(index));
+  return shard.slots[index].Narrow(0, rows * cut.row_elements).Reshape({rows, cut.row_elements});
+}
+
+int64_t Layout::first_row(size_t index) const {
+  return std::min(cuts_[index].rows, rank_ * cuts_[index].chunk_rows);
+}
+
+int64_t Layout::Bytes(int chunks, DType dtype) const {
+  int64_t bytes = 0;
+  for (const Cut& cut : cuts_) {
+    bytes += RoundUp(chunks * cut.chunk_rows * cut.row_elements * SizeOf(dtype), kAlignment);
+  }
+  return bytes;
+}
+
+}  // namespace tessera

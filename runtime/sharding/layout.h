@@ -1,0 +1,70 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "tessera/autograd/parameter.h"
+#include "tessera/collectives/communicator.h"
+#include "tessera/tensor/tensor.h"
+
+namespace tessera {
+
+// One storage with a flat, aligned slot for each parameter of a group.
+struct FlatBuffer {
+  std::shared_ptr<Storage> storage;
+  std::vector<Tensor> slots;
+
+  explicit operator bool() const { return storage != nullptr; }
+  bool Aliases(const FlatBuffer& other) const { return storage == other.storage; }
+  // Part `index` of `count` equal parts of every slot.
+  FlatBuffer Part(int index, int count) const;
+};
+
+// Pairs the slots of two buffers, for a collective.
+std::vector<Segment> Segments(const FlatBuffer& send, const FlatBuffer& receive);
+// Copies slot by slot. Buffers on one device may differ in dtype.
+void CopySlots(Stream& stream, const FlatBuffer& source, const FlatBuffer& destination);
+
+// How a group's parameters are cut among `shards` ranks. One with d rows is cut into chunks of
+// ceil(d / shards) rows, so the last ranks may hold fewer rows or none. Every chunk takes the same
+// room, and a whole parameter is its chunks in a row: collectives need no copy on either side.
+class Layout {
+ public:
+  Layout(std::span<const Parameter> parameters, int rank, int shards);
+
+  int rank() const { return rank_; }
+  int shards() const { return shards_; }
+  size_t size() const { return shapes_.size(); }
+
+  // A buffer whose slots hold `chunks` chunks each: 1 for a shard, `shards()` for the whole.
+  FlatBuffer Allocate(Device& device, int chunks, DType dtype, MemoryTag tag) const;
+  // The same, with its storage released.
+  FlatBuffer Declare(Device& device, int chunks, DType dtype, MemoryTag tag) const;
+  // The same over an existing storage; false unless that has exactly the size.
+  FlatBuffer View(std::shared_ptr<Storage> storage, int chunks, DType dtype) const;
+
+  // A parameter in a whole buffer, with its own shape, and the padding after it.
+  Tensor Whole(const FlatBuffer& whole, size_t index) const;
+  Tensor Padding(const FlatBuffer& whole, size_t index) const;
+  // This rank's rows in a shard's buffer, as a matrix without the padding.
+  Tensor OwnRows(const FlatBuffer& shard, size_t index) const;
+  int64_t first_row(size_t index) const;
+
+ private:
+  struct Cut {
+    int64_t rows = 0;
+    int64_t row_elements = 0;
+    int64_t chunk_rows = 0;
+  };
+
+  int64_t Bytes(int chunks, DType dtype) const;
+
+  int rank_;
+  int shards_;
+  std::vector<Shape> shapes_;
+  std::vector<Cut> cuts_;
+};
+
+}  // namespace tessera

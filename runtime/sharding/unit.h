@@ -1,0 +1,54 @@
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "tessera/autograd/module.h"
+#include "tessera/runtime/sharding/group.h"
+
+namespace tessera {
+
+// What one call of `FullyShard` makes: some modules, and the parameters that belong to them.
+struct ShardUnit {
+  struct Member {
+    Module* module = nullptr;
+    std::weak_ptr<const void> lifetime;  // The model may be destroyed first.
+    HookHandle hooks;
+  };
+
+  Name name;
+  std::vector<Member> members;
+  GroupOptions options;
+  bool is_root = false;  // Of its model.
+  // Up to two: the sharded parameters, and the ignored ones.
+  std::deque<ParameterGroup> groups;
+
+  // The user's controls. Without a list, the next unit in order is prefetched.
+  std::optional<std::vector<ShardUnit*>> forward_prefetch;
+  std::optional<std::vector<ShardUnit*>> backward_prefetch;
+  bool reshard_after_backward = true;
+
+  // The scheduler's notes.
+  std::vector<ShardUnit*> forward_order;  // Of the last pass that began with this unit.
+  int active_calls = 0;
+  size_t calls_in_pass = 0;
+  bool kept_for_backward = false;
+  bool kept_until_next_use = false;
+
+  bool wanted() const { return active_calls > 0 || kept_for_backward || kept_until_next_use; }
+
+  template <typename Body>
+  void ForWeights(Body body) {
+    for (ParameterGroup& group : groups) std::invoke(body, group.weights());
+  }
+  template <typename Body>
+  void ForGradients(Body body) {
+    for (ParameterGroup& group : groups) {
+      if (group.gradients() != nullptr) std::invoke(body, *group.gradients());
+    }
+  }
+};
+
+}  // namespace tessera

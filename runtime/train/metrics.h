@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+namespace tessera {
+
+// One line of metrics.jsonl. The memory figures are those of the fullest rank.
+struct StepMetrics {
+  int64_t step = 0;  // From 1.
+  double loss = 0;
+  double grad_norm = 0;
+  double lr = 0;
+  double step_s = 0;
+  double tokens_per_s = 0;
+  int64_t peak_bytes = 0;
+  int64_t reserved_bytes = 0;
+  int64_t max_rss_bytes = 0;
+  bool skipped = false;
+  std::optional<double> eval_loss;
+
+  // With its newline. Numbers read back to the same bits; one that is not finite is null.
+  std::string ToJson() const;
+};
+
+// The shortest text that reads back as `value`.
+std::string RoundTrip(double value);
+
+// This process's peak resident memory.
+int64_t MaxRssBytes();
+
+}  // namespace tessera

@@ -1,0 +1,30 @@
+#include "tessera/runtime/train/pass_runner.h"
+
+#include <algorithm>
+
+namespace tessera {
+
+PassRunner::PassRunner(const Mesh& mesh, const DataSource& source, SampleOrder order, int64_t batch,
+                       int64_t micro_batch)
+    : world_(mesh.world()),
+      order_(order),
+      micro_batch_(std::min(micro_batch, batch)),
+      loader_(source, mesh.device(), CeilDiv(batch, world_.size() * micro_batch_) * micro_batch_) {}
+
+absl::Status PassRunner::Stage(int64_t position, int64_t count) {
+  passes_ = PlanPasses(count, micro_batch_, world_.rank(), world_.size());
+  std::vector<int64_t> samples;
+  for (const Pass& pass : passes_) {
+    if (pass.count == 0) samples.push_back(order_[position]);
+    for (int64_t i = 0; i < pass.count; ++i) samples.push_back(order_[position + pass.first + i]);
+  }
+  return loader_.Stage(samples);
+}
+
+void PassRunner::Run(const Body& body) {
+  for (const Pass& pass : passes_) {
+    body(loader_.Take(std::max<int64_t>(pass.count, 1)), pass, &pass == &passes_.back());
+  }
+}
+
+}  // namespace tessera

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "tessera/tensor/status.h"
+
+namespace tessera {
+
+// An open regular file. Every failure names it.
+class File {
+ public:
+  static absl::StatusOr<std::shared_ptr<File>> OpenForReading(const std::filesystem::path& path);
+  // Empties the file if it exists.
+  static absl::StatusOr<std::shared_ptr<File>> Create(const std::filesystem::path& path);
+  ~File();
+  File(const File&) = delete;
+  File& operator=(const File&) = delete;
+
+  const std::string& name() const { return name_; }
+  int64_t size() const { return size_; }  // When it was opened.
+
+  // Reads exactly `bytes`. It does not map the file, so the process does not grow with it.
+  absl::Status Read(int64_t offset, int64_t bytes, void* destination) const;
+  // Unbuffered: other processes see the text at once.
+  absl::Status Append(std::string_view text);
+
+ private:
+  File(int descriptor, std::string name) : descriptor_(descriptor), name_(std::move(name)) {}
+  static absl::StatusOr<std::shared_ptr<File>> Open(const std::filesystem::path& path, int flags);
+
+  int descriptor_;
+  std::string name_;
+  int64_t size_ = 0;
+};
+
+// A whole configuration file, less any UTF-8 byte order mark. Refuses one above `most_bytes`.
+absl::StatusOr<std::string> ReadTextFile(const std::filesystem::path& path, int64_t most_bytes);
+
+}  // namespace tessera

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "tessera/tensor/io/file.h"
+
+namespace tessera {
+
+// A tensor in a safetensors file, of which nothing has been read yet.
+struct StoredTensor {
+  std::shared_ptr<File> file;
+  int64_t offset = 0;  // In the file.
+  std::string dtype;   // As the format spells it: "F32", "BF16".
+  std::vector<int64_t> extents;
+
+  // Whether it is F64, F32, F16 or BF16.
+  bool is_floating() const;
+  // Reads the elements of a floating tensor from `first` on.
+  absl::Status Read(int64_t first, std::span<float> values) const;
+};
+
+// Reads the header, of at most 100 MB, and checks that each floating tensor lies within the file.
+absl::StatusOr<std::map<std::string, StoredTensor>> OpenSafetensors(
+    const std::filesystem::path& path);
+
+}  // namespace tessera

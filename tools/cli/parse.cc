@@ -1,0 +1,78 @@
+#include "tessera/tools/cli/parse.h"
+
+#include <algorithm>
+#include <set>
+
+#include "CLI/App.hpp"
+#include "CLI/Config.hpp"
+#include "CLI/Formatter.hpp"
+#include "tessera/tools/cli/config_file.h"
+
+namespace tessera {
+namespace {
+
+void Declare(CLI::App& app, const Flag& flag) {
+  if (flag.arity == Flag::Arity::kSwitch) {
+    app.add_flag("--" + flag.name)->description(flag.help);
+    return;
+  }
+  const std::string fallback = flag.show();
+  CLI::Option* option = app.add_option("--" + flag.name)->type_name(flag.placeholder);
+  option->description(fallback.empty() ? flag.help : absl::StrCat(flag.help, " (", fallback, ")"));
+  option->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
+  if (flag.arity == Flag::Arity::kMany) option->expected(1, -1)->allow_extra_args();
+}
+
+absl::Status RefuseExtra(const Command& command, const std::string& argument) {
+  if (!argument.starts_with("-")) {
+    return Refusal("unexpected argument \"", argument, "\"; see ", command.name, " --help");
+  }
+  std::string name = argument.substr(0, argument.find('='));
+  const std::string shown = name;
+  name.erase(0, name.find_first_not_of('-'));
+  return Refusal("unknown flag ", shown, SuggestFlag(command.flags, name, "--"), "; see ",
+                 command.name, " --help");
+}
+
+}  // namespace
+
+absl::StatusOr<std::string> ParseArguments(const Command& command,
+                                           std::vector<std::string> arguments) {
+  CLI::App app(command.description, command.name);
+  app.allow_extras();
+  app.get_formatter()->column_width(34);
+  for (const Flag& flag : command.flags) Declare(app, flag);
+  std::string config;
+  const CLI::Option* config_option =
+      app.add_option("--config", config, "A TOML file with these names; flags win")
+          ->type_name("FILE");
+  try {
+    std::ranges::reverse(arguments);  // CLI11 takes them from the back.
+    app.parse(arguments);
+  } catch (const CLI::CallForHelp&) {
+    return app.help();
+  } catch (const CLI::ParseError& error) {
+    return Refusal(error.what());
+  }
+  if (!app.remaining().empty()) return RefuseExtra(command, app.remaining().front());
+
+  std::set<std::string> given;
+  for (const Flag& flag : command.flags) {
+    // Of a flag that is repeated, the last value counts, so that a command can be amended at its
+    // end.
+    for (const std::string& value : app["--" + flag.name]->results()) {
+      if (const std::string expected = flag.set(value); !expected.empty()) {
+        return Refusal("--", flag.name, " must be ", expected, ", not \"", value, "\"");
+      }
+      given.insert(flag.name);
+    }
+    if (given.contains(flag.name) && given.contains(flag.excludes)) {
+      return Refusal("give --", flag.excludes, " or --", flag.name, ", not both");
+    }
+  }
+  if (config_option->count() > 0)
+    TESSERA_RETURN_IF_ERROR(ApplyConfigFile(config, command.flags, given));
+  return "";
+}
+
+}  // namespace tessera
