@@ -3,6 +3,4 @@ tessera_suite(tensor EMULATED LIBRARIES GTest::gtest_main
 tessera_test(tensor tensor_test)
 tessera_test(tensor_emulated tensor_test_emulated)
 
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/kernels/CMakeLists.txt)
-  add_subdirectory(kernels)
-endif()
+add_subdirectory(kernels)

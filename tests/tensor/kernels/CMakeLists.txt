@@ -15,3 +15,7 @@ set(huge --gtest_also_run_disabled_tests --gtest_filter=*Huge*)
 tessera_test(kernels_huge kernels_test FULL ARGS ${huge})
 tessera_test(kernels_huge_emulated kernels_test_emulated FULL
   ARGS ${huge} ENVIRONMENT TESSERA_EMULATOR_MEMORY_MIB=8192)
+
+if(TESSERA_WITH_CUDA)
+  add_subdirectory(cuda)
+endif()

@@ -1,0 +1,21 @@
+# What only the CUDA device does. Without a GPU, cuda_test runs the tests of loading libraries.
+tessera_suite(cuda EMULATED LIBRARIES GTest::gtest_main SOURCES backend_test.cc)
+target_sources(cuda_test PRIVATE loader_test.cc)
+tessera_test(cuda cuda_test)
+tessera_test(cuda_emulated cuda_test_emulated)
+if(TARGET cuda_test_emulated)
+  target_sources(cuda_test_emulated PRIVATE call_count_test.cc)
+endif()
+foreach(program IN ITEMS cuda_test cuda_test_emulated)
+  if(TARGET ${program})
+    tessera_configure(${program})
+    target_compile_options(${program} PRIVATE -O0)
+  endif()
+endforeach()
+
+if(TESSERA_WITH_NCCL)
+  target_compile_definitions(cuda_test PRIVATE TESSERA_WITH_NCCL)
+  tessera_suite(nccl_transport EMULATED SOURCES nccl_transport_test.cc)
+  tessera_test(nccl_transport_emulated nccl_transport_test_emulated RANKS 3 ENVIRONMENT
+    LSAN_OPTIONS=fast_unwind_on_malloc=0:suppressions=${PROJECT_SOURCE_DIR}/tests/emulator/tests/mpi_leaks.txt)
+endif()

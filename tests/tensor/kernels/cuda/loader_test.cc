@@ -1,0 +1,54 @@
+// These load NVIDIA's real libraries, which need no GPU for the calls made here.
+#include <cublas_v2.h>
+
+#include <fstream>
+#include <sstream>
+
+#include "gmock/gmock.h"
+#include "tessera/tensor/cuda/shared_library.h"
+#include "tessera/tests/support/values.h"
+
+#ifdef TESSERA_WITH_NCCL
+#include <nccl.h>
+#endif
+
+namespace tessera::testing {
+namespace {
+
+using ::testing::AllOf;
+using ::testing::HasSubstr;
+
+bool IsMapped(const std::string& library) {
+  std::ostringstream maps;
+  maps << std::ifstream("/proc/self/maps").rdbuf();
+  return maps.str().find(library) != std::string::npos;
+}
+
+// Before any test can have used them.
+const bool kLoadedAtStart = IsMapped("libcublas") || IsMapped("libnccl");
+
+TEST(LoaderTest, NothingIsLoadedAtStart) { EXPECT_FALSE(kLoadedAtStart); }
+
+TEST(LoaderTest, ACallReachesCublas) {
+  EXPECT_EQ(cublasSetMathMode(nullptr, CUBLAS_DEFAULT_MATH), CUBLAS_STATUS_NOT_INITIALIZED);
+  EXPECT_THAT(cublasGetStatusString(CUBLAS_STATUS_NOT_INITIALIZED), HasSubstr("not initialized"));
+  EXPECT_TRUE(IsMapped("libcublas"));
+}
+
+#ifdef TESSERA_WITH_NCCL
+TEST(LoaderTest, ACallReachesNccl) {
+  EXPECT_THAT(ncclGetErrorString(ncclInvalidUsage), HasSubstr("invalid usage"));
+  EXPECT_TRUE(IsMapped("libnccl"));
+}
+#endif
+
+TEST(LoaderTest, AMissingLibraryOrFunctionIsNamed) {
+  EXPECT_THAT(ErrorOf([] { const cuda::SharedLibrary library("libabsent.so.1", "/nowhere"); }),
+              AllOf(HasSubstr("cannot load libabsent.so.1"), HasSubstr("LD_LIBRARY_PATH"),
+                    HasSubstr("/nowhere/libabsent.so.1")));
+  EXPECT_EQ(ErrorOf([] { cuda::SharedLibrary("libm.so.6", "").Find("absent"); }),
+            "libm.so.6 is too old: it has no absent");
+}
+
+}  // namespace
+}  // namespace tessera::testing
