@@ -10,7 +10,7 @@
 
 namespace tessera::ops {
 
-Variable Embedding(const Tensor& indices, const Variable& table) {
+Variable Embedding(const Tensor& indices, const Variable& table, std::optional<int64_t> padding) {
   RequireFloating("Embedding", table);
   RequireCompatible(indices && indices.dtype() == kInt32 && table.shape().rank() == 2, "Embedding",
                     indices, table);
@@ -18,11 +18,16 @@ Variable Embedding(const Tensor& indices, const Variable& table) {
   extents.push_back(table.shape()[1]);
   const Tensor out = Tensor::Empty(table.device(), Shape(extents), table.dtype());
   Launch(kernels::EmbeddingForward{.indices = indices, .table = table.tensor(), .out = out});
-  return Record("Embedding", out, {&table}, [indices = Saved(indices)](Gradients& g) {
+  return Record("Embedding", out, {&table}, [indices = Saved(indices), padding](Gradients& g) {
     const auto [table_gradient, accumulate] = g.Open(0, kFloat32);
     if (!accumulate) Launch(kernels::Fill{.out = table_gradient});
+    // The padding's row may hold a gradient from another use of the table, such as a tied head.
+    const Tensor row = padding ? table_gradient.Narrow(*padding, 1) : Tensor();
+    const Tensor before = padding ? Tensor::EmptyLike(row) : Tensor();
+    if (padding) Launch(kernels::Copy{row, before});
     Launch(kernels::EmbeddingBackward{
         .indices = indices.Get(), .out_gradient = g.Take(), .table_gradient = table_gradient});
+    if (padding) Launch(kernels::Copy{before, row});
   });
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "tessera/autograd/variable.h"
 
 namespace tessera::ops {
@@ -7,6 +9,8 @@ namespace tessera::ops {
 // The rows of `table` at int32 `indices`: [...] to [..., width]. The indices are on the device and
 // are not read back, so one outside the table is no error here: it gives NaN, and the step is
 // skipped.
-Variable Embedding(const Tensor& indices, const Variable& table);
+// Lookups of the row `padding` give it no gradient.
+Variable Embedding(const Tensor& indices, const Variable& table,
+                   std::optional<int64_t> padding = {});
 
 }  // namespace tessera::ops

@@ -1,0 +1,174 @@
+#include "gmock/gmock.h"
+#include "tessera/autograd/gradient_check.h"
+#include "tessera/autograd/node.h"
+#include "tessera/autograd/ops/activation.h"
+#include "tessera/autograd/ops/attention.h"
+#include "tessera/autograd/ops/cross_entropy.h"
+#include "tessera/autograd/ops/dropout.h"
+#include "tessera/autograd/ops/elementwise.h"
+#include "tessera/autograd/ops/embedding.h"
+#include "tessera/autograd/ops/linear.h"
+#include "tessera/autograd/ops/norm.h"
+#include "tessera/autograd/ops/rope.h"
+#include "tessera/autograd/ops/view.h"
+#include "tessera/autograd/random_scope.h"
+#include "tessera/tensor/transfer.h"
+#include "tessera/tests/support/test_device.h"
+#include "tessera/tests/support/values.h"
+
+namespace tessera::testing {
+namespace {
+
+using ::testing::AllOf;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+using Arguments = const std::vector<Variable>&;
+
+class OpGradient : public DeviceTest {
+ protected:
+  absl::Status Check(const std::vector<Shape>& shapes, const Differentiable& function) {
+    std::vector<Tensor> inputs;
+    inputs.reserve(shapes.size());
+    for (const Shape& shape : shapes)
+      inputs.push_back(RandomTensor(device(), shape, inputs.size()));
+    return CheckGradients(function, inputs);
+  }
+  void Expect(const std::vector<Shape>& shapes, const Differentiable& function) {
+    EXPECT_EQ(Check(shapes, function), absl::OkStatus());
+  }
+  Tensor Integers(const std::vector<int32_t>& values, const Shape& shape) {
+    return FromIntegers(device(), values, shape);
+  }
+};
+
+TEST_F(OpGradient, TheCheckerCatchesARuleThatIsOnePercentOff) {
+  const absl::Status status = Check({{3}}, [](Arguments in) {
+    return Record("Wrong", in[0].tensor(), {&in.front()},
+                  [](Gradients& g) { g.Give(0, ops::Scale(g.Take(), 1.01F).tensor()); });
+  });
+  EXPECT_THAT(std::string(status.message()), HasSubstr("element 0 of input 0"));
+}
+
+TEST_F(OpGradient, AddAndMultiply) {
+  for (const Shape& second : {Shape{2, 3, 4}, Shape{3, 4}, Shape{4}, Shape{}}) {
+    Expect({{2, 3, 4}, second}, [](Arguments in) { return ops::Add(in[0], in[1]); });
+    Expect({{2, 3, 4}, second}, [](Arguments in) { return ops::Multiply(in[0], in[1]); });
+  }
+}
+
+TEST_F(OpGradient, OneVariableInSeveralPlaces) {
+  Expect({{5}}, [](Arguments in) {
+    const Variable y = ops::Scale(in[0], 3);
+    return ops::Add(ops::Add(y, y), ops::Multiply(y, ops::Add(y, in[0])));
+  });
+}
+
+TEST_F(OpGradient, ScaleAndSum) {
+  Expect({{3, 5}}, [](Arguments in) { return ops::Sum(ops::Scale(in[0], -1.5F)); });
+}
+
+TEST_F(OpGradient, Cast) {
+  // These values and their shifts are all exact in bf16.
+  const Tensor x = FromFloats(device(), std::vector{0.5F, -0.25F, 1.0F}, {3});
+  const auto there_and_back = [](Arguments in) {
+    return ops::Cast(ops::Cast(in[0], kBFloat16), kFloat32);
+  };
+  EXPECT_EQ(CheckGradients(there_and_back, {x}, {.tolerance = 1.0 / 256}), absl::OkStatus());
+}
+
+TEST_F(OpGradient, ReshapeAndNarrow) {
+  Expect({{4, 3}}, [](Arguments in) {
+    return ops::Multiply(ops::Narrow(ops::Reshape(in[0], {6, 2}), 1, 3),
+                         ops::Reshape(ops::Narrow(in[0], 0, 2), {3, 2}));
+  });
+}
+
+TEST_F(OpGradient, Linear) {
+  Expect({{2, 3, 4}, {5, 4}}, [](Arguments in) { return ops::Linear(in[0], in[1]); });
+  Expect({{3, 4}, {5, 4}, {5}}, [](Arguments in) { return ops::Linear(in[0], in[1], in[2]); });
+  Expect({{3, 4}, {4, 5}, {5}}, [](Arguments in) {
+    return ops::Linear(in[0], in[1], in[2], ops::WeightLayout::kInputsByOutputs);
+  });
+}
+
+TEST_F(OpGradient, Activations) {
+  Expect({{3, 5}}, [](Arguments in) { return ops::Gelu(ops::Scale(in[0], 3)); });
+  Expect({{3, 5}, {3, 5}}, [](Arguments in) { return ops::SwiGlu(ops::Scale(in[0], 3), in[1]); });
+}
+
+TEST_F(OpGradient, Norms) {
+  Expect({{3, 7}, {7}},
+         [](Arguments in) { return ops::AddNorm(in[0], {}, in[1], {}, {}).normalized; });
+  Expect({{3, 7}, {3, 7}, {7}, {7}}, [](Arguments in) {
+    const auto [sum, normalized] = ops::AddNorm(in[0], in[1], in[2], in[3], {.centered = true});
+    return ops::Multiply(sum, normalized);
+  });
+  Expect({{3, 7}, {3, 7}, {7}},
+         [](Arguments in) { return ops::AddNorm(in[0], in[1], in[2], {}, {}).sum; });
+}
+
+TEST_F(OpGradient, Rope) {
+  const Tensor table = ops::RopeTable(device(), std::vector{1.0F, 0.1F}, 5);
+  Expect({{2, 3, 8}}, [&](Arguments in) { return ops::Rope(in[0], table); });
+}
+
+TEST_F(OpGradient, Attention) {
+  for (const float dropout : {0.0F, 0.25F}) {
+    Expect({{1, 4, 4}, {1, 4, 2}, {1, 4, 2}}, [&](Arguments in) {
+      const RandomScope random({.seed = 1});
+      return ops::CausalAttention(in[0], in[1], in[2], {.head_dim = 2, .dropout = dropout});
+    });
+  }
+  Expect({{2, 3, 6}},
+         [](Arguments in) { return ops::CausalAttention(in[0], {.head_dim = 2, .scale = 2}); });
+}
+
+TEST_F(OpGradient, Embedding) {
+  const Tensor indices = Integers({2, 0, 2, 4, 2, 1}, {2, 3});
+  Expect({{5, 3}}, [&](Arguments in) { return ops::Embedding(indices, in[0]); });
+}
+
+TEST_F(OpGradient, Dropout) {
+  Expect({{4, 6}}, [](Arguments in) {
+    const RandomScope random({.seed = 1});
+    return ops::Dropout(in[0], 0.5F);
+  });
+}
+
+TEST_F(OpGradient, CrossEntropyInOneChunkAndInSeveral) {
+  const Tensor targets = Integers({1, -1, 6, 0, 3}, {5});
+  for (const int64_t chunk_rows : {0, 2}) {
+    Expect({{5, 3}, {7, 3}}, [&](Arguments in) {
+      return ops::LinearCrossEntropy(in[0], in[1], targets, chunk_rows).sum;
+    });
+  }
+}
+
+TEST_F(OpGradient, CrossEntropyCountsTheTargetsThatAreNotNegative) {
+  const Loss loss =
+      ops::LinearCrossEntropy(Tensor::Full(device(), {3, 2}, kFloat32, 0),
+                              RandomTensor(device(), {4, 2}, 1), Integers({1, -100, 3}, {3}));
+  EXPECT_THAT(ToFloats(loss.weight), ElementsAre(2));
+  EXPECT_FLOAT_EQ(ToFloats(loss.sum.tensor())[0], 2 * std::log(4.0F));
+}
+
+TEST_F(OpGradient, CrossEntropyNeverHoldsAllLogits) {
+  const Variable hidden = Variable::Leaf(RandomTensor(device(), {256, 4}, 1));
+  const Variable weight = Variable::Leaf(RandomTensor(device(), {512, 4}, 2));
+  ops::LinearCrossEntropy(hidden, weight, Integers(RandomIntegers(256, 512, 3), {256}), 16)
+      .Backward();
+  const MemoryStats& memory = device().memory();
+  EXPECT_LT(memory.peak(MemoryCategory::kActivation), 256 * 512 * sizeof(float) / 4);
+}
+
+TEST_F(OpGradient, AShapeErrorShowsTheOpBothShapesAndTheModule) {
+  const NameScope scope(MakeName("model.mlp"));
+  EXPECT_THAT(
+      ErrorOf([&] {
+        ops::Linear(RandomTensor(device(), {2, 3}, 1), RandomTensor(device(), {5, 4}, 2));
+      }),
+      AllOf(HasSubstr("Linear"), HasSubstr("[2, 3]"), HasSubstr("[5, 4]"), HasSubstr("model.mlp")));
+}
+
+}  // namespace
+}  // namespace tessera::testing
