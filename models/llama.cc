@@ -4,6 +4,7 @@
 #include "tessera/autograd/ops/attention.h"
 #include "tessera/autograd/ops/elementwise.h"
 #include "tessera/autograd/ops/rope.h"
+#include "tessera/autograd/ops/view.h"
 
 namespace tessera {
 namespace {
@@ -29,11 +30,21 @@ LlamaAttention::LlamaAttention(const Place& place, const LlamaConfig& config)
       key_(Child("k_proj"), ToHeads(config, config.key_value_heads)),
       value_(Child("v_proj"), ToHeads(config, config.key_value_heads)),
       output_(Child("o_proj"), Projection(config, config.heads * config.head_dim, config.width,
-                                          config.output_bias)) {}
+                                          config.output_bias)) {
+  if (!config.normalizes_heads) return;
+  query_norm_.emplace(Child("q_norm"), config.head_dim, config.norm_epsilon);
+  key_norm_.emplace(Child("k_norm"), config.head_dim, config.norm_epsilon);
+}
+
+Variable LlamaAttention::PerHead(std::optional<RmsNorm>& norm, const Variable& x) const {
+  if (!norm) return x;
+  const Variable heads = ops::Reshape(x, {x.shape().elements() / head_dim_, head_dim_});
+  return ops::Reshape((*norm)(heads), x.shape());
+}
 
 Variable LlamaAttention::Forward(const Variable& x, const Tensor& rope) {
-  const Variable query = ops::Rope(query_(x), rope);
-  const Variable key = ops::Rope(key_(x), rope);
+  const Variable query = ops::Rope(PerHead(query_norm_, query_(x)), rope);
+  const Variable key = ops::Rope(PerHead(key_norm_, key_(x)), rope);
   return output_(ops::CausalAttention(
       query, key, value_(x), {.head_dim = head_dim_, .dropout = training() ? dropout_ : 0}));
 }
@@ -65,7 +76,8 @@ Variable LlamaBlock::Forward(const Variable& x, const Tensor& rope) {
 
 Llama::Llama(const LlamaConfig& config)
     : embedding_(body_.Child("embed_tokens"),
-                 {config.vocabulary, config.width, Init::Normal(config.init_deviation)}),
+                 {config.vocabulary, config.width, Init::Normal(config.init_deviation),
+                  config.padding_token}),
       norm_(body_.Child("norm"), config.width, config.norm_epsilon),
       head_(Child("lm_head"), embedding_.weight(), config.tied_head),
       rope_frequencies_(config.rope_frequencies) {

@@ -24,6 +24,8 @@ struct LlamaConfig {
   float norm_epsilon = 1e-6F;
   float init_deviation = 0.02F;
   float attention_dropout = 0;
+  std::optional<int64_t> padding_token;
+  bool normalizes_heads = false;  // Those of queries and keys, as in Qwen3.
   bool tied_head = false;
   bool query_key_value_bias = false;
   bool output_bias = false;
@@ -37,10 +39,12 @@ class LlamaAttention : public Layer<Variable(Variable, Tensor)> {
 
  private:
   Variable Forward(const Variable& x, const Tensor& rope) override;
+  Variable PerHead(std::optional<RmsNorm>& norm, const Variable& x) const;
 
   int64_t head_dim_;
   float dropout_;
   Linear query_, key_, value_, output_;
+  std::optional<RmsNorm> query_norm_, key_norm_;
 };
 
 class LlamaMlp : public Layer<Variable(Variable)> {

@@ -49,14 +49,17 @@ std::vector<float> ReadRopeFrequencies(ConfigReader& in, int64_t head_dim) {
   return frequencies;
 }
 
-LlamaConfig ReadLlama(ConfigReader& in, bool is_qwen2, std::optional<float> dropout) {
+LlamaConfig ReadLlama(ConfigReader& in, const std::string& family, std::optional<float> dropout) {
+  const bool is_llama = family == "llama";
+  const bool is_qwen2 = family == "qwen2";
+  const bool is_qwen3 = family == "qwen3";
   LlamaConfig config{.vocabulary = in.Count("vocab_size"),
                      .width = in.Count("hidden_size"),
                      .mlp_width = in.Count("intermediate_size"),
                      .layers = in.Count("num_hidden_layers", {}, kMostLayers),
                      .heads = in.Count("num_attention_heads", {}, kMostHeads)};
-  config.key_value_heads = in.Count("num_key_value_heads", config.heads);
-  config.head_dim = in.Count("head_dim", config.width / config.heads, 1 << 16);
+  config.key_value_heads = in.Count("num_key_value_heads", is_llama ? config.heads : 32);
+  config.head_dim = in.Count("head_dim", is_qwen3 ? 128 : config.width / config.heads, 1 << 16);
   in.Require(config.heads % config.key_value_heads == 0,
              "\"num_key_value_heads\" must divide \"num_attention_heads\"");
   in.Require(config.head_dim > 0 && config.head_dim % 2 == 0,
@@ -68,7 +71,11 @@ LlamaConfig ReadLlama(ConfigReader& in, bool is_qwen2, std::optional<float> drop
   config.tied_head = in.Switch("tie_word_embeddings", false);
   config.output_bias = !is_qwen2 && in.Switch("attention_bias", false);
   config.query_key_value_bias = is_qwen2 || config.output_bias;
-  config.mlp_bias = !is_qwen2 && in.Switch("mlp_bias", false);
+  config.mlp_bias = is_llama && in.Switch("mlp_bias", false);
+  config.normalizes_heads = is_qwen3;
+  config.padding_token = in.Index("pad_token_id", config.vocabulary);
+  in.Require(in.AllAre("layer_types", "full_attention"),
+             "only \"full_attention\" is supported in \"layer_types\"");
   in.Choice("hidden_act", {"silu", "swish"});
   in.Require(!in.Switch("use_sliding_window", false), "\"use_sliding_window\" is not supported");
   return config;
@@ -100,14 +107,14 @@ Gpt2Config ReadGpt2(ConfigReader& in, std::optional<float> dropout) {
 absl::StatusOr<std::unique_ptr<LanguageModel>> BuildModel(ConfigReader& config,
                                                           std::optional<float> dropout) {
   config.Require(config.Has("model_type"), "\"model_type\" is missing");
-  const std::string type = config.Choice("model_type", {"llama", "qwen2", "gpt2"});
+  const std::string type = config.Choice("model_type", {"llama", "qwen2", "qwen3", "gpt2"});
   config.Require(!config.Has("quantization_config"), "a quantized model cannot be trained");
   if (type == "gpt2") {
     const Gpt2Config gpt2 = ReadGpt2(config, dropout);
     TESSERA_RETURN_IF_ERROR(config.status());
     return std::make_unique<Gpt2>(gpt2);
   }
-  const LlamaConfig llama = ReadLlama(config, type == "qwen2", dropout);
+  const LlamaConfig llama = ReadLlama(config, type, dropout);
   TESSERA_RETURN_IF_ERROR(config.status());
   return std::make_unique<Llama>(llama);
 }

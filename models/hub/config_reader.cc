@@ -29,6 +29,21 @@ int64_t ConfigReader::Count(const std::string& key, std::optional<int64_t> fallb
       [&](const Json& value) { return value.is_number_integer() && value >= 1 && value <= most; });
 }
 
+std::optional<int64_t> ConfigReader::Index(const std::string& key, int64_t count) {
+  if (!Has(key)) return std::nullopt;
+  const auto index =
+      Read<int64_t>(key, 0, absl::StrCat("a whole number below ", count), [&](const Json& value) {
+        return value.is_number_integer() && value >= -count && value < count;
+      });
+  return index < 0 ? index + count : index;
+}
+
+bool ConfigReader::AllAre(const std::string& key, const std::string& text) const {
+  const Json* list = Find(key);
+  return list == nullptr ||
+         std::all_of(list->begin(), list->end(), [&](const Json& item) { return item == text; });
+}
+
 double ConfigReader::Positive(const std::string& key, std::optional<double> fallback) {
   return Read(key, fallback, "a positive number",
               [](const Json& value) { return value.is_number() && value > 0; });

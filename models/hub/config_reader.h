@@ -21,6 +21,10 @@ class ConfigReader {
   // From 1 to `most`. With no fallback it is required.
   int64_t Count(const std::string& key, std::optional<int64_t> fallback = {},
                 int64_t most = 1 << 24);
+  // Into `count` things. As in Python, a negative one counts from the end.
+  std::optional<int64_t> Index(const std::string& key, int64_t count);
+  // Whether a list has nothing but `text` in it, or is absent.
+  bool AllAre(const std::string& key, const std::string& text) const;
   double Positive(const std::string& key, std::optional<double> fallback = {});
   float Probability(const std::string& key, double fallback);
   bool Switch(const std::string& key, bool fallback);
