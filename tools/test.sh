@@ -1,0 +1,35 @@
+#!/usr/bin/env bash
+# Usage: tools/test.sh [--full]
+# Installs what is missing, builds, and runs the tests. --full adds the exhaustive runs, a build
+# without CUDA, and the sanitizers.
+set -euo pipefail
+# shellcheck source=tools/setup.sh
+source "$(dirname "$0")/setup.sh"
+
+case "$*" in
+  "" | --full) ;;
+  -h | --help) exec sed -n '2,4s/^# //p' "$0" ;;
+  *) fail "unknown option $*; the only one is --full" ;;
+esac
+
+# run_tests <folder> [<CTest option>...]
+run_tests() {
+  ctest --test-dir "$@" --output-on-failure --no-tests=error --parallel $((($(nproc) + 2) / 2))
+}
+
+install_packages "${build_packages[@]}" "${test_packages[@]}"
+configure "$build" -DTESSERA_TESTS=ON ${CI:+-DTESSERA_WERROR=ON}
+compile "$build"
+if [[ $* != --full ]]; then
+  run_tests "$build"
+  exit
+fi
+run_tests "$build" -C Full
+
+configure "$build-address" -DTESSERA_SANITIZE=address,undefined
+compile "$build-address"
+run_tests "$build-address"
+
+configure "$build-thread" -DTESSERA_SANITIZE=thread -DTESSERA_CUDA=OFF
+compile "$build-thread" tensor_test runtime_test
+run_tests "$build-thread" --tests-regex '^(tensor|runtime_1)$'
