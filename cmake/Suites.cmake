@@ -1,3 +1,9 @@
+set(TESSERA_TEST_ENVIRONMENT
+  # Tests share cores, where a spinning OpenMP thread only delays the one that it waits for.
+  OMP_WAIT_POLICY=passive
+  # MPI has no frame pointers, so only the slow unwinder finds its libraries in a leak's stack.
+  LSAN_OPTIONS=fast_unwind_on_malloc=0:suppressions=${PROJECT_SOURCE_DIR}/tests/support/mpi_leaks.txt)
+
 # tessera_suite(<name> SOURCES <file>... [LIBRARIES <library>...] [EMULATED])
 # Makes the program <name>_test. With EMULATED, the same objects also make <name>_test_emulated
 # wherever the emulated GPU is built.
@@ -28,6 +34,7 @@ function(tessera_test test program)
     list(PREPEND command ${MPIEXEC_EXECUTABLE}
       --allow-run-as-root --oversubscribe --bind-to none -n ${arg_RANKS})
   endif()
+  list(APPEND arg_ENVIRONMENT GTEST_BRIEF=1 GTEST_COLOR=no ${TESSERA_TEST_ENVIRONMENT})
   if(program MATCHES "_emulated$")
     list(APPEND arg_ENVIRONMENT TESSERA_TEST_DEVICE=cuda)
   endif()
@@ -35,7 +42,6 @@ function(tessera_test test program)
     set(only CONFIGURATIONS Full)
   endif()
   add_test(NAME ${test} COMMAND ${command} ${only})
-  # Tests share cores, where a spinning OpenMP thread only delays the one that it waits for.
   set_tests_properties(${test} PROPERTIES
-    TIMEOUT 900 ENVIRONMENT "OMP_WAIT_POLICY=passive;${arg_ENVIRONMENT}")
+    TIMEOUT 900 ENVIRONMENT "${arg_ENVIRONMENT}")
 endfunction()

@@ -34,6 +34,7 @@ class CollectiveLog {
 
   void Watch(Transport& transport);
   void Unwatch(Transport& transport);
+  size_t transports() const { return transports_.size(); }
 
   Progress TakeProgress();
 

@@ -65,7 +65,7 @@ Communicator::Communicator(Stream& stream, int rank, int size, std::unique_ptr<T
 
 Communicator::~Communicator() {
   if (transport_ == nullptr) return;
-  stream_.Drain();
+  stream_.Drain("queued collectives use the transport");
   log_->Unwatch(*transport_);
   log_->Prune();
 }

@@ -20,7 +20,8 @@ struct MeshOptions {
 
 // This rank's device among those of the whole job, arranged as replicas by shards. It owns the one
 // stream that takes every collective in program order, which is what keeps several communicators
-// from deadlocking. All ranks make and destroy their meshes together.
+// from deadlocking. All ranks make and destroy their meshes together. Of two meshes on GPUs, one
+// must be idle.
 class Mesh {
  public:
   static absl::StatusOr<std::shared_ptr<Mesh>> Create(std::shared_ptr<World> world,

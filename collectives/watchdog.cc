@@ -16,6 +16,7 @@ namespace {
 
 constexpr std::chrono::milliseconds kReportPeriod(100);
 constexpr std::chrono::milliseconds kClosingPeriod(1);
+constexpr std::chrono::seconds kQuietPeriod(3);
 
 [[noreturn]] void EndJob(const std::string& cause) {
   PrintError(cause);
@@ -66,6 +67,7 @@ void Watchdog::Fail(const std::string& cause) {
 void Watchdog::Run() {
   using Clock = std::chrono::steady_clock;
   bool sent_last = false;
+  Clock::time_point quiet_until;
   for (Clock::time_point before = Clock::now();;) {
     {
       std::unique_lock lock(mutex_);
@@ -76,12 +78,16 @@ void Watchdog::Run() {
     const Clock::time_point now = Clock::now();
     const double seconds = std::min(std::chrono::duration<double>(now - before).count(), 1.0);
     before = now;
+    // After a freeze of its own, rank 0 keeps quiet a while. The reports that it finds are stale,
+    // and it may have been woken only to be killed, by a job that has given its verdict.
+    if (seconds == 1.0) quiet_until = now + kQuietPeriod;
 
     const RankReport report = NextReport(seconds);
     if (rank_ == 0) {
       referee_.Hear(0, report);
       Receive();
-      if (const auto cause = referee_.Judge(seconds, timeout_seconds_)) EndJob(*cause);
+      const auto cause = referee_.Judge(seconds, timeout_seconds_);
+      if (cause && (now >= quiet_until || referee_.finished())) EndJob(*cause);
       if (referee_.finished()) return;
     } else {
       if (!std::exchange(sent_last, report.last)) Send(report);

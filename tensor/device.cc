@@ -19,8 +19,9 @@ Device::Device(std::unique_ptr<Backend> backend, DeviceOptions options, const ch
     : backend_(std::move(backend)),
       traits_(backend_->traits()),
       observer_(std::move(options.observer)),
-      allocator_(std::make_unique<Allocator>(*backend_, options.memory_limit,
-                                             [this] { compute_->Drain(); })),
+      allocator_(std::make_unique<Allocator>(
+          *backend_, options.memory_limit,
+          [this] { compute_->Drain("idle segments go back to the system"); })),
       compute_(std::make_unique<Stream>(*this, stream_name, StreamRole::kCompute)) {}
 
 Device::~Device() = default;

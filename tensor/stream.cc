@@ -25,7 +25,7 @@ Stream::Stream(Device& device, std::string name, StreamRole role)
   timeline_->observer = device.observer();
 }
 
-Stream::~Stream() { Drain(); }
+Stream::~Stream() { Drain("the stream is destroyed"); }
 
 Event Stream::Record() {
   Event event;
@@ -43,9 +43,9 @@ void Stream::Wait(const Event& event, const char* reason) {
   queue_->Wait(event.state_->marker);
 }
 
-void Stream::Drain() noexcept {
+void Stream::Drain(const char* reason) noexcept {
   try {
-    Synchronize("memory is about to go away");
+    Synchronize(reason);
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): every other wait reports it.
   }
 }

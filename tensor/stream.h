@@ -64,7 +64,7 @@ class Stream {
   void Wait(const Event& event, const char* reason);
   void Synchronize(const char* reason) { Record().Synchronize(reason); }
   // For destructors: waits for what is queued and ignores its errors.
-  void Drain() noexcept;
+  void Drain(const char* reason) noexcept;
 
  private:
   friend class Door;

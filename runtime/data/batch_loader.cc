@@ -18,7 +18,9 @@ BatchLoader::BatchLoader(const DataSource& source, Device& device, int64_t capac
   device.host().compute().Synchronize("the training thread writes to blocks of the host's pool");
 }
 
-BatchLoader::~BatchLoader() { device_.compute().Drain(); }
+BatchLoader::~BatchLoader() {
+  device_.compute().Drain("the last upload reads memory that is freed");
+}
 
 absl::Status BatchLoader::Stage(std::span<const int64_t> samples) {
   current_ = (current_ + 1) % buffers_.size();

@@ -108,7 +108,7 @@ Optimizer::Optimizer(const std::vector<ParameterSet>& sets, Settings settings)
   engine->optimizer = lifetime_;
 }
 
-Optimizer::~Optimizer() { mesh_->stream().Drain(); }
+Optimizer::~Optimizer() = default;
 
 std::shared_ptr<ShardingEngine> Optimizer::LockEngine() const {
   std::shared_ptr<ShardingEngine> engine = engine_.lock();

@@ -74,7 +74,7 @@ class Optimizer {
   Tensor verdict_;       // The `StepDecision`, and then each parameter's update number.
   Tensor host_verdict_;  // These two only with offload.
   Tensor host_squares_;
-  std::unique_ptr<StepMailbox> mailbox_;
+  std::unique_ptr<StepMailbox> mailbox_;  // Goes first, and waits for the last step as it does.
   std::shared_ptr<const void> lifetime_ = std::make_shared<char>();
 };
 

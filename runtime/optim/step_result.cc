@@ -41,7 +41,9 @@ StepMailbox::StepMailbox(Device& device, int ranks) : compute_(device.compute())
   device.host().compute().Synchronize("the device writes to blocks of the host's pool");
 }
 
-StepMailbox::~StepMailbox() { compute_.Drain(); }
+StepMailbox::~StepMailbox() {
+  compute_.Drain("the last report is written to memory that is freed");
+}
 
 StepResult StepMailbox::Post(const Tensor& decision, const Tensor& gauges) {
   Box& box = boxes_[posted_++ % boxes_.size()];

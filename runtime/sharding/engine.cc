@@ -167,9 +167,7 @@ std::string ShardingEngine::Describe(const std::vector<std::vector<Parameter>>& 
 }
 
 void ShardingEngine::DestroyGroups() {
-  mesh_->stream().Drain();
-  mesh_->device().compute().Drain();
-  if (options_.offload != Offload::kNone) mesh_->device().host().compute().Drain();
+  mesh_->stream().Drain("collectives use the memory of groups that are destroyed");
   locations_.clear();
   for (ShardUnit& unit : units_) unit.groups.clear();
 }

@@ -14,6 +14,4 @@ tessera_test(emulator emulator_test)
 target_sources(emulator_nccl_test PRIVATE nccl_test.cc)
 target_link_libraries(emulator_nccl_test PRIVATE MPI::MPI_C)
 target_compile_definitions(emulator_nccl_test PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
-# MPI has no frame pointers, so only the slow unwinder finds its libraries in a leak's stack.
-tessera_test(emulator_nccl emulator_nccl_test RANKS 3 ENVIRONMENT
-  LSAN_OPTIONS=fast_unwind_on_malloc=0:suppressions=${CMAKE_CURRENT_SOURCE_DIR}/mpi_leaks.txt)
+tessera_test(emulator_nccl emulator_nccl_test RANKS 3)

@@ -16,6 +16,5 @@ endforeach()
 if(TESSERA_WITH_NCCL)
   target_compile_definitions(cuda_test PRIVATE TESSERA_WITH_NCCL)
   tessera_suite(nccl_transport EMULATED SOURCES nccl_transport_test.cc)
-  tessera_test(nccl_transport_emulated nccl_transport_test_emulated RANKS 3 ENVIRONMENT
-    LSAN_OPTIONS=fast_unwind_on_malloc=0:suppressions=${PROJECT_SOURCE_DIR}/tests/emulator/tests/mpi_leaks.txt)
+  tessera_test(nccl_transport_emulated nccl_transport_test_emulated RANKS 3)
 endif()

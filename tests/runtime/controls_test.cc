@@ -1,0 +1,200 @@
+// The library's controls, none of which may change what a model learns.
+#include "gmock/gmock.h"
+#include "tessera/tensor/kernels/copy.h"
+#include "tessera/tensor/launch.h"
+#include "tessera/tensor/transfer.h"
+#include "tessera/tests/runtime/journal.h"
+#include "tessera/tests/runtime/rig.h"
+#include "tessera/tests/support/values.h"
+
+namespace tessera::testing {
+namespace {
+
+using ::testing::Each;
+using ::testing::HasSubstr;
+using Shard = std::function<void(Sharding&, Toy&)>;
+using Controls = SeveralRanks;
+
+Shard EveryGroupWith(const GroupOptions& options) {
+  return [options](Sharding& sharding, Toy& toy) {
+    for (Module* block : toy.blocks()) sharding.FullyShard(*block, options);
+    sharding.FullyShard(toy, options);
+  };
+}
+
+Shard ByBlocksAnd(const Shard& more) {
+  return [more](Sharding& sharding, Toy& toy) {
+    ShardByBlocks(sharding, toy);
+    more(sharding, toy);
+  };
+}
+
+// How many collectives of a kind a step issues, with `passes` micro-batches.
+int64_t CountInAStep(const char* kind, const Shard& shard, int passes = 1,
+                     GradientSync accumulation = GradientSync::kFull) {
+  const auto journal = std::make_shared<Journal>();
+  Rig rig({.mesh = {.observer = journal}, .shard = shard});
+  for (int pass = 1; pass <= passes; ++pass) {
+    rig.sharding->SetGradientSync(pass == passes ? GradientSync::kFull : accumulation);
+    rig.Forward().Backward();
+  }
+  rig.optimizer->Step();
+  return std::ranges::count(journal->operations, kind);
+}
+
+TEST_F(Controls, ReshardAfterForwardTradesGathersForMemory) {
+  const Shard always = EveryGroupWith({.reshard_after_forward = Reshard::kYes});
+  const Shard never = EveryGroupWith({.reshard_after_forward = Reshard::kNo});
+  EXPECT_TRUE(Matches({.shard = always}));
+  EXPECT_TRUE(Matches({.shard = never}));
+  EXPECT_EQ(CountInAStep("all-gather", always), 4 + 4);
+  EXPECT_EQ(CountInAStep("all-gather", ShardByBlocks), 4 + 2);
+  EXPECT_EQ(CountInAStep("all-gather", never), 4);
+}
+
+TEST_F(Controls, ReshardingToNeighboursKeepsTheirShareOfACopy) {
+  int64_t whole = 0;
+  for (int neighbours = 1; neighbours < ranks(); ++neighbours) {
+    if (ranks() % neighbours != 0) continue;
+    const Shard shard = EveryGroupWith({Reshard::kToNeighbours, neighbours});
+    EXPECT_TRUE(Matches({.shard = shard}));
+    EXPECT_TRUE(Matches({.shard = shard, .recompute = true}));
+    Rig rig({.model = {.width = 96, .hidden = 96}, .shard = shard});
+    const Loss loss = rig.Forward();
+    if (neighbours == 1) whole = rig.Gathered();
+    EXPECT_NEAR(rig.Gathered(), whole / neighbours, whole / 50);
+    loss.Backward();
+    EXPECT_EQ(rig.Gathered(), 0);
+  }
+  EXPECT_GT(whole, 6 * 96 * 96 * sizeof(float));
+}
+
+TEST_F(Controls, NotReshardingAfterBackwardSavesTheNextForwardsGather) {
+  const Shard shard = ByBlocksAnd(
+      [](Sharding& sharding, Toy& toy) { sharding.SetReshardAfterBackward(toy.block(0), false); });
+  EXPECT_TRUE(Matches({.shard = shard}));
+  EXPECT_EQ(CountInAStep("all-gather", shard, 2), 2 * 6 - 1);
+}
+
+TEST_F(Controls, UnshardShowsTheWholeParameterUntilReshard) {
+  Rig rig;
+  const Weights weights = rig.weights();
+  const ToyBlock& block = rig.model->block(1);
+  rig.sharding->Unshard(block);
+  EXPECT_EQ(ToFloats(block.up().value().tensor()), weights.at("blocks.1.up"));
+  rig.sharding->Reshard(block);
+  EXPECT_EQ(rig.Gathered(), 0);
+  EXPECT_THAT(ErrorOf([&] { ToFloats(block.up().value().tensor()); }), HasSubstr("blocks.1"));
+}
+
+TEST_F(Controls, AGatherMayBeStartedByHand) {
+  EXPECT_TRUE(Matches({.forward = [](const Turn& turn) {
+    if (turn.sharding != nullptr) turn.sharding->StartUnshard(turn.model().block(2));
+    return std::vector{turn.model()(turn.batch)};
+  }}));
+}
+
+TEST_F(Controls, PrefetchListsReplaceTheGuess) {
+  const auto peak_with = [](size_t count) {
+    const Shard shard = ByBlocksAnd([&](Sharding& sharding, Toy& toy) {
+      const std::vector<const Module*> ahead = {&toy.block(0), &toy.block(1), &toy.block(2)};
+      sharding.SetForwardPrefetch(toy, {ahead.begin(), ahead.begin() + count});
+      sharding.SetBackwardPrefetch(toy, {});
+      for (Module* block : toy.blocks()) {
+        sharding.SetForwardPrefetch(*block, {});
+        sharding.SetBackwardPrefetch(*block, {});
+      }
+    });
+    EXPECT_TRUE(Matches({.shard = shard}));
+    Rig rig({.shard = shard});
+    rig.Step();
+    return rig.device().memory().peak(MemoryCategory::kGatheredParameters);
+  };
+  const int64_t block = peak_with(2) - peak_with(0);
+  EXPECT_GT(block, 0);
+  EXPECT_EQ(peak_with(3), peak_with(0) + 2 * block);
+}
+
+TEST_F(Controls, ABackwardPrefetchListGathersAhead) {
+  const Shard shard = ByBlocksAnd([](Sharding& sharding, Toy& toy) {
+    sharding.SetBackwardPrefetch(toy.block(2), {&toy.block(1), &toy.block(0)});
+  });
+  EXPECT_TRUE(Matches({.shard = shard}));
+  Rig listed({.shard = shard});
+  Rig usual;
+  listed.Step().Wait();
+  usual.Step();
+  EXPECT_GT(listed.device().memory().peak(MemoryCategory::kGatheredParameters),
+            usual.device().memory().peak(MemoryCategory::kGatheredParameters));
+}
+
+TEST_F(Controls, AccumulationWithoutSyncReducesOnce) {
+  EXPECT_TRUE(Matches({.micro_batch = 1, .accumulation = GradientSync::kNone}));
+  EXPECT_EQ(CountInAStep("reduce-scatter", ShardByBlocks, 3, GradientSync::kNone), 4);
+  EXPECT_EQ(CountInAStep("reduce-scatter", ShardByBlocks, 3, GradientSync::kFull), 3 * 4);
+  EXPECT_TRUE(MatchesInAllModes({.micro_batch = 1, .accumulation = GradientSync::kFull}));
+}
+
+TEST_F(Controls, SeveralModulesMakeOneGroup) {
+  const Shard shard = [](Sharding& sharding, Toy& toy) {
+    sharding.FullyShard({&toy.block(0), &toy.block(1)});
+    sharding.FullyShard(toy);
+  };
+  EXPECT_TRUE(MatchesInAllModes({.shard = shard}));
+  EXPECT_EQ(CountInAStep("reduce-scatter", shard), 2);
+  EXPECT_EQ(CountInAStep("all-gather", shard), 2);
+}
+
+TEST_F(Controls, IgnoredParametersStayWholeAndStillTrain) {
+  const Shard shard = [](Sharding& sharding, Toy& toy) {
+    sharding.FullyShard(toy.block(0), {.ignored = {toy.block(0).up()}});
+    sharding.FullyShard(toy);
+  };
+  EXPECT_TRUE(MatchesInAllModes({.shard = shard}));
+  Rig rig({.shard = shard});
+  EXPECT_EQ(rig.sharding->Master(rig.model->block(0).up()).rows.shape()[0], 7);
+  EXPECT_LT(rig.sharding->Master(rig.model->block(1).up()).rows.shape()[0], 7);
+}
+
+TEST_F(Controls, GradientsMayTravelInBFloat16) {
+  Experiment experiment{.sgd_momentum = 0, .sharding = {.reduce_dtype = kBFloat16}};
+  EXPECT_TRUE(Matches(experiment, {}, 2e-2));
+  EXPECT_FALSE(Matches(experiment));
+}
+
+TEST_F(Controls, EachGroupHasItsOwnPrecision) {
+  const Shard shard = [](Sharding& sharding, Toy& toy) {
+    sharding.FullyShard(toy.block(1), {.compute_dtype = kBFloat16});
+    sharding.FullyShard(toy);
+  };
+  EXPECT_TRUE(Matches({.sgd_momentum = 0, .shard = shard}, {}, 5e-2));
+  Rig rig({.shard = shard});
+  EXPECT_EQ(rig.model->block(1).up().value().dtype(), kBFloat16);
+  EXPECT_EQ(rig.model->block(0).up().value().dtype(), kFloat32);
+  EXPECT_EQ(rig.sharding->Master(rig.model->block(1).up()).rows.dtype(), kFloat32);
+}
+
+TEST(Masters, WritingOneChangesWhatTheModelComputesWith) {
+  for (Mode mode : AllModes()) {
+    mode.sharding.compute_dtype = kBFloat16;
+    Rig rig({.sharding = mode.sharding, .mesh = {.mesh = {.replicas = mode.replicas}}});
+    rig.Step();
+    const ToyBlock& block = rig.model->block(0);
+    rig.sharding->Unshard(block);
+    Launch(kernels::Fill{.out = rig.sharding->Master(block.up()).rows, .value = 3});
+    rig.sharding->Unshard(block);
+    EXPECT_THAT(ToFloats(block.up().value().tensor()), Each(3)) << mode.name;
+  }
+}
+
+TEST(Masters, ABackwardAfterTheStepThatChangedThemIsRefused) {
+  for (const Mode& mode : AllModes()) {
+    Rig rig({.sharding = mode.sharding, .mesh = {.mesh = {.replicas = mode.replicas}}});
+    const Loss stale = rig.Forward();
+    rig.Step();
+    EXPECT_THAT(ErrorOf([&] { stale.Backward(); }), HasSubstr("overwritten")) << mode.name;
+  }
+}
+
+}  // namespace
+}  // namespace tessera::testing

@@ -1,0 +1,120 @@
+// Random models in random modes, against the unsharded run. All ranks draw the same case from its
+// seed. TESSERA_PROPERTY_CASES sets how many there are.
+#include <cstdlib>
+
+#include "tessera/autograd/ops/elementwise.h"
+#include "tessera/tensor/kernels/random.h"
+#include "tessera/tests/runtime/experiment.h"
+
+namespace tessera::testing {
+namespace {
+
+class Dice {
+ public:
+  explicit Dice(uint64_t seed) : seed_(seed) {}
+
+  int64_t From(int64_t low, int64_t high) {
+    return low + static_cast<int64_t>(kernels::Mix(seed_, rolls_++) % (high - low + 1));
+  }
+  bool OneIn(int64_t count) { return From(1, count) == 1; }
+  int DivisorOf(int number) {
+    while (true) {
+      if (const auto divisor = From(1, number); number % divisor == 0) return divisor;
+    }
+  }
+
+ private:
+  uint64_t seed_;
+  uint64_t rolls_ = 0;
+};
+
+// Blocks in any order and any number of times, each on any earlier result. Some results are
+// dropped.
+Variable RandomRoute(Dice dice, Toy& toy, const Variable& x) {
+  std::vector<Variable> results = {x};
+  const auto any_result = [&] { return results[dice.From(0, std::ssize(results) - 1)]; };
+  for (int64_t calls = dice.From(1, 6); calls > 0; --calls) {
+    const Variable input = dice.OneIn(3) ? any_result() : results.back();
+    results.push_back(toy.block(dice.From(0, std::ssize(toy.blocks()) - 1))(input));
+  }
+  return ops::Add(results.back(), any_result());
+}
+
+void RandomGroups(Dice dice, int shards, Sharding& sharding, Toy& toy) {
+  const auto options = [&](const Module& module) {
+    GroupOptions drawn{static_cast<Reshard>(dice.From(0, 3)), dice.DivisorOf(shards)};
+    if (dice.OneIn(5)) drawn.ignored = {module.Parameters().back()};
+    return drawn;
+  };
+  std::vector<Module*> waiting;
+  for (Module* block : toy.blocks()) {
+    if (dice.OneIn(6)) sharding.FullyShard(*block->children().back());
+    waiting.push_back(block);
+    if (dice.OneIn(4)) continue;
+    sharding.FullyShard(std::exchange(waiting, {}), options(*block));
+    sharding.SetReshardAfterBackward(*block, !dice.OneIn(4));
+  }
+  sharding.FullyShard(toy, options(toy));
+}
+
+void RunCase(uint64_t seed) {
+  const int ranks = TestWorld()->size();
+  Dice dice(kernels::Mix(seed, ranks));
+  const auto fork = [&] { return static_cast<uint64_t>(dice.From(1, INT32_MAX)); };
+  const int replicas = dice.DivisorOf(ranks);
+  uint64_t route = 0;
+
+  Experiment experiment{
+      .model = {.vocabulary = dice.From(2, 30),
+                .width = dice.From(4, 20),
+                .hidden = dice.From(1, 20),
+                .blocks = dice.From(1, 4),
+                .tied_head = dice.OneIn(2),
+                .tied_blocks = dice.OneIn(3),
+                .dropout = dice.OneIn(3) ? 0.2F : 0,
+                .route = [&](Toy& toy,
+                             const Variable& x) { return RandomRoute(Dice(route), toy, x); }},
+      .prepare =
+          [key = fork()](Toy& toy) {
+            Dice frozen(key);
+            for (Module* block : toy.blocks()) {
+              for (const Parameter& p : block->Parameters()) p.set_frozen(frozen.OneIn(4));
+            }
+          },
+      .forward =
+          [&, key = fork(), varies = dice.OneIn(2)](const Turn& turn) {
+            route = key + (varies ? turn.step : 0);
+            turn.model().block(0).uses_spare = kernels::Mix(key + turn.step, turn.micro_batch) % 2;
+            return std::vector{turn.model()(turn.batch)};
+          },
+      .batch = dice.From(2, 10),
+      .micro_batch = dice.From(1, 3),
+      .clip = dice.OneIn(2) ? 0.2 : 100,
+      .sgd_momentum = dice.OneIn(2) ? std::optional(0.5) : std::nullopt,
+      .sharding = {.zero_stage = static_cast<int>(std::min<int64_t>(dice.From(0, 5), 3)),
+                   .offload = static_cast<Offload>(dice.From(0, 2)),
+                   .reproducible = dice.OneIn(4),
+                   .seed = seed},
+      .shard = [&, key = fork()](
+                   Sharding& sharding,
+                   Toy& toy) { RandomGroups(Dice(key), ranks / replicas, sharding, toy); },
+      .recompute = dice.OneIn(3)};
+  experiment.accumulation =
+      static_cast<GradientSync>(dice.From(0, experiment.sharding.reproducible ? 1 : 2));
+
+  const MeshOptions mesh{.replicas = replicas, .piece_bytes = dice.OneIn(3) ? 200 : kMiB};
+  // Wider than for the fixed cases, since some random models are badly conditioned.
+  constexpr double kTolerance = 1e-4;
+  EXPECT_TRUE(Matches(experiment, {.mesh = mesh, .delay_seed = fork()}, kTolerance));
+}
+
+TEST(Property, AnyModelInAnyModeMatchesTheUnshardedRun) {
+  const char* cases = std::getenv("TESSERA_PROPERTY_CASES");
+  for (int seed = 0; seed < (cases != nullptr ? std::stoi(cases) : 40); ++seed) {
+    SCOPED_TRACE(absl::StrCat("seed ", seed));
+    RunCase(seed);
+  }
+}
+
+}  // namespace
+}  // namespace tessera::testing

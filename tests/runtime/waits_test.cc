@@ -1,0 +1,121 @@
+// Shows that the runtime needs each of its waits: without any one, the race checker objects.
+#include <filesystem>
+#include <fstream>
+
+#include "absl/strings/match.h"
+#include "gmock/gmock.h"
+#include "tessera/runtime/data/batch_loader.h"
+#include "tessera/tensor/kernels/copy.h"
+#include "tessera/tensor/launch.h"
+#include "tessera/tests/runtime/journal.h"
+#include "tessera/tests/runtime/rig.h"
+
+namespace tessera::testing {
+namespace {
+
+using Waits = SeveralRanks;
+
+// This one is there for the clock: it orders no memory.
+constexpr const char* kTimingWait = "the first step's time leaves out the set-up";
+
+// The reason of every wait in the runtime's source, so that a new one cannot go untested.
+std::vector<std::string> WaitsInTheSource() {
+  std::vector<std::string> reasons;
+  for (const auto& entry : std::filesystem::recursive_directory_iterator(TESSERA_RUNTIME_SOURCE)) {
+    if (!entry.is_regular_file()) continue;
+    std::ifstream file(entry.path());
+    for (std::string statement; std::getline(file, statement, ';');) {
+      if (!statement.ends_with("\")")) continue;
+      const size_t start = statement.rfind('"', statement.size() - 3) + 1;
+      for (const char* call : {".Wait(", "Retire(", "RetireDownTo(", "Synchronize(", "Drain("}) {
+        if (!absl::StrContains(statement, call)) continue;
+        reasons.push_back(statement.substr(start, statement.size() - 2 - start));
+      }
+    }
+  }
+  std::ranges::sort(reasons);
+  std::erase(reasons, kTimingWait);
+  return reasons;
+}
+
+class Zeros : public DataSource {
+ public:
+  int64_t size() const override { return 1; }
+  std::vector<Field> fields() const override { return {{"x", {}, kFloat32}}; }
+  absl::Status Read(int64_t /*index*/, std::span<void* const> outputs) const override {
+    *static_cast<float*>(outputs[0]) = 0;
+    return absl::OkStatus();
+  }
+};
+
+// Leaves the host's stream with work on the blocks that its pool hands out next.
+void UseHostPool(Device& device) { Tensor::Full(device.host(), {1024}, kFloat32, 0); }
+
+void LoadBatches(Device& device) {
+  UseHostPool(device);
+  const Zeros zeros;
+  BatchLoader loader(zeros, device, 1);
+  for (int i = 0; i < 3; ++i) {
+    EXPECT_TRUE(loader.Stage(std::vector<int64_t>{0}).ok());
+    loader.Take(1);
+  }
+}
+
+void TrainBriefly(const ShardingOptions& options, const std::shared_ptr<Journal>& journal) {
+  const Route route = [](Toy& toy, const Variable& x) {
+    return toy.block(0)(toy.ThroughAllBlocks(x));
+  };
+  Rig rig({.model = {.route = route}, .sharding = options, .mesh = {.observer = journal}});
+  rig.optimizer.reset();
+  UseHostPool(rig.device());
+  rig.optimizer.emplace(rig.model->Parameters(), AdamWOptions{});
+  rig.Forward().Backward();
+  rig.Step();
+  rig.optimizer->Step();  // With no forward in between, which would order much by itself.
+  rig.Forward().Backward();
+  Launch(kernels::Fill{.out = rig.sharding->Gradient(rig.model->block(0).up()).rows});
+  rig.optimizer->Step().Wait();
+  rig.Step();
+  rig.optimizer.reset();
+  rig.sharding->StartUnshard(*rig.model);
+  rig.sharding.reset();
+  LoadBatches(rig.device());
+  UseHostPool(rig.device());
+}
+
+struct Findings {
+  int races = 0;
+  std::set<std::string> waits;
+};
+
+Findings RunWithout(const std::string& wait) {
+  Findings findings;
+  for (const ShardingOptions& options : {ShardingOptions{},
+                                         {.zero_stage = 2},
+                                         {.zero_stage = 1, .offload = Offload::kOptimizer},
+                                         {.offload = Offload::kAll}}) {
+    const auto journal = std::make_shared<Journal>();
+    journal->unseen_wait = wait;
+    TrainBriefly(options, journal);
+    findings.races += journal->races;
+    findings.waits.merge(journal->waits);
+  }
+  return findings;
+}
+
+TEST_F(Waits, WithAllOfThemThereIsNoRace) {
+  const std::vector<std::string> reasons = WaitsInTheSource();
+  EXPECT_GT(reasons.size(), 15);
+  EXPECT_EQ(std::ranges::adjacent_find(reasons), reasons.end()) << "two waits have one reason";
+  EXPECT_THAT(RunWithout("").waits, ::testing::IsSupersetOf(reasons));
+}
+
+TEST_F(Waits, WithoutAnyOneOfThemThereIsARace) {
+  for (const std::string& reason : WaitsInTheSource()) {
+    const auto counts = TestWorld()->AllGather("races", absl::StrCat(RunWithout(reason).races));
+    EXPECT_THAT(counts, ::testing::Contains(::testing::Ne("0"))) << "not needed: " << reason;
+  }
+}
+
+}  // namespace
+}  // namespace tessera::testing
