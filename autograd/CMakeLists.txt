@@ -1,6 +1,8 @@
 tessera_objects(autograd
   engine.cc gradient_check.cc init.cc module.cc node.cc parameter.cc random_scope.cc saved.cc
   trace.cc variable.cc
-  ops/activation.cc ops/attention.cc ops/cross_entropy.cc ops/dropout.cc ops/elementwise.cc
-  ops/embedding.cc ops/linear.cc ops/norm.cc ops/rope.cc ops/view.cc)
+  ops/activation.cc ops/attention.cc ops/compare.cc ops/create.cc ops/cross_entropy.cc
+  ops/dropout.cc ops/elementwise.cc ops/embedding.cc ops/indexing.cc ops/linear.cc ops/losses.cc
+  ops/masked_attention.cc ops/matmul.cc ops/norm.cc ops/reduce.cc ops/rope.cc ops/strided.cc
+  ops/unary.cc ops/view.cc)
 tessera_include(tessera_core autograd)

@@ -3,6 +3,7 @@
 
 #include "tessera/autograd/loss.h"
 #include "tessera/autograd/node.h"
+#include "tessera/autograd/recomputation.h"
 #include "tessera/autograd/trace.h"
 #include "tessera/tensor/error.h"
 
@@ -92,7 +93,7 @@ class BackwardPass {
   }
 
   static void RunNode(Node& node) {
-    if (std::ranges::any_of(node.output_gradients_, &Tensor::operator bool)) {
+    if (node.always_runs_ || std::ranges::any_of(node.output_gradients_, &Tensor::operator bool)) {
       const NameScope scope(node.scope_);
       Gradients gradients(node);
       node.rule_(gradients);
@@ -129,10 +130,9 @@ class BackwardPass {
 
 void Loss::Backward() const {
   BackwardPass pass(*this);
-  pass.Run(Tensor::Full(sum.device(), sum.shape(), sum.dtype(), 1),
-           {.sum = sum.tensor(), .weight = weight});
+  pass.Run(Tensor::Full(sum.device(), sum.shape(), sum.dtype(), 1), {.loss = this, .counts = true});
 }
 
-void Loss::SkipBackward() const { BackwardPass(*this).Run({}, {}); }
+void Loss::SkipBackward() const { BackwardPass(*this).Run({}, {.loss = this}); }
 
 }  // namespace tessera

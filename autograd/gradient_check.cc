@@ -6,6 +6,7 @@
 
 #include "tessera/autograd/loss.h"
 #include "tessera/autograd/ops/elementwise.h"
+#include "tessera/autograd/ops/reduce.h"
 #include "tessera/tensor/kernels/random.h"
 #include "tessera/tensor/status.h"
 #include "tessera/tensor/transfer.h"
@@ -59,7 +60,7 @@ absl::Status CheckGradients(const Differentiable& function, const std::vector<Te
   const Variable output = function(leaves);
   const Tensor weights =
       FromFloats(output.device(), OutputWeights(output.shape().elements()), output.shape());
-  Loss{ops::Sum(ops::Multiply(output, weights))}.Backward();
+  Loss{ops::Sum(ops::Mul(output, weights))}.Backward();
 
   for (size_t which = 0; which < inputs.size(); ++which) {
     const std::vector<double> expected = Differences(function, inputs, which, options.step);

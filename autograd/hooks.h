@@ -8,6 +8,8 @@
 
 namespace tessera {
 
+struct Loss;
+
 struct ForwardEnd {
   bool failed = false;  // An exception is on its way out; the hook must not throw another.
   // Null under `NoGrad`. What a hook puts here lives until backward ends or the graph is dropped.
@@ -15,10 +17,9 @@ struct ForwardEnd {
 };
 
 struct BackwardEnd {
-  bool failed = false;  // As above.
-  // The members of the `Loss`. Both are undefined for a pass that was skipped.
-  Tensor sum;
-  Tensor weight;
+  bool failed = false;         // As above.
+  const Loss* loss = nullptr;  // Null if it has failed.
+  bool counts = false;         // False for `SkipBackward`.
 };
 
 // Any of these may be empty. Each fires once for each call of the module.

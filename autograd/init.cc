@@ -40,6 +40,7 @@ Init Init::Uniform(float bound) { return Init(RandomRule(kernels::Distribution::
 
 Init Init::From(Reader reader) {
   return Init([reader = std::move(reader)](const Tensor& slice, int64_t first, uint64_t /*key*/) {
+    if (slice.device().traits().dry) return absl::OkStatus();
     constexpr int64_t kBufferElements = kMiB;
     std::vector<float> buffer;
     for (int64_t done = 0; done < slice.elements(); done += kBufferElements) {

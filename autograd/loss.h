@@ -1,5 +1,8 @@
 #pragma once
 
+#include <map>
+#include <string>
+
 #include "tessera/autograd/variable.h"
 
 namespace tessera {
@@ -8,8 +11,12 @@ namespace tessera {
 // targets. Backward gives the gradient of the sum. The optimizer divides by the total weight of all
 // ranks and micro-batches, so the result is their true mean however unevenly they are filled.
 struct Loss {
+  static constexpr int kMostMetrics = 16;
+
   Variable sum;   // One element.
   Tensor weight;  // One fp32 element; 1 if undefined.
+  // Other sums to report, of one element each. They are divided by the same weight.
+  std::map<std::string, Tensor> metrics;
 
   void Backward() const;
   // For a rank that has run out of samples and ran a stand-in: fires the hooks, so that it takes

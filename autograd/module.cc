@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <set>
 
+#include "tessera/autograd/recomputation.h"
+#include "tessera/autograd/trace.h"
 #include "tessera/tensor/error.h"
 
 namespace tessera {
@@ -61,6 +63,16 @@ Parameter Module::AddParameter(const std::string& name, const Shape& shape, Init
   return parameters_.emplace_back(JoinPath(path(), name), shape, std::move(init));
 }
 
+Parameter Module::AddBuffer(const std::string& name, const Shape& shape, Init init) {
+  return parameters_.emplace_back(JoinPath(path(), name), shape, std::move(init),
+                                  /*is_buffer=*/true);
+}
+
+struct Module::Call::Record {
+  Trace::Call call;
+  std::optional<Recomputation::Scope> recomputing;
+};
+
 Module::Call::Call(Module& module)
     : module_(module),
       scope_(module.path().empty() ? NameScope::Current() : module.path_),
@@ -76,8 +88,10 @@ Module::Call::~Call() {
 }
 
 void Module::Call::Begin() {
-  record_ = {.begin = NextMoment(), .hooks = module_.hooks_};
-  for (const auto& installed : record_.hooks) {
+  if (module_.hooks_.empty() && !recomputes()) return;
+  record_ = std::make_unique<Record>();
+  record_->call = {.begin = NextMoment(), .hooks = module_.hooks_};
+  for (const auto& installed : record_->call.hooks) {
     HookHandle hooks = installed.lock();
     if (hooks == nullptr) continue;
     if (const auto& hook = unfinished_.emplace_back(std::move(hooks))->pre_forward) hook();
@@ -92,21 +106,22 @@ void Module::Call::RecomputeWith(std::function<void()> forward) {
                       "backward must recompute a module that has been destroyed");
         forward();
       });
-  record_.recomputation = recomputation;
-  recomputing_.emplace(std::move(recomputation));
+  record_->call.recomputation = recomputation;
+  record_->recomputing.emplace(std::move(recomputation));
 }
 
 void Module::Call::End() {
+  if (record_ == nullptr) return;
   Trace& trace = *Trace::Current();
-  const bool recorded = GradientsEnabled() && (!unfinished_.empty() || recomputing_.has_value());
-  recomputing_.reset();
+  const bool recorded = GradientsEnabled();
+  record_->recomputing.reset();
   for (; !unfinished_.empty(); unfinished_.pop_back()) {
     if (const auto& hook = unfinished_.back()->post_forward) {
       hook({.kept_for_backward = recorded ? &trace.kept_for_backward : nullptr});
     }
   }
-  record_.end = NextMoment();
-  if (recorded) trace.calls.push_back(std::move(record_));
+  record_->call.end = NextMoment();
+  if (recorded) trace.calls.push_back(std::move(record_->call));
 }
 
 }  // namespace tessera

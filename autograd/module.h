@@ -11,8 +11,6 @@
 
 #include "tessera/autograd/hooks.h"
 #include "tessera/autograd/parameter.h"
-#include "tessera/autograd/saved.h"
-#include "tessera/autograd/trace.h"
 
 namespace tessera {
 
@@ -41,7 +39,8 @@ class Module {
 
   // Those that this module itself has declared or tied.
   const std::vector<Parameter>& own_parameters() const { return parameters_; }
-  // Those of the whole subtree in order of declaration, a tied one once.
+  // Those of the whole subtree in order of declaration, a tied one once. Buffers are among
+  // them, as frozen parameters.
   std::vector<Parameter> Parameters() const;
   // Calls `visit` on this module and then on all below it.
   void Walk(const std::function<void(const Module&)>& visit) const;
@@ -60,6 +59,9 @@ class Module {
 
  protected:
   Parameter AddParameter(const std::string& name, const Shape& shape, Init init);
+  // State that is not trained, such as a running mean. Every rank holds it whole, in fp32, and
+  // changes it with `ops::Assign`. A checkpoint has rank 0's.
+  Parameter AddBuffer(const std::string& name, const Shape& shape, Init init);
   // Declares that this module also uses another's parameter.
   Parameter Tie(const Parameter& parameter) { return parameters_.emplace_back(parameter); }
 
@@ -78,12 +80,13 @@ class Module {
     void End();
 
    private:
+    struct Record;
+
     Module& module_;
     NameScope scope_;
     bool outermost_;
     std::vector<HookHandle> unfinished_;
-    Trace::Call record_;
-    std::optional<Recomputation::Scope> recomputing_;
+    std::unique_ptr<Record> record_;  // Only if backward has something to do for the call.
   };
 
  private:

@@ -13,7 +13,7 @@ bool IsExclusive(const Tensor& tensor) { return tensor.storage().use_count() == 
 
 }  // namespace
 
-std::shared_ptr<Node> Node::Create(const char* name, Inputs inputs, int outputs,
+std::shared_ptr<Node> Node::Create(const char* name, const Inputs& inputs, int outputs,
                                    BackwardRule rule) {
   std::shared_ptr<Node> node(new Node, &Node::Destroy);
   node->name_ = name;
@@ -92,7 +92,7 @@ void Gradients::Finish() {
   temporaries_.clear();
 }
 
-bool Differentiates(Inputs inputs) {
+bool Differentiates(const Inputs& inputs) {
   return GradientsEnabled() && std::ranges::any_of(inputs, &Variable::requires_gradient);
 }
 

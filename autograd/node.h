@@ -8,7 +8,6 @@
 
 #include <cstdint>
 #include <functional>
-#include <initializer_list>
 #include <memory>
 #include <utility>
 #include <vector>
@@ -24,13 +23,16 @@ struct Trace;
 
 using BackwardRule = std::function<void(Gradients&)>;
 // An input may be undefined, like a missing bias.
-using Inputs = std::initializer_list<const Variable*>;
+using Inputs = absl::InlinedVector<const Variable*, 4>;
 
 // One op's part in backward. It runs once, and then drops what it saved.
 class Node {
  public:
-  static std::shared_ptr<Node> Create(const char* name, Inputs inputs, int outputs,
+  static std::shared_ptr<Node> Create(const char* name, const Inputs& inputs, int outputs,
                                       BackwardRule rule);
+
+  // For a rule that other ranks wait for. Any other is passed over where no gradient arrives.
+  void RunEvenWithoutGradient() { always_runs_ = true; }
 
  private:
   friend class BackwardPass;
@@ -53,6 +55,7 @@ class Node {
   absl::InlinedVector<Input, 2> inputs_;
   BackwardRule rule_;
   absl::InlinedVector<Tensor, 1> output_gradients_;
+  bool always_runs_ = false;
   bool visited_ = false;
 };
 
@@ -83,10 +86,10 @@ class Gradients {
 };
 
 // Whether an op on these inputs joins the graph.
-bool Differentiates(Inputs inputs);
+bool Differentiates(const Inputs& inputs);
 
 template <typename Rule>
-Variable Record(const char* name, Tensor output, Inputs inputs, Rule rule) {
+Variable Record(const char* name, Tensor output, const Inputs& inputs, Rule rule) {
   if (!Differentiates(inputs)) return output;
   return {std::move(output), {.node = Node::Create(name, inputs, 1, std::move(rule))}};
 }

@@ -6,9 +6,11 @@
 
 namespace tessera {
 
-Parameter::Parameter(std::string name, const Shape& shape, Init init)
-    : state_(std::make_shared<State>(
-          State{.name = std::move(name), .shape = shape, .init = std::move(init)})) {}
+Parameter::Parameter(std::string name, const Shape& shape, Init init, bool is_buffer)
+    : state_(std::make_shared<State>(State{.name = std::move(name),
+                                           .shape = shape,
+                                           .init = std::move(init),
+                                           .is_buffer = is_buffer})) {}
 
 void Parameter::set_init(Init init) const {
   TESSERA_CHECK(!state_->variable, "parameter ", name(), " has its values already");

@@ -20,7 +20,7 @@ class ParameterOwner {
 class Parameter {
  public:
   Parameter() = default;
-  Parameter(std::string name, const Shape& shape, Init init);
+  Parameter(std::string name, const Shape& shape, Init init, bool is_buffer = false);
 
   explicit operator bool() const { return state_ != nullptr; }
   bool operator==(const Parameter&) const = default;
@@ -34,8 +34,11 @@ class Parameter {
   void set_init(Init init) const;
 
   // A frozen parameter gets no gradient. If it is frozen from the start, it has no memory for one.
-  bool frozen() const { return state_->frozen; }
+  bool frozen() const { return state_->frozen || is_buffer(); }
   void set_frozen(bool frozen) const { state_->frozen = frozen; }
+
+  // See `Module::AddBuffer`.
+  bool is_buffer() const { return state_->is_buffer; }
 
   // For use in ops. Throws if the parameter has no memory.
   Variable value() const;
@@ -52,6 +55,7 @@ class Parameter {
     std::string name;
     Shape shape;
     Init init;
+    bool is_buffer = false;
     bool frozen = false;
     bool was_bound = false;
     Variable variable;

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "tessera/tensor/error.h"
+#include "tessera/tensor/kernels/random.h"
 #include "tessera/tensor/name_scope.h"
 
 namespace tessera {
@@ -17,19 +18,14 @@ RandomScope::RandomScope(RandomState state)
 
 RandomScope::~RandomScope() { current_random = outer_; }
 
-kernels::DropoutMask RandomScope::DrawMask(float probability) {
-  TESSERA_CHECK(probability >= 0 && probability < 1, "a dropout probability of ", probability,
-                " is not in [0, 1)");
-  if (probability == 0) return {};
+RandomDraw RandomScope::Draw() {
   TESSERA_CHECK(current_random != nullptr,
-                "dropout needs a RandomScope around the forward pass, or a model in eval mode");
+                "dropout and random tensors need a RandomScope around the forward pass");
   RandomState& state = *current_random;
   const Name& path = NameScope::Current();
   const uint64_t module = kernels::Mix(
       kernels::Mix(kernels::Mix(state.seed, "dropout"), state.step), path ? *path : "");
-  return {.probability = probability,
-          .key = kernels::Mix(module, state.draws[module]++),
-          .first_sample = state.first_sample};
+  return {.key = kernels::Mix(module, state.draws[module]++), .first_sample = state.first_sample};
 }
 
 std::optional<RandomState> RandomScope::Snapshot() {

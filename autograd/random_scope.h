@@ -4,8 +4,6 @@
 #include <map>
 #include <optional>
 
-#include "tessera/tensor/kernels/random.h"
-
 namespace tessera {
 
 struct RandomState {
@@ -13,6 +11,12 @@ struct RandomState {
   int64_t step = 0;
   int64_t first_sample = 0;           // Of this pass, within the step's batch over all ranks.
   std::map<uint64_t, int64_t> draws;  // So far, for each module.
+};
+
+// What an op needs to make random values that depend on nothing but the sample.
+struct RandomDraw {
+  uint64_t key = 0;
+  int64_t first_sample = 0;
 };
 
 // Gives the forward pass on this thread its randomness. A draw is keyed by seed, step, module path,
@@ -24,8 +28,8 @@ class RandomScope {
   RandomScope(const RandomScope&) = delete;
   RandomScope& operator=(const RandomScope&) = delete;
 
-  // The current module's next mask. Throws outside a scope, unless `probability` is zero.
-  static kernels::DropoutMask DrawMask(float probability);
+  // The current module's next. Throws outside a scope.
+  static RandomDraw Draw();
   // A scope made from this repeats the draws that come next.
   static std::optional<RandomState> Snapshot();
 

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "tessera/autograd/recomputation.h"
 #include "tessera/tensor/error.h"
 
 namespace tessera {

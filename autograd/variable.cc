@@ -1,6 +1,7 @@
 #include "tessera/autograd/variable.h"
 
 #include "tessera/tensor/error.h"
+#include "tessera/tensor/transfer.h"
 
 namespace tessera {
 namespace {
@@ -45,6 +46,10 @@ Tensor Variable::gradient() const {
   const auto* own = dynamic_cast<const OwnGradient*>(edge_.sink.get());
   TESSERA_CHECK(own != nullptr, "only a variable made by Variable::Leaf keeps its gradient");
   return own->gradient();
+}
+
+std::ostream& operator<<(std::ostream& out, const Variable& variable) {
+  return out << variable.tensor();
 }
 
 bool GradientsEnabled() { return gradients_enabled; }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <iosfwd>
 #include <memory>
 #include <utility>
 
@@ -59,6 +60,9 @@ class Variable {
   Tensor tensor_;
   Edge edge_;
 };
+
+// Prints its tensor, for which it waits.
+std::ostream& operator<<(std::ostream& out, const Variable& variable);
 
 // Whether ops on this thread build a graph.
 bool GradientsEnabled();

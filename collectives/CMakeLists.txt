@@ -1,6 +1,5 @@
 tessera_objects(collectives
   collective_log.cc communicator.cc mesh.cc mpi_support.cc mpi_transport.cc placement.cc referee.cc
   watchdog.cc world.cc)
-target_link_libraries(tessera_collectives PRIVATE MPI::MPI_C)
-target_compile_definitions(tessera_collectives PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
+target_link_libraries(tessera_collectives PRIVATE MPI::MPI_CXX)
 tessera_include(tessera_core collectives)

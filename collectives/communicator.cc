@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "tessera/collectives/collective_log.h"
+#include "tessera/collectives/transport.h"
 #include "tessera/tensor/kernels/copy.h"
 #include "tessera/tensor/launch.h"
 
@@ -57,6 +58,9 @@ void CheckSegment(CollectiveKind kind, const Segment& segment, int rank, int siz
 
 }  // namespace
 
+Communicator::Communicator(Stream& stream, int rank, int size)
+    : stream_(stream), rank_(rank), size_(size) {}
+
 Communicator::Communicator(Stream& stream, int rank, int size, std::unique_ptr<Transport> transport,
                            CollectiveLog& log)
     : stream_(stream), rank_(rank), size_(size), transport_(std::move(transport)), log_(&log) {
@@ -86,6 +90,9 @@ void Communicator::Issue(const std::string& label, std::span<const Segment> segm
     collective.transfers.push_back({send, receive});
     bytes += std::max(send.bytes(), receive.bytes());
   }
+  const int rounds = kKind == CollectiveKind::kAllReduce ? 2 : 1;
+  stream_.device().work().sent_bytes += rounds * (bytes - bytes / size_);
+  if (transport_ == nullptr) return Launch(stream_, std::move(collective));
   Event start = stream_.Record();
   Launch(stream_, std::move(collective));
   log_->Add(absl::StrCat(NameOfKind(kKind), " of ", label, " (", bytes, " bytes in ",

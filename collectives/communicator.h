@@ -4,12 +4,14 @@
 #include <span>
 #include <string>
 
-#include "tessera/collectives/transport.h"
+#include "tessera/tensor/stream.h"
 #include "tessera/tensor/tensor.h"
 
 namespace tessera {
 
 class CollectiveLog;
+class Transport;
+enum class CollectiveKind : uint8_t;
 
 // One piece of a collective: both sides have one dtype, which is fp32, bf16 or int64.
 struct Segment {
@@ -23,8 +25,8 @@ struct Segment {
 // errors.
 class Communicator {
  public:
-  // A communicator of one rank, which only copies.
-  explicit Communicator(Stream& stream) : stream_(stream) {}
+  // One without a transport: of one rank, which only copies, or on a dry device.
+  Communicator(Stream& stream, int rank, int size);
   Communicator(Stream& stream, int rank, int size, std::unique_ptr<Transport> transport,
                CollectiveLog& log);
   ~Communicator();

@@ -42,8 +42,9 @@ Communicator& Mesh::Group(int size, int stride) {
 }
 
 absl::StatusOr<std::unique_ptr<Communicator>> Mesh::Connect(int size, int stride) {
-  if (size == 1) return std::make_unique<Communicator>(stream_);
   const int rank = world_->rank() / stride % size;
+  if (size == 1 || device_->traits().dry)
+    return std::make_unique<Communicator>(stream_, rank, size);
   std::vector<int> members(size);
   for (int i = 0; i < size; ++i) members[i] = world_->rank() + (i - rank) * stride;
 

@@ -13,6 +13,7 @@
 
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "tessera/collectives/gpu_assignment.h"
 #include "tessera/tensor/cuda/backend.h"
 
 namespace tessera {
@@ -28,7 +29,7 @@ std::optional<int> ContainerCores() {
 }
 
 // The cores in this rank's affinity mask, divided among the ranks whose masks overlap it.
-int ShareOfCores(World& world) {
+int ShareOfCores(World& world, int& on_host) {
   struct Seat {
     std::array<char, 256> host{};
     cpu_set_t cores{};
@@ -36,7 +37,7 @@ int ShareOfCores(World& world) {
   gethostname(own.host.data(), own.host.size() - 1);
   if (sched_getaffinity(0, sizeof own.cores, &own.cores) != 0) CPU_SET(0, &own.cores);
 
-  int on_host = 0;
+  on_host = 0;
   int sharing = 0;
   const std::string bytes(reinterpret_cast<const char*>(&own), sizeof own);
   for (const std::string& text : world.AllGather("sharing cores", bytes)) {
@@ -92,9 +93,9 @@ absl::StatusOr<std::vector<int>> AssignGpus(const std::vector<std::vector<std::s
 }
 
 absl::StatusOr<Placement> OpenDevice(World& world, PlacementOptions options) {
-  const int share = ShareOfCores(world);
-  const int threads = options.threads > 0 ? options.threads : share;
   Placement placement;
+  const int share = ShareOfCores(world, placement.ranks_on_host);
+  const int threads = options.threads > 0 ? options.threads : share;
   if (options.kind != DeviceKind::kCpu) {
     const absl::StatusOr<cuda::Gpu> gpu = ChooseGpu(world);
     if (gpu.ok()) {
@@ -108,6 +109,12 @@ absl::StatusOr<Placement> OpenDevice(World& world, PlacementOptions options) {
   }
   placement.device = Device::Cpu(threads, std::move(options.device));
   return placement;
+}
+
+absl::StatusOr<std::shared_ptr<Mesh>> JoinMesh(PlacementOptions placement, MeshOptions mesh) {
+  TESSERA_ASSIGN_OR_RETURN(const std::shared_ptr<World> world, World::Join());
+  TESSERA_ASSIGN_OR_RETURN(const Placement placed, OpenDevice(*world, std::move(placement)));
+  return Mesh::Create(world, placed.device, mesh);
 }
 
 }  // namespace tessera

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "tessera/collectives/mesh.h"
 #include "tessera/collectives/world.h"
 #include "tessera/tensor/device.h"
 
@@ -19,14 +20,15 @@ struct PlacementOptions {
 
 struct Placement {
   std::shared_ptr<Device> device;
+  int ranks_on_host = 1;
   std::string why_not_cuda;  // Set if the kind was left open and the CPU was chosen.
 };
 
 // All ranks call this together, and all get the same kind of device or the same failure.
 absl::StatusOr<Placement> OpenDevice(World& world, PlacementOptions options = {});
 
-// Gives each rank one of the GPUs that it sees, which are listed by an identity that is the same in
-// all processes. Returns indices into those lists, or names two ranks that would have to share.
-absl::StatusOr<std::vector<int>> AssignGpus(const std::vector<std::vector<std::string>>& visible);
+// Joins the world, opens this rank's device and makes a mesh of them: a program's first call.
+absl::StatusOr<std::shared_ptr<Mesh>> JoinMesh(PlacementOptions placement = {},
+                                               MeshOptions mesh = {});
 
 }  // namespace tessera

@@ -26,6 +26,10 @@ void PrintError(const std::string& cause) {
   std::fputs(absl::StrCat("tessera: error: ", cause, "\n").c_str(), stderr);
 }
 
+void PrintWarning(const std::string& text) {
+  std::fputs(absl::StrCat("tessera: warning: ", text, "\n").c_str(), stderr);
+}
+
 absl::StatusOr<std::shared_ptr<World>> World::Join() {
   std::shared_ptr<World> world = Alone();
   int initialized = 0;
@@ -34,10 +38,25 @@ absl::StatusOr<std::shared_ptr<World>> World::Join() {
     world->owns_mpi_ = initialized == 0;
     TESSERA_RETURN_IF_ERROR(world->Connect());
   }
+  // A step that srun starts without a PMI plugin has tasks that know nothing of each other.
+  const char* tasks = std::getenv("SLURM_STEP_NUM_TASKS");
+  const bool by_mpirun = std::getenv("OMPI_COMM_WORLD_SIZE") != nullptr;
+  if (world->size_ == 1 && !by_mpirun && tasks != nullptr && std::atoi(tasks) > 1) {
+    return Refusal("srun started ", tasks,
+                   " tasks, but each finds an MPI world of one; pass --mpi=pmix to srun (see "
+                   "srun --mpi=list), or start the job with mpirun");
+  }
   return world;
 }
 
 std::shared_ptr<World> World::Alone() { return std::shared_ptr<World>(new World); }
+
+std::shared_ptr<World> World::Imagined(int rank, int size) {
+  std::shared_ptr<World> world = Alone();
+  world->rank_ = rank;
+  world->size_ = size;
+  return world;
+}
 
 absl::Status World::Connect() {
   int level = 0;
@@ -80,7 +99,32 @@ void World::set_timeout(double seconds) {
 }
 
 std::vector<std::string> World::AllGather(const std::string& what, const std::string& text) {
-  if (size_ == 1) return {text};
+  return Collect(what, text, /*everywhere=*/true);
+}
+
+std::vector<std::string> World::Gather(const std::string& what, const std::string& text) {
+  return Collect(what, text, /*everywhere=*/false);
+}
+
+std::string World::Broadcast(const std::string& what, const std::string& text) {
+  return channels_ == nullptr ? text : AllGather(what, rank_ == 0 ? text : "").front();
+}
+
+void World::TakeLargest(const std::string& what, std::span<int64_t> values) {
+  if (channels_ == nullptr) return;
+  log().Enter("meeting all ranks for " + what);
+  std::vector<MPI_Request> requests;
+  CheckMpi(MPI_Iallreduce(MPI_IN_PLACE, values.data(), static_cast<int>(values.size()), MPI_INT64_T,
+                          MPI_MAX, channels_->control, &requests.emplace_back()),
+           "MPI_Iallreduce");
+  AwaitRequests(requests);
+  log().Leave();
+}
+
+std::vector<std::string> World::Collect(const std::string& what, const std::string& text,
+                                        bool everywhere) {
+  const bool receives = everywhere || rank_ == 0;
+  if (channels_ == nullptr) return std::vector<std::string>(receives ? size_ : 0, text);
   log().Enter("meeting all ranks for " + what);
   std::vector<MPI_Request> requests;
   const int length = static_cast<int>(text.size());
@@ -92,18 +136,21 @@ std::vector<std::string> World::AllGather(const std::string& what, const std::st
 
   std::vector<int> offsets(size_);
   std::exclusive_scan(lengths.begin(), lengths.end(), offsets.begin(), 0);
-  std::string all(offsets.back() + lengths.back(), '\0');
-  if (!all.empty()) {
-    CheckMpi(
-        MPI_Iallgatherv(text.data(), length, MPI_BYTE, all.data(), lengths.data(), offsets.data(),
-                        MPI_BYTE, channels_->control, &requests.emplace_back()),
-        "MPI_Iallgatherv");
+  const int total = offsets.back() + lengths.back();
+  std::string all(receives ? total : 0, '\0');
+  if (total > 0) {
+    MPI_Request* request = &requests.emplace_back();
+    CheckMpi(everywhere ? MPI_Iallgatherv(text.data(), length, MPI_BYTE, all.data(), lengths.data(),
+                                          offsets.data(), MPI_BYTE, channels_->control, request)
+                        : MPI_Igatherv(text.data(), length, MPI_BYTE, all.data(), lengths.data(),
+                                       offsets.data(), MPI_BYTE, 0, channels_->control, request),
+             "gathering from all ranks");
     AwaitRequests(requests);
   }
   log().Leave();
 
-  std::vector<std::string> texts(size_);
-  for (int i = 0; i < size_; ++i) texts[i] = all.substr(offsets[i], lengths[i]);
+  std::vector<std::string> texts(receives ? size_ : 0);
+  for (size_t i = 0; i < texts.size(); ++i) texts[i] = all.substr(offsets[i], lengths[i]);
   return texts;
 }
 
@@ -122,7 +169,7 @@ absl::Status World::Agree(const absl::Status& status) {
 
 absl::Status World::RequireSame(const std::string& what, const std::string& lines) {
   // Only rank 0's lines travel: those of all ranks would be too much on a large job.
-  const std::string reference = AllGather(what, rank_ == 0 ? lines : "").front();
+  const std::string reference = Broadcast(what, lines);
   std::string difference;
   if (lines != reference) {
     const std::vector<std::string> ours = absl::StrSplit(lines, '\n');

@@ -2,6 +2,7 @@
 
 #include <exception>
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -13,12 +14,14 @@ class CollectiveLog;
 class Watchdog;
 struct MpiChannels;
 
-inline constexpr int kExitFailed = 1;   // While running.
-inline constexpr int kExitRefused = 2;  // Before starting.
+inline constexpr int kExitFailed = 1;    // While running.
+inline constexpr int kExitRefused = 2;   // Before starting.
+inline constexpr int kExitStopped = 75;  // Saved, and not finished.
 inline constexpr double kDefaultTimeoutSeconds = 600;
 
 // Writes "tessera: error: <cause>" to stderr.
 void PrintError(const std::string& cause);
+void PrintWarning(const std::string& text);
 
 // The processes of a job. Join it once in a process, and use it from the training thread. All ranks
 // make the same calls in the same order; a watchdog ends the job if they do not.
@@ -29,6 +32,8 @@ class World {
   static absl::StatusOr<std::shared_ptr<World>> Join();
   // A world of this process alone, whatever job it is part of.
   static std::shared_ptr<World> Alone();
+  // One rank of a job that is only being planned. The others seem to say whatever it says.
+  static std::shared_ptr<World> Imagined(int rank, int size);
   // Waits for all ranks. If an exception is on its way out, it ends the job instead.
   ~World();
   World(const World&) = delete;
@@ -42,6 +47,14 @@ class World {
 
   // Every rank's `text`, in rank order. It blocks, so it is for set-up. `what` names it in errors.
   std::vector<std::string> AllGather(const std::string& what, const std::string& text);
+  // The same for rank 0 alone; the others get nothing.
+  std::vector<std::string> Gather(const std::string& what, const std::string& text);
+  // Rank 0's `text`.
+  std::string Broadcast(const std::string& what, const std::string& text);
+  // Replaces each value with the largest that any rank has in its place. It blocks too, but
+  // briefly.
+  void TakeLargest(const std::string& what, std::span<int64_t> values);
+
   // Gives all ranks the failure of the lowest rank that has one, naming it if the others differ.
   absl::Status Agree(const absl::Status& status);
   template <typename T>
@@ -73,6 +86,8 @@ class World {
  private:
   World() = default;
   absl::Status Connect();
+  std::vector<std::string> Collect(const std::string& what, const std::string& text,
+                                   bool everywhere);
 
   int rank_ = 0;
   int size_ = 1;

@@ -2,13 +2,14 @@ set(vector_kernels
   cpu/activation.cc cpu/attention.cc cpu/cross_entropy.cc cpu/elementwise.cc cpu/embedding.cc
   cpu/gemm.cc cpu/norm.cc cpu/optimizer.cc cpu/random.cc cpu/reduce.cc cpu/rope.cc)
 tessera_objects(tensor
-  allocator.cc device.cc error.cc launch.cc memory.cc name_scope.cc shape.cc storage.cc stream.cc
-  stream_checker.cc tensor.cc transfer.cc io/file.cc io/json.cc io/safetensors.cc
+  allocator.cc device.cc dry_backend.cc error.cc launch.cc leak_check.cc memory.cc name_scope.cc
+  parallel.cc shape.cc storage.cc stream.cc stream_checker.cc tensor.cc transfer.cc
+  io/checksum.cc io/disk.cc io/file.cc io/json.cc io/safetensors.cc
   kernels/workspace.cc cuda/attention_plan.cc cuda/workspace.cc
-  cpu/backend.cc cpu/blas.cc cpu/copy.cc cpu/parallel.cc cpu/worker_queue.cc
+  cpu/backend.cc cpu/blas.cc cpu/copy.cc cpu/general.cc cpu/worker_queue.cc
   ${vector_kernels})
 target_link_libraries(tessera_tensor PRIVATE
-  hwy::hwy nlohmann_json::nlohmann_json tessera_dnnl OpenMP::OpenMP_CXX)
+  hwy::hwy nlohmann_json::nlohmann_json tessera::dnnl tessera::xxhash OpenMP::OpenMP_CXX)
 tessera_include(tessera_core tensor)
 
 # Highway compiles each of these once for every instruction set, of which the old and the sizeless

@@ -35,11 +35,12 @@ Block Allocator::Allocate(int64_t bytes, const MemoryTag& tag) {
     if (!AddSegment(segment_bytes, small)) {
       ReturnIdleSegments();
       if (!AddSegment(segment_bytes, small)) {
-        throw OutOfMemory(absl::StrCat(
-            "out of memory on ", backend_.Describe(), ": cannot allocate ", FormatBytes(bytes),
-            " for ", NameOf(tag.category), " with ", FormatBytes(stats_.reserved_bytes),
-            " reserved", limit_ > 0 ? absl::StrCat(" under a limit of ", FormatBytes(limit_)) : "",
-            "\n", DescribeLiveMemory()));
+        throw OutOfMemory(
+            absl::StrCat("out of memory on ", backend_.Describe(), ": cannot allocate ",
+                         FormatBytes(bytes), " for ", NameOf(tag.category), " with ",
+                         FormatBytes(stats_.reserved_bytes), " reserved",
+                         limit_ > 0 ? absl::StrCat(" under a limit of ", FormatBytes(limit_)) : ""),
+            Snapshot());
       }
     }
     fit = list.lower_bound({bytes, 0, 0});
@@ -48,13 +49,18 @@ Block Allocator::Allocate(int64_t bytes, const MemoryTag& tag) {
   const auto [available, id, offset] = *fit;
   list.erase(fit);
   Segment& segment = segments_.at(id);
-  segment.spans[offset] = {.bytes = bytes, .free = false, .tag = tag};
+  const int64_t number = stats_.allocations++;
+  segment.spans[offset] = {.bytes = bytes, .free = false, .tag = tag, .number = number};
   if (available > bytes) {
     segment.spans[offset + bytes] = {.bytes = available - bytes};
     list.emplace(available - bytes, id, offset + bytes);
   }
   Count(tag.category, bytes);
-  return {.data = segment.data + offset, .segment = id, .offset = offset, .bytes = bytes};
+  return {.data = segment.data + offset,
+          .segment = id,
+          .offset = offset,
+          .bytes = bytes,
+          .number = number};
 }
 
 void Allocator::Free(const Block& block) {
@@ -85,30 +91,14 @@ void Allocator::ResetPeaks() {
   stats_.peak_by_category = stats_.live_by_category;
 }
 
-std::string Allocator::DescribeLiveMemory() const {
-  constexpr size_t kHoldersShown = 5;
-  std::string text = absl::StrCat("  in use: ", FormatBytes(stats_.live_bytes));
-  for (int i = 0; i < kMemoryCategories; ++i) {
-    const auto category = static_cast<MemoryCategory>(i);
-    if (stats_.live(category) == 0) continue;
-    absl::StrAppendFormat(&text, "\n  %12s  %s", FormatBytes(stats_.live(category)),
-                          NameOf(category));
-  }
-
-  std::map<std::string, int64_t> by_holder;
+MemorySnapshot Allocator::Snapshot() const {
+  MemorySnapshot snapshot;
   for (const auto& [id, segment] : segments_) {
     for (const auto& [offset, span] : segment.spans) {
-      if (!span.free) by_holder[span.tag.ToString()] += span.bytes;
+      if (!span.free) snapshot.blocks.push_back({span.bytes, span.tag, span.number});
     }
   }
-  std::vector<std::pair<std::string, int64_t>> holders(by_holder.begin(), by_holder.end());
-  std::ranges::stable_sort(holders, [](auto& a, auto& b) { return a.second > b.second; });
-  holders.resize(std::min(holders.size(), kHoldersShown));
-  if (!holders.empty()) text += "\n  largest holders:";
-  for (const auto& [holder, bytes] : holders) {
-    absl::StrAppendFormat(&text, "\n  %12s  %s", FormatBytes(bytes), holder);
-  }
-  return text;
+  return snapshot;
 }
 
 bool Allocator::AddSegment(int64_t bytes, bool small) {

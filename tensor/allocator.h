@@ -33,14 +33,14 @@ class Allocator {
   const MemoryStats& stats() const { return stats_; }
   // Starts every high-water mark again from the present value.
   void ResetPeaks();
-  // Live bytes by category and the largest holders, on several lines.
-  std::string DescribeLiveMemory() const;
+  MemorySnapshot Snapshot() const;
 
  private:
   struct Span {
     int64_t bytes = 0;
     bool free = true;
     MemoryTag tag{.owner = nullptr};
+    int64_t number = 0;
   };
   struct Segment {
     std::byte* data = nullptr;

@@ -6,9 +6,11 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "tessera/tensor/kernel.h"
+#include "tessera/tensor/stream.h"
 
 namespace tessera {
 
@@ -23,8 +25,6 @@ class Marker {
   virtual void Synchronize() const = 0;
 };
 
-using Task = std::function<void(const KernelContext&)>;
-
 // Runs work in order, apart from the thread that submits it. Its destructor lets the work finish.
 class Queue {
  public:
@@ -32,16 +32,17 @@ class Queue {
 
   // A CPU queue calls `task` later, on its worker. A CUDA queue calls it at once, and the task
   // enqueues device work. `name` is a string literal.
-  virtual void Submit(const char* name, Task task) = 0;
+  virtual void Submit(const char* name, KernelTask task) = 0;
   virtual std::shared_ptr<const Marker> Record() = 0;
   // Holds later work back until `marker` is done. A CUDA queue that is given a CPU's marker blocks
   // the calling thread instead.
   virtual void Wait(std::shared_ptr<const Marker> marker) = 0;
+  virtual Stamp TakeStamp() = 0;
 };
 
-enum class StreamRole : uint8_t {
-  kCompute,
-  kCommunication,  // Goes first on a GPU; uses a single thread on the CPU.
+struct SystemMemory {
+  int64_t total_bytes = 0;
+  int64_t free_bytes = 0;
 };
 
 class Backend {
@@ -54,6 +55,8 @@ class Backend {
   // Memory aligned to `kAlignment`, or null when there is none.
   virtual std::byte* AllocateSegment(int64_t bytes) = 0;
   virtual void FreeSegment(std::byte* data, int64_t bytes) = 0;
+  // Of a device that has memory apart from the host's.
+  virtual std::optional<SystemMemory> QueryMemory() const { return std::nullopt; }
 
   virtual std::unique_ptr<Queue> NewQueue(const std::string& name, StreamRole role) = 0;
 

@@ -4,35 +4,50 @@
 
 #include "tessera/tensor/allocator.h"
 #include "tessera/tensor/cpu/backend.h"
+#include "tessera/tensor/error.h"
 
 namespace tessera {
 
 std::shared_ptr<Device> Device::Create(std::unique_ptr<Backend> backend, DeviceOptions options) {
-  return std::shared_ptr<Device>(new Device(std::move(backend), std::move(options), "compute"));
+  auto observers = std::make_shared<Observers>();
+  if (options.observer != nullptr) observers->push_back(std::move(options.observer));
+  return std::shared_ptr<Device>(
+      new Device(std::move(backend), options.memory_limit, std::move(observers), "compute"));
 }
 
 std::shared_ptr<Device> Device::Cpu(int threads, DeviceOptions options) {
   return Create(std::make_unique<cpu::CpuBackend>(threads), std::move(options));
 }
 
-Device::Device(std::unique_ptr<Backend> backend, DeviceOptions options, const char* stream_name)
+Device::Device(std::unique_ptr<Backend> backend, int64_t memory_limit,
+               std::shared_ptr<Observers> observers, const char* stream_name)
     : backend_(std::move(backend)),
       traits_(backend_->traits()),
-      observer_(std::move(options.observer)),
+      observers_(std::move(observers)),
       allocator_(std::make_unique<Allocator>(
-          *backend_, options.memory_limit,
+          *backend_, memory_limit,
           [this] { compute_->Drain("idle segments go back to the system"); })),
       compute_(std::make_unique<Stream>(*this, stream_name, StreamRole::kCompute)) {}
 
 Device::~Device() = default;
 
+std::string Device::Describe() const { return backend_->Describe(); }
+
+void Device::RequireValues(const char* reader) const {
+  if (traits_.dry) throw ValueUnknown(absl::StrCat(reader, " reads the value of a tensor"));
+}
+
 Device& Device::host() {
   if (host_ == nullptr) {
-    host_.reset(new Device(backend_->NewHostBackend(), {.observer = observer_}, "host"));
+    host_.reset(new Device(backend_->NewHostBackend(), 0, observers_, "host"));
   }
   return *host_;
 }
 
 const MemoryStats& Device::memory() const { return allocator_->stats(); }
+
+MemorySnapshot Device::Snapshot() const { return allocator_->Snapshot(); }
+
+void Device::ResetPeaks() { allocator_->ResetPeaks(); }
 
 }  // namespace tessera

@@ -4,13 +4,22 @@
 #include <memory>
 #include <string>
 
-#include "tessera/tensor/backend.h"
+#include "tessera/tensor/kernel.h"
 #include "tessera/tensor/memory.h"
 #include "tessera/tensor/stream.h"
 
 namespace tessera {
 
 class Allocator;
+class Backend;
+
+// All that has been queued on a device's streams.
+struct Work {
+  int64_t operations = 0;
+  double flops = 0;          // Of matrix products.
+  int64_t sent_bytes = 0;    // To other ranks.
+  int64_t copied_bytes = 0;  // To and from the host.
+};
 
 struct DeviceOptions {
   int64_t memory_limit = 0;            // On reserved bytes; 0 means none.
@@ -28,7 +37,9 @@ class Device : public std::enable_shared_from_this<Device> {
 
   const DeviceTraits& traits() const { return traits_; }
   DeviceKind kind() const { return traits_.kind; }
-  std::string Describe() const { return backend_->Describe(); }
+  std::string Describe() const;
+  // Throws `ValueUnknown` if the device is dry. `reader` names who wants to know.
+  void RequireValues(const char* reader) const;
 
   // The stream that owns the pool and runs the model.
   Stream& compute() { return *compute_; }
@@ -39,17 +50,27 @@ class Device : public std::enable_shared_from_this<Device> {
   bool IsHost(const Device& other) const { return &other == host_.get(); }
 
   const MemoryStats& memory() const;
+  MemorySnapshot Snapshot() const;
+  // Starts every high-water mark again from the present value.
+  void ResetPeaks();
+  Work& work() { return work_; }
+  Observers& observers() { return *observers_; }
+
+  // For Tessera's own use.
   Allocator& allocator() { return *allocator_; }
   Backend& backend() { return *backend_; }
-  const std::shared_ptr<Observer>& observer() const { return observer_; }
 
  private:
-  Device(std::unique_ptr<Backend> backend, DeviceOptions options, const char* stream_name);
+  friend class Stream;
+
+  Device(std::unique_ptr<Backend> backend, int64_t memory_limit,
+         std::shared_ptr<Observers> observers, const char* stream_name);
 
   // In the order of their dependence: the stream drains before any memory goes.
   std::unique_ptr<Backend> backend_;
   DeviceTraits traits_;
-  std::shared_ptr<Observer> observer_;
+  Work work_;
+  std::shared_ptr<Observers> observers_;
   std::unique_ptr<Allocator> allocator_;
   std::shared_ptr<Device> host_;
   std::unique_ptr<Stream> compute_;

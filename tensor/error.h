@@ -14,8 +14,8 @@ class Error : public std::runtime_error {
   explicit Error(const std::string& message);
 };
 
-// The pool could not serve a request. The message lists what holds the memory.
-class OutOfMemory : public Error {
+// Something wanted a tensor's value while the job was only being planned.
+class ValueUnknown : public Error {
  public:
   using Error::Error;
 };

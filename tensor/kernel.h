@@ -12,6 +12,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <tuple>
 
 #include "tessera/tensor/dtype.h"
@@ -27,16 +28,19 @@ enum class DeviceKind : uint8_t { kCpu, kCuda };
 
 constexpr const char* NameOf(DeviceKind kind) { return kind == DeviceKind::kCpu ? "cpu" : "cuda"; }
 
-// All that the size of a workspace may depend on, beside shapes and dtypes.
+// The size of a workspace may depend on the kind and the threads, beside shapes and dtypes.
 struct DeviceTraits {
   DeviceKind kind = DeviceKind::kCpu;
-  int threads = 1;  // Of the host.
+  int threads = 1;   // Of the host.
+  bool dry = false;  // Nothing runs and no tensor has values: the job is only being planned.
 };
 
 struct KernelContext {
   int threads = 1;         // That a CPU kernel may use.
   void* native = nullptr;  // On CUDA, the stream and its library handles.
 };
+
+using KernelTask = std::function<void(const KernelContext&)>;
 
 // A tensor as a kernel sees it. It does not keep the tensor alive. One that was given no tensor, or
 // an undefined one, is false and its data is null.
@@ -125,9 +129,12 @@ class Sink : public Out {
 // also have:
 //   - `Out workspace` (listed) and `int64_t WorkspaceBytes(const DeviceTraits&) const`, to be given
 //     scratch memory from the pool. Only the compute stream can run it.
+//   - `double Flops() const`, to be counted in a plan.
 //   - `static constexpr bool kCrossesDevices = true`, to take operands in the device's host memory.
-#define TESSERA_KERNEL(Type, ...)                               \
+#define TESSERA_KERNEL(Type, ...) TESSERA_CUDA_ENTRY TESSERA_CPU_KERNEL(Type, __VA_ARGS__)
+
+// The same with no CUDA version. Launching it on a GPU is an error.
+#define TESSERA_CPU_KERNEL(Type, ...)                           \
   TESSERA_OPERANDS(__VA_ARGS__)                                 \
   void RunOnCpu(const ::tessera::KernelContext& context) const; \
-  TESSERA_CUDA_ENTRY                                            \
   static constexpr const char* kName = #Type

@@ -1,4 +1,5 @@
 #include "tessera/tensor/launch.h"
+#include "tessera/tensor/backend.h"
 
 namespace tessera {
 
@@ -35,26 +36,31 @@ Tensor Door::NewWorkspace(Stream& stream, int64_t bytes) const {
   return Tensor::Empty(device, {bytes}, kUInt8, {.category = MemoryCategory::kWorkspace});
 }
 
-void Door::Submit(Stream& stream, Task task) {
-  Announce(stream.device(), &stream);
+void Door::Submit(Stream& stream, KernelTask task) {
+  Device& device = stream.device();
+  Announce(device, &stream);
   stream.queue_->Submit(name_, std::move(task));
+  ++device.work().operations;
+  for (const auto& observer : device.observers()) observer->OnQueued(stream, name_);
 }
 
 void Door::PassOnHost() {
   Device& device = DefaultStream().device();
   TESSERA_CHECK(device.kind() == DeviceKind::kCpu, name_, " cannot touch the memory of ",
                 device.Describe(), " from the host");
+  device.RequireValues(name_);
   Announce(device, nullptr);
 }
 
 void Door::Announce(Device& device, const Stream* stream) {
   for (const Access& access : accesses_) {
     const Device& home = access.storage->device();
+    if (&home != &device && crosses_devices_) device.work().copied_bytes += access.bytes;
     TESSERA_CHECK(&home == &device || (crosses_devices_ && device.IsHost(home)), name_, " runs on ",
                   device.Describe(), " but was given a tensor on another device (", home.Describe(),
                   ")");
   }
-  if (const auto& observer = device.observer()) observer->OnOperation(stream, name_, accesses_);
+  for (const auto& observer : device.observers()) observer->OnOperation(stream, name_, accesses_);
 }
 
 }  // namespace tessera

@@ -33,7 +33,7 @@ class Door {
   // The compute stream of the first operand's device.
   Stream& DefaultStream() const;
   Tensor NewWorkspace(Stream& stream, int64_t bytes) const;
-  void Submit(Stream& stream, Task task);
+  void Submit(Stream& stream, KernelTask task);
   void PassOnHost();
 
  private:
@@ -60,7 +60,11 @@ void LaunchOn(Stream* chosen, Kernel kernel) {
     door.Admit(kernel.workspace);
   }
 
-  if (stream.device().kind() == DeviceKind::kCpu) {
+  if constexpr (requires { kernel.Flops(); }) stream.device().work().flops += kernel.Flops();
+
+  if (stream.device().traits().dry) {
+    door.Submit(stream, nullptr);
+  } else if (stream.device().kind() == DeviceKind::kCpu) {
     door.Submit(stream, [kernel = std::move(kernel)](const KernelContext& context) {
       kernel.RunOnCpu(context);
     });

@@ -3,8 +3,11 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <string>
+#include <vector>
 
+#include "tessera/tensor/error.h"
 #include "tessera/tensor/name_scope.h"
 
 namespace tessera {
@@ -36,9 +39,11 @@ struct Block {
   int64_t segment = 0;
   int64_t offset = 0;
   int64_t bytes = 0;
+  int64_t number = 0;  // Among the pool's allocations, from 0.
 };
 
 struct MemoryStats {
+  int64_t allocations = 0;
   int64_t live_bytes = 0;
   int64_t peak_bytes = 0;
   int64_t reserved_bytes = 0;  // Taken from the system, whether in use or cached.
@@ -52,6 +57,35 @@ struct MemoryStats {
   int64_t peak(MemoryCategory category) const {
     return peak_by_category[static_cast<int>(category)];
   }
+};
+
+struct LiveBlock {
+  int64_t bytes = 0;
+  MemoryTag tag;
+  int64_t number = 0;
+};
+
+// What a pool holds at one moment.
+struct MemorySnapshot {
+  std::vector<LiveBlock> blocks;
+
+  int64_t bytes() const;
+  int64_t bytes(MemoryCategory category) const;
+  // The blocks of each tag joined into one; at most `count` of them, the largest first.
+  std::vector<LiveBlock> LargestHolders(size_t count) const;
+  // Bytes by category and the largest holders, on several indented lines.
+  std::string ToString() const;
+};
+
+// The pool could not serve a request. The message lists what held the memory then.
+class OutOfMemory : public Error {
+ public:
+  OutOfMemory(const std::string& message, MemorySnapshot snapshot);
+
+  const MemorySnapshot& snapshot() const { return *snapshot_; }
+
+ private:
+  std::shared_ptr<const MemorySnapshot> snapshot_;  // An exception must copy without throwing.
 };
 
 // For people: "1.50 GiB".

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <span>
+#include <vector>
 
 namespace tessera {
 
@@ -24,12 +26,17 @@ class Observer {
   virtual ~Observer() = default;
 
   // Called before the operation is queued. Throwing stops it.
-  virtual void OnOperation(const Stream* stream, const char* name,
-                           std::span<const Access> accesses) = 0;
-  virtual void OnRecord(const Stream& stream, const Event& event) = 0;
-  virtual void OnWait(const Stream* stream, const Event& event, const char* reason) = 0;
-  // Called just before the storage gives its block back. Must not throw.
-  virtual void OnFree(const Storage& storage) = 0;
+  virtual void OnOperation(const Stream* /*stream*/, const char* /*name*/,
+                           std::span<const Access> /*accesses*/) {}
+  virtual void OnQueued(const Stream& /*stream*/, const char* /*name*/) {}
+  virtual void OnRecord(const Stream& /*stream*/, const Event& /*event*/) {}
+  virtual void OnWait(const Stream* /*stream*/, const Event& /*event*/, const char* /*reason*/) {}
+  // Called while the storage has its block. These two must not throw.
+  virtual void OnAllocate(const Storage& /*storage*/) {}
+  virtual void OnFree(const Storage& /*storage*/) {}
 };
+
+// Those of a device and its host.
+using Observers = std::vector<std::shared_ptr<Observer>>;
 
 }  // namespace tessera

@@ -11,13 +11,16 @@ Storage::Storage(Device& device, int64_t bytes, MemoryTag tag)
     : device_(device.shared_from_this()), bytes_(bytes), tag_(std::move(tag)) {}
 
 void Storage::Allocate() {
-  if (!allocated_ && bytes_ > 0) block_ = device_->allocator().Allocate(bytes_, tag_);
+  if (!allocated_ && bytes_ > 0) {
+    block_ = device_->allocator().Allocate(bytes_, tag_);
+    for (const auto& observer : device_->observers()) observer->OnAllocate(*this);
+  }
   allocated_ = true;
 }
 
 void Storage::Release() {
   if (allocated_ && bytes_ > 0) {
-    if (const auto& observer = device_->observer()) observer->OnFree(*this);
+    for (const auto& observer : device_->observers()) observer->OnFree(*this);
     device_->allocator().Free(std::exchange(block_, {}));
   }
   allocated_ = false;

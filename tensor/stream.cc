@@ -1,11 +1,19 @@
 #include "tessera/tensor/stream.h"
 
+#include <chrono>
 #include <exception>
 #include <utility>
 
+#include "tessera/tensor/backend.h"
 #include "tessera/tensor/device.h"
 
 namespace tessera {
+
+double Now() {
+  return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
+}
+
+bool Event::Done() const { return state_ == nullptr || state_->marker->Done(); }
 
 void Event::Synchronize(const char* reason) const {
   if (state_ == nullptr) return;
@@ -14,7 +22,9 @@ void Event::Synchronize(const char* reason) const {
     state_->marker->Synchronize();
     timeline.synchronized = state_->position;
   }
-  if (const auto observer = timeline.observer.lock()) observer->OnWait(nullptr, *this, reason);
+  if (const auto observers = timeline.observers.lock()) {
+    for (const auto& observer : *observers) observer->OnWait(nullptr, *this, reason);
+  }
 }
 
 Stream::Stream(Device& device, std::string name, StreamRole role)
@@ -22,7 +32,7 @@ Stream::Stream(Device& device, std::string name, StreamRole role)
       name_(std::move(name)),
       queue_(device.backend().NewQueue(name_, role)),
       timeline_(std::make_shared<Event::Timeline>()) {
-  timeline_->observer = device.observer();
+  timeline_->observers = device.observers_;
 }
 
 Stream::~Stream() { Drain("the stream is destroyed"); }
@@ -33,15 +43,17 @@ Event Stream::Record() {
   event.state_->marker = queue_->Record();
   event.state_->timeline = timeline_;
   event.state_->position = ++timeline_->recorded;
-  if (const auto& observer = device_.observer()) observer->OnRecord(*this, event);
+  for (const auto& observer : device_.observers()) observer->OnRecord(*this, event);
   return event;
 }
 
 void Stream::Wait(const Event& event, const char* reason) {
   if (!event || event.state_->timeline == timeline_) return;
-  if (const auto& observer = device_.observer()) observer->OnWait(this, event, reason);
+  for (const auto& observer : device_.observers()) observer->OnWait(this, event, reason);
   queue_->Wait(event.state_->marker);
 }
+
+Stamp Stream::TakeStamp() const { return queue_->TakeStamp(); }
 
 void Stream::Drain(const char* reason) noexcept {
   try {

@@ -1,16 +1,29 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
 
-#include "tessera/tensor/backend.h"
 #include "tessera/tensor/observer.h"
 
 namespace tessera {
 
 class Device;
+class Marker;
+class Queue;
+
+enum class StreamRole : uint8_t {
+  kCompute,
+  kCommunication,  // Goes first on a GPU; uses a single thread on the CPU.
+};
+
+// Waits until its stream has come to where it was taken, and tells when that was, by `Now()`.
+using Stamp = std::function<double()>;
+
+// Seconds on the host's steady clock.
+double Now();
 
 // A point in a stream. A default event has always happened. Events may outlive their stream.
 class Event {
@@ -23,7 +36,7 @@ class Event {
   void Synchronize(const char* reason) const;
 
   // For watchdogs on any thread. Orders nothing, so no result may depend on it.
-  bool Done() const { return state_ == nullptr || state_->marker->Done(); }
+  bool Done() const;
 
   // The race checker's notes: how far each stream is known to have come at this point.
   std::vector<int64_t>& clock() const { return state_->clock; }
@@ -32,7 +45,7 @@ class Event {
   friend class Stream;
 
   struct Timeline {
-    std::weak_ptr<Observer> observer;
+    std::weak_ptr<Observers> observers;
     int64_t recorded = 0;
     int64_t synchronized = 0;
   };
@@ -63,6 +76,7 @@ class Stream {
   // go wrong without the wait.
   void Wait(const Event& event, const char* reason);
   void Synchronize(const char* reason) { Record().Synchronize(reason); }
+  Stamp TakeStamp() const;
   // For destructors: waits for what is queued and ignores its errors.
   void Drain(const char* reason) noexcept;
 

@@ -1,5 +1,7 @@
 #include "tessera/tensor/transfer.h"
 
+#include <ostream>
+
 #include "tessera/tensor/kernels/copy.h"
 #include "tessera/tensor/launch.h"
 
@@ -25,6 +27,28 @@ std::vector<Value> ToValues(const Tensor& tensor) {
   return std::vector<Value>(elements.begin(), elements.end());
 }
 
+template <typename Value>
+void PrintNested(std::ostream& out, const Value* values, std::span<const int64_t> extents,
+                 int depth) {
+  constexpr int64_t kEdge = 3;
+  if (extents.empty()) {
+    out << *values;
+    return;
+  }
+  const std::string separator = extents.size() == 1 ? ", " : ",\n" + std::string(depth + 1, ' ');
+  const int64_t step = Shape(extents.subspan(1)).elements();
+  out << '[';
+  for (int64_t i = 0; i < extents[0]; ++i) {
+    if (i > 0) out << separator;
+    if (i == kEdge && extents[0] > 3 * kEdge) {
+      out << "..." << separator;
+      i = extents[0] - kEdge;
+    }
+    PrintNested(out, values + i * step, extents.subspan(1), depth + 1);
+  }
+  out << ']';
+}
+
 }  // namespace
 
 void UploadBytes(const void* source, const Tensor& tensor) {
@@ -33,6 +57,7 @@ void UploadBytes(const void* source, const Tensor& tensor) {
 }
 
 void DownloadBytes(const Tensor& tensor, void* destination) {
+  tensor.device().RequireValues("a download");
   Launch(kernels::Download{.source = tensor, .destination = destination});
   tensor.device().compute().Synchronize("the caller reads its buffer");
 }
@@ -53,8 +78,23 @@ std::vector<float> ToFloats(const Tensor& tensor) {
 }
 
 std::vector<int64_t> ToIntegers(const Tensor& tensor) {
+  if (tensor.dtype() == kUInt8) return ToValues<uint8_t, int64_t>(tensor);
   return tensor.dtype() == kInt32 ? ToValues<int32_t, int64_t>(tensor)
                                   : ToValues<int64_t, int64_t>(tensor);
+}
+
+std::ostream& operator<<(std::ostream& out, const Tensor& tensor) {
+  out << tensor.Describe();
+  if (!tensor) return out;
+  if (!tensor.storage()->allocated()) return out << " (released)";
+  if (tensor.device().traits().dry) return out << " (planned)";
+  out << (tensor.shape().rank() > 1 ? '\n' : ' ');
+  if (IsFloating(tensor.dtype())) {
+    PrintNested(out, ToFloats(tensor).data(), tensor.shape().extents(), 0);
+  } else {
+    PrintNested(out, ToIntegers(tensor).data(), tensor.shape().extents(), 0);
+  }
+  return out;
 }
 
 }  // namespace tessera

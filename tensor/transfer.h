@@ -2,6 +2,7 @@
 // Each waits for the compute stream of the tensor's device, so none belongs in a training step.
 #pragma once
 
+#include <iosfwd>
 #include <span>
 #include <vector>
 
@@ -20,7 +21,10 @@ Tensor FromIntegers(Device& device, std::span<const int32_t> values, const Shape
 
 // The elements of an fp32 or bf16 tensor.
 std::vector<float> ToFloats(const Tensor& tensor);
-// The elements of an int32 or int64 tensor.
+// The elements of an integer tensor.
 std::vector<int64_t> ToIntegers(const Tensor& tensor);
+
+// The dtype, the shape and the values, of which a large tensor shows those near its edges.
+std::ostream& operator<<(std::ostream& out, const Tensor& tensor);
 
 }  // namespace tessera

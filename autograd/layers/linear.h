@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "tessera/autograd/module.h"
+#include "tessera/autograd/ops/elementwise.h"
 #include "tessera/autograd/ops/linear.h"
 
 namespace tessera {
@@ -21,9 +22,8 @@ class Linear : public Layer<Variable(Variable)> {
   Linear(const Place& place, const LinearOptions& options) : Layer(place), layout_(options.layout) {
     const auto bound = static_cast<float>(1 / std::sqrt(options.inputs));
     weight_ = AddParameter("weight",
-                           layout_ == ops::WeightLayout::kOutputsByInputs
-                               ? Shape{options.outputs, options.inputs}
-                               : Shape{options.inputs, options.outputs},
+                           outputs_first() ? Shape{options.outputs, options.inputs}
+                                           : Shape{options.inputs, options.outputs},
                            options.init.value_or(Init::Uniform(bound)));
     if (options.bias) bias_ = AddParameter("bias", {options.outputs}, Init::Constant(0));
   }
@@ -31,12 +31,25 @@ class Linear : public Layer<Variable(Variable)> {
   const Parameter& weight() const { return weight_; }
   const Parameter& bias() const { return bias_; }
 
+  int64_t inputs() const { return weight_.shape()[outputs_first() ? 1 : 0]; }
+  int64_t outputs() const { return weight_.shape()[outputs_first() ? 0 : 1]; }
+
+  // From now on `(*adapter)(x)` is added to the result, as LoRA needs. Give it a `Child` place of
+  // this layer, before the model is sharded.
+  void set_adapter(std::unique_ptr<Layer> adapter) { adapter_ = std::move(adapter); }
+
  private:
-  Variable Forward(const Variable& x) override { return ops::Linear(x, weight_, bias_, layout_); }
+  bool outputs_first() const { return layout_ == ops::WeightLayout::kOutputsByInputs; }
+
+  Variable Forward(const Variable& x) override {
+    const Variable y = ops::Linear(x, weight_, bias_, layout_);
+    return adapter_ == nullptr ? y : y + (*adapter_)(x);
+  }
 
   ops::WeightLayout layout_;
   Parameter weight_;
   Parameter bias_;
+  std::unique_ptr<Layer> adapter_;
 };
 
 }  // namespace tessera

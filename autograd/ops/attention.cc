@@ -4,7 +4,7 @@
 
 #include "tessera/autograd/node.h"
 #include "tessera/autograd/ops/checks.h"
-#include "tessera/autograd/random_scope.h"
+#include "tessera/autograd/ops/dropout_mask.h"
 #include "tessera/tensor/kernels/attention.h"
 #include "tessera/tensor/launch.h"
 
@@ -39,7 +39,7 @@ Variable Attend(const Variable& query, const Variable& key, const Variable& valu
       .key_column = packed ? width : 0,
       .value_column = packed ? 2 * width : 0,
       .scale = options.scale.value_or(static_cast<float>(1 / std::sqrt(head_dim))),
-      .dropout = RandomScope::DrawMask(options.dropout)};
+      .dropout = DrawMask(options.dropout)};
   const Tensor output = Tensor::Empty(query.device(), {p.batch, p.length, width}, query.dtype());
   const Tensor statistics = Tensor::Empty(query.device(), {p.batch, p.heads, p.length}, kFloat32);
   Launch(kernels::AttentionForward{.query = query.tensor(),

@@ -19,4 +19,18 @@ Variable CausalAttention(const Variable& query, const Variable& key, const Varia
 // The same, for query, key and value of equal width side by side in one tensor.
 Variable CausalAttention(const Variable& packed, const AttentionOptions& options);
 
+struct DotProductOptions {
+  // Broadcasts to [..., queries, keys]. A float is added to the scores; otherwise, zero hides a
+  // key.
+  Variable mask;
+  bool causal = false;
+  std::optional<double> scale;  // 1 / sqrt(head_dim) if unset.
+  float dropout = 0;
+};
+
+// As PyTorch's, on [..., heads, length, head_dim]. It holds all scores at once, which
+// `CausalAttention` never does.
+Variable ScaledDotProductAttention(const Variable& query, const Variable& key,
+                                   const Variable& value, const DotProductOptions& options = {});
+
 }  // namespace tessera::ops

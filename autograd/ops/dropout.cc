@@ -2,14 +2,14 @@
 
 #include "tessera/autograd/node.h"
 #include "tessera/autograd/ops/checks.h"
-#include "tessera/autograd/random_scope.h"
+#include "tessera/autograd/ops/dropout_mask.h"
 #include "tessera/tensor/launch.h"
 
 namespace tessera::ops {
 
 Variable Dropout(const Variable& x, float probability) {
   RequireFloating("Dropout", x);
-  const kernels::DropoutMask mask = RandomScope::DrawMask(probability);
+  const kernels::DropoutMask mask = DrawMask(probability);
   if (probability == 0 || x.tensor().elements() == 0) return x;
   const int64_t samples = x.shape()[0];
   const int64_t columns = x.shape().rank() > 1 ? x.shape().columns() : 1;

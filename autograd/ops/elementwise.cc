@@ -1,72 +1,125 @@
 #include "tessera/autograd/ops/elementwise.h"
 
 #include <algorithm>
+#include <cmath>
 
-#include "tessera/autograd/node.h"
 #include "tessera/autograd/ops/checks.h"
-#include "tessera/tensor/kernels/copy.h"
+#include "tessera/autograd/ops/compare.h"
+#include "tessera/autograd/ops/strided.h"
 #include "tessera/tensor/kernels/elementwise.h"
-#include "tessera/tensor/kernels/reduce.h"
 #include "tessera/tensor/launch.h"
 
-namespace tessera::ops {
+namespace tessera {
+namespace ops {
 namespace {
 
-DType CheckRepeatable(const char* op, const Variable& x, const Variable& y) {
-  RequireFloating(op, x);
-  RequireFloating(op, y);
+// Whether the tuned kernels apply: they take floats, and repeat y along the leading dimensions of
+// x.
+bool RepeatsAlong(const Variable& x, const Variable& y) {
   const auto outer = x.shape().extents();
   const auto inner = y.shape().extents();
-  RequireCompatible(
-      inner.size() <= outer.size() && std::ranges::equal(inner, outer.last(inner.size())), op, x,
-      y);
-  return x.dtype() == y.dtype() ? x.dtype() : kFloat32;
+  return IsFloating(x.dtype()) && IsFloating(y.dtype()) && inner.size() <= outer.size() &&
+         std::ranges::equal(inner, outer.last(inner.size()));
 }
 
-// Gives input 1, which has `period` elements and was repeated, the sum over its repeats.
-void GiveToRepeated(Gradients& g, Tensor gradient, int64_t period) {
-  if (!g.Needs(1) || period == 0) return;
-  if (gradient.elements() == period) return g.Give(1, std::move(gradient));
-  Launch(kernels::SumRows{.x = gradient.Reshape({gradient.elements() / period, period}),
-                          .out = g.Open(1, kFloat32)});
+DType DTypeWith(const Variable& x, double number) {
+  if (IsFloating(x.dtype())) return x.dtype();
+  return number == std::floor(number) ? Promote(x.dtype(), kInt32) : kFloat32;
 }
 
-Tensor Product(const Tensor& x, const Tensor& y) {
-  Tensor out = Tensor::EmptyLike(x);
-  Launch(kernels::Multiply{.x = x, .y = y, .out = out});
+Tensor WithNumber(const char* op, Formula formula, DType dtype, const Variable& x, double number) {
+  return Apply(op, formula, dtype, x.tensor(), {}, {}, number);
+}
+
+Tensor Combined(const char* op, Formula formula, const Variable& x, const Variable& y) {
+  RequireCompatible(x && y, op, x, y);
+  DType dtype = Promote(x.dtype(), y.dtype());
+  if (formula == Formula::kDiv && !IsFloating(dtype)) dtype = kFloat32;
+  const bool adds = formula == Formula::kAdd;
+  if (!RepeatsAlong(x, y) || !(adds || (formula == Formula::kMul && x.dtype() == y.dtype()))) {
+    return Apply(op, formula, dtype, x.tensor(), y.tensor());
+  }
+  Tensor out = Tensor::Empty(x.device(), x.shape(), dtype);
+  if (adds) {
+    Launch(kernels::ScaleAdd{.x = x.tensor(), .addend = y.tensor(), .out = out});
+  } else {
+    Launch(kernels::Multiply{.x = x.tensor(), .y = y.tensor(), .out = out});
+  }
   return out;
+}
+
+Variable Extreme(const char* op, Formula formula, const Variable& x, const Variable& y) {
+  return Record(op, Combined(op, formula, x, y), {&x, &y},
+                [formula, x = Saved(x), y = Saved(y)](Gradients& g) {
+                  const Variable gradient = g.Take();
+                  const Variable wins =
+                      formula == Formula::kMaximum ? Gt(x.Get(), y.Get()) : Lt(x.Get(), y.Get());
+                  const Variable share = gradient * (Eq(x.Get(), y.Get()) * 0.5 + wins);
+                  GiveSummed(g, 0, x.Get().shape(), share.tensor());
+                  GiveSummed(g, 1, y.Get().shape(), (gradient - share).tensor());
+                });
 }
 
 }  // namespace
 
 Variable Add(const Variable& x, const Variable& y) {
-  const DType dtype = CheckRepeatable("Add", x, y);
-  const Tensor out = Tensor::Empty(x.device(), x.shape(), dtype);
-  Launch(kernels::ScaleAdd{.x = x.tensor(), .addend = y.tensor(), .out = out});
-  return Record("Add", out, {&x, &y}, [period = y.tensor().elements()](Gradients& g) {
-    Tensor gradient = g.Take();
-    GiveToRepeated(g, gradient, period);
-    g.Give(0, std::move(gradient));
-  });
-}
-
-Variable Multiply(const Variable& x, const Variable& y) {
-  const DType dtype = CheckRepeatable("Multiply", x, y);
-  const Variable a = Cast(x, dtype);
-  const Variable b = Cast(y, dtype);
-  return Record("Multiply", Product(a.tensor(), b.tensor()), {&a, &b},
-                [a = Saved(a), b = Saved(b)](Gradients& g) {
-                  const Tensor gradient = g.Take();
-                  if (g.Needs(0)) g.Give(0, Product(gradient, b.Get()));
-                  if (g.Needs(1)) GiveToRepeated(g, Product(gradient, a.Get()), b.Get().elements());
+  return Record("Add", Combined("Add", Formula::kAdd, x, y), {&x, &y},
+                [x = x.shape(), y = y.shape()](Gradients& g) {
+                  Tensor gradient = g.Take();
+                  GiveSummed(g, 1, y, gradient);
+                  GiveSummed(g, 0, x, std::move(gradient));
                 });
 }
 
-Variable Scale(const Variable& x, float factor) {
-  RequireFloating("Scale", x);
+Variable Sub(const Variable& x, const Variable& y) {
+  return Record("Sub", Combined("Sub", Formula::kSub, x, y), {&x, &y},
+                [x = x.shape(), y = y.shape()](Gradients& g) {
+                  Tensor gradient = g.Take();
+                  if (g.Needs(1)) GiveSummed(g, 1, y, Mul(gradient, -1).tensor());
+                  GiveSummed(g, 0, x, std::move(gradient));
+                });
+}
+
+Variable Mul(const Variable& x, const Variable& y) {
+  const Saved saved_x = y.requires_gradient() ? Saved(x) : Saved();
+  const Saved saved_y = x.requires_gradient() ? Saved(y) : Saved();
+  return Record("Mul", Combined("Mul", Formula::kMul, x, y), {&x, &y},
+                [saved_x, saved_y, x = x.shape(), y = y.shape()](Gradients& g) {
+                  const Tensor gradient = g.Take();
+                  if (g.Needs(0)) GiveSummed(g, 0, x, Mul(gradient, saved_y.Get()).tensor());
+                  if (g.Needs(1)) GiveSummed(g, 1, y, Mul(gradient, saved_x.Get()).tensor());
+                });
+}
+
+Variable Div(const Variable& x, const Variable& y) {
+  const Tensor out = Combined("Div", Formula::kDiv, x, y);
+  const Saved quotient = y.requires_gradient() ? Saved(out) : Saved();
+  return Record("Div", out, {&x, &y}, [quotient, x = x.shape(), y = Saved(y)](Gradients& g) {
+    const Variable scaled = Div(g.Take(), y.Get());
+    if (g.Needs(1)) GiveSummed(g, 1, y.Get().shape(), (-scaled * quotient.Get()).tensor());
+    GiveSummed(g, 0, x, scaled.tensor());
+  });
+}
+
+Variable Maximum(const Variable& x, const Variable& y) {
+  return Extreme("Maximum", Formula::kMaximum, x, y);
+}
+
+Variable Minimum(const Variable& x, const Variable& y) {
+  return Extreme("Minimum", Formula::kMinimum, x, y);
+}
+
+Variable Add(const Variable& x, double y) {
+  return Record("Add", WithNumber("Add", Formula::kAdd, DTypeWith(x, y), x, y), {&x},
+                [](Gradients& g) { g.Give(0, g.Take()); });
+}
+
+Variable Mul(const Variable& x, double y) {
+  if (!x || !IsFloating(x.dtype())) return WithNumber("Mul", Formula::kMul, DTypeWith(x, y), x, y);
+  const auto factor = static_cast<float>(y);
   const Tensor out = Tensor::EmptyLike(x.tensor());
   Launch(kernels::ScaleAdd{.x = x.tensor(), .factor = factor, .out = out});
-  return Record("Scale", out, {&x}, [factor](Gradients& g) {
+  return Record("Mul", out, {&x}, [factor](Gradients& g) {
     const Tensor gradient = g.Take();
     const Tensor scaled = Recycle(gradient);
     Launch(kernels::ScaleAdd{.x = gradient, .factor = factor, .out = scaled});
@@ -74,27 +127,51 @@ Variable Scale(const Variable& x, float factor) {
   });
 }
 
+Variable Pow(const Variable& x, double exponent) {
+  const DType dtype = DTypeWith(x, exponent < 0 ? 0.5 : exponent);
+  return Record(
+      "Pow", WithNumber("Pow", Formula::kPow, dtype, x, exponent), {&x},
+      [exponent, x = Saved(x)](Gradients& g) {
+        const Variable gradient = Mul(g.Take(), exponent);
+        g.Give(0, (exponent == 0 ? gradient : gradient * Pow(x.Get(), exponent - 1)).tensor());
+      });
+}
+
+Variable Clamp(const Variable& x, double low, double high) {
+  const DType dtype = Promote(DTypeWith(x, low), DTypeWith(x, high));
+  const Tensor raised = WithNumber("Clamp", Formula::kMaximum, dtype, x, low);
+  return Record(
+      "Clamp", WithNumber("Clamp", Formula::kMinimum, dtype, raised, high), {&x},
+      [low, high, x = Saved(x)](Gradients& g) {
+        g.Give(0, Where(LogicalAnd(Ge(x.Get(), low), Le(x.Get(), high)), g.Take(), 0).tensor());
+      });
+}
+
 Variable Cast(const Variable& x, DType dtype) {
   if (!x || x.dtype() == dtype) return x;
-  TESSERA_CHECK(IsFloating(x.dtype()) && IsFloating(dtype), "cannot cast ", x.tensor().Describe(),
-                " to ", NameOf(dtype));
+  if (!IsFloating(x.dtype()) || !IsFloating(dtype))
+    return Apply("Cast", Formula::kCopy, dtype, x.tensor());
   const Tensor out = Tensor::Empty(x.device(), x.shape(), dtype);
   Launch(kernels::ScaleAdd{.x = x.tensor(), .out = out});
   return Record("Cast", out, {&x}, [](Gradients& g) { g.Give(0, g.Take()); });
 }
 
-Variable Sum(const Variable& x) {
-  RequireFloating("Sum", x);
-  const Tensor columns = Tensor::Empty(x.device(), {x.shape().columns(), 1}, kFloat32);
-  const Tensor out = Tensor::Empty(x.device(), {}, kFloat32);
-  Launch(kernels::SumRows{.x = x.tensor().AsMatrix(), .out = columns.Flatten()});
-  Launch(kernels::SumRows{.x = columns, .out = out});
-  return Record("Sum", out, {&x}, [shape = x.shape(), dtype = x.dtype()](Gradients& g) {
-    const Tensor gradient = g.Take();
-    const Tensor spread = Tensor::Full(gradient.device(), shape, dtype, 1);
-    Launch(kernels::ScaleAdd{.x = spread, .scale = gradient, .out = spread});
-    g.Give(0, spread);
-  });
+void Assign(const Variable& buffer, const Variable& value) {
+  TESSERA_CHECK(!buffer.requires_gradient(), "Assign cannot change what has a gradient");
+  const Shape& shape = buffer.shape();
+  RequireCompatible(
+      buffer && value && BroadcastShape("Assign", {buffer.tensor(), value.tensor()}) == shape,
+      "Assign", buffer, value);
+  CopyStrided(value.tensor(), StridesOf(value.shape(), shape), buffer.tensor(),
+              StridesOf(shape, shape), shape);
 }
 
-}  // namespace tessera::ops
+}  // namespace ops
+
+Variable operator/(const Variable& x, double y) {
+  const DType dtype = IsFloating(x.dtype()) ? x.dtype() : kFloat32;
+  return Record("Div", ops::WithNumber("Div", ops::Formula::kDiv, dtype, x, y), {&x},
+                [y](Gradients& g) { g.Give(0, (Variable(g.Take()) / y).tensor()); });
+}
+
+}  // namespace tessera

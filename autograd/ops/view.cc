@@ -1,23 +1,166 @@
 #include "tessera/autograd/ops/view.h"
 
-#include "tessera/autograd/node.h"
+#include <algorithm>
+#include <numeric>
+
+#include "absl/strings/str_join.h"
+#include "tessera/autograd/ops/checks.h"
+#include "tessera/autograd/ops/strided.h"
 #include "tessera/tensor/kernels/copy.h"
 #include "tessera/tensor/kernels/elementwise.h"
 #include "tessera/tensor/launch.h"
 
 namespace tessera::ops {
+namespace {
+
+// Picks every `step`th entry from `first` on, along a dimension.
+kernels::Strides Picking(const Shape& shape, int dimension, int64_t first, int64_t step = 1) {
+  kernels::Strides strides = StridesOf(shape, shape);
+  strides.start = first * strides.steps[dimension];
+  strides.steps[dimension] *= step;
+  return strides;
+}
+
+Tensor CopyOut(const Tensor& x, const kernels::Strides& strides, const Shape& shape) {
+  Tensor out = Tensor::Empty(x.device(), shape, x.dtype());
+  CopyStrided(x, strides, out, StridesOf(shape, shape), shape);
+  return out;
+}
+
+// For an op that takes each element of x at most once.
+Variable Rearranged(const char* op, const Variable& x, const kernels::Strides& strides,
+                    const Shape& shape) {
+  return Record(op, CopyOut(x.tensor(), strides, shape), {&x},
+                [=, whole = x.shape()](Gradients& g) {
+                  const Tensor gradient = g.Take();
+                  Tensor spread = Tensor::Empty(gradient.device(), whole, gradient.dtype());
+                  if (shape.elements() < whole.elements()) Launch(kernels::Fill{.out = spread});
+                  CopyStrided(gradient, StridesOf(shape, shape), spread, strides, shape);
+                  g.Give(0, std::move(spread));
+                });
+}
+
+}  // namespace
+
+Variable Reshape(const Variable& x, std::initializer_list<int64_t> extents) {
+  std::vector<int64_t> known = extents;
+  if (const auto open = std::ranges::find(known, -1); open != known.end()) {
+    *open = 1;
+    const int64_t others = Shape(known).elements();
+    TESSERA_CHECK(others > 0 && x.shape().elements() % others == 0, "cannot reshape ",
+                  x.tensor().Describe(), " to [", absl::StrJoin(extents, ", "), "]");
+    *open = x.shape().elements() / others;
+  }
+  return Reshape(x, Shape(known));
+}
 
 Variable Reshape(const Variable& x, const Shape& shape) {
   return Record("Reshape", x.tensor().Reshape(shape), {&x},
                 [](Gradients& g) { g.Give(0, g.Take()); });
 }
 
-Variable Narrow(const Variable& x, int64_t first, int64_t count) {
+Variable Unsqueeze(const Variable& x, int dimension) {
+  std::vector<int64_t> extents = ExtentsOf(x.shape());
+  extents.insert(extents.begin() + DimensionIn("Unsqueeze", x.shape().Prepend(1), dimension), 1);
+  return Reshape(x, Shape(extents));
+}
+
+Variable Expand(const Variable& x, const Shape& shape) {
+  bool fits = x && x.shape().rank() <= shape.rank();
+  for (int back = 1; fits && back <= x.shape().rank(); ++back) {
+    fits = x.shape()[-back] == 1 || x.shape()[-back] == shape[-back];
+  }
+  TESSERA_CHECK(fits, "Expand cannot broadcast ", x.tensor().Describe(), " to ", shape.ToString());
+  if (x.shape().elements() == shape.elements()) return Reshape(x, shape);
+  return Record("Expand", CopyOut(x.tensor(), StridesOf(x.shape(), shape), shape), {&x},
+                [original = x.shape()](Gradients& g) { GiveSummed(g, 0, original, g.Take()); });
+}
+
+Variable Permute(const Variable& x, const std::vector<int>& order) {
+  const Shape& shape = x.shape();
+  std::vector<int> sources;
+  sources.reserve(order.size());
+  for (const int dimension : order) sources.push_back(DimensionIn("Permute", shape, dimension));
+  std::vector<int> all(shape.rank());
+  std::iota(all.begin(), all.end(), 0);
+  TESSERA_CHECK(std::ranges::is_permutation(sources, all), "Permute cannot put the dimensions of ",
+                x.tensor().Describe(), " in the order [", absl::StrJoin(order, ", "), "]");
+  kernels::Strides strides;
+  std::vector<int64_t> extents;
+  for (const int source : sources) {
+    strides.steps[extents.size()] = StridesOf(shape, shape).steps[source];
+    extents.push_back(shape[source]);
+  }
+  return Rearranged("Permute", x, strides, Shape(extents));
+}
+
+Variable Transpose(const Variable& x, int first, int second) {
+  std::vector<int> order(x.shape().rank());
+  std::iota(order.begin(), order.end(), 0);
+  std::swap(order[DimensionIn("Transpose", x.shape(), first)],
+            order[DimensionIn("Transpose", x.shape(), second)]);
+  return Permute(x, order);
+}
+
+Variable Narrow(const Variable& x, int dimension, int64_t first, int64_t count) {
+  dimension = DimensionIn("Narrow", x.shape(), dimension);
+  TESSERA_CHECK(first >= 0 && count >= 0 && first + count <= x.shape()[dimension],
+                "Narrow cannot take ", count, " entries from index ", first, " of dimension ",
+                dimension, " of ", x.tensor().Describe());
+  if (dimension > 0) {
+    return Rearranged("Narrow", x, Picking(x.shape(), dimension, first),
+                      x.shape().With(dimension, count));
+  }
   return Record("Narrow", x.tensor().Narrow(first, count), {&x}, [first, count](Gradients& g) {
     const auto [whole, accumulate] = g.Open(0, kFloat32);
     if (!accumulate) Launch(kernels::Fill{.out = whole});
     const Tensor part = whole.Narrow(first, count);
     Launch(kernels::ScaleAdd{.x = g.Take(), .addend = part, .out = part});
+  });
+}
+
+Variable Slice(const Variable& x, int dimension, int64_t begin, int64_t end, int64_t step) {
+  dimension = DimensionIn("Slice", x.shape(), dimension);
+  TESSERA_CHECK(step > 0, "Slice needs a positive step, not ", step);
+  const int64_t length = x.shape()[dimension];
+  const auto place = [&](int64_t index) {
+    return std::clamp<int64_t>(index < 0 ? index + length : index, 0, length);
+  };
+  step = std::min(step, length + 1);
+  const int64_t count = CeilDiv(std::max<int64_t>(place(end) - place(begin), 0), step);
+  return Rearranged("Slice", x, Picking(x.shape(), dimension, place(begin), step),
+                    x.shape().With(dimension, count));
+}
+
+Variable Cat(const std::vector<Variable>& parts, int dimension) {
+  TESSERA_CHECK(!parts.empty(), "Cat needs at least one tensor");
+  const Variable& front = parts.front();
+  dimension = DimensionIn("Cat", front.shape(), dimension);
+  std::vector<int64_t> starts = {0};
+  Inputs inputs;
+  DType dtype = front.dtype();
+  for (const Variable& part : parts) {
+    RequireCompatible(part.shape().rank() == front.shape().rank() &&
+                          part.shape().With(dimension, 0) == front.shape().With(dimension, 0),
+                      "Cat", front, part);
+    starts.push_back(starts.back() + part.shape()[dimension]);
+    inputs.push_back(&part);
+    dtype = Promote(dtype, part.dtype());
+  }
+  const Shape shape = front.shape().With(dimension, starts.back());
+  const Tensor out = Tensor::Empty(front.device(), shape, dtype);
+  for (size_t i = 0; i < parts.size(); ++i) {
+    const Shape& part = parts[i].shape();
+    CopyStrided(parts[i].tensor(), StridesOf(part, part), out, Picking(shape, dimension, starts[i]),
+                part);
+  }
+  return Record("Cat", out, inputs, [=](Gradients& g) {
+    const Tensor gradient = g.Take();
+    for (int i = 0; i + 1 < std::ssize(starts); ++i) {
+      if (!g.Needs(i)) continue;
+      g.Give(i, CopyOut(gradient, Picking(shape, dimension, starts[i]),
+                        shape.With(dimension, starts[i + 1] - starts[i])));
+    }
   });
 }
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "tessera/tensor/cpu/parallel.h"
+#include "tessera/tensor/parallel.h"
 
 namespace tessera::kernels {
 namespace {

@@ -77,13 +77,15 @@ void GemmAs(const kernels::Gemm& k, const KernelContext& context) {
   if (k.bias || k.k == 0) StartFromBias<T, Result>(k, context);
   if (k.m == 0 || k.n == 0 || k.k == 0) return;
   const Product product{.m = k.m, .n = k.n, .k = k.k, .accumulate = k.bias || k.c.accumulate()};
-  const Matrix<T> a{k.a.data<T>(), k.a.columns(), k.transpose_a};
-  const Matrix<T> b{k.b.data<T>(), k.b.columns(), k.transpose_b};
-  if constexpr (std::is_same_v<T, float>) {
-    Multiply(product, a, b, k.c.data<float>(), k.c.columns());
-  } else if (!MultiplyNatively(product, a, b, k.c.data(), k.c.dtype(), k.c.columns())) {
-    MultiplyWidened(context, product, a, b, k.c.data<Result>(), k.c.columns(),
-                    k.workspace.data<float>());
+  for (int64_t i = 0; i < k.batch; ++i) {
+    const Matrix<T> a{k.a.data<T>() + k.a.elements() / k.batch * i, k.a.columns(), k.transpose_a};
+    const Matrix<T> b{k.b.data<T>() + k.b.elements() / k.batch * i, k.b.columns(), k.transpose_b};
+    Result* c = k.c.data<Result>() + k.c.elements() / k.batch * i;
+    if constexpr (std::is_same_v<T, float>) {
+      Multiply(product, a, b, c, k.c.columns());
+    } else if (!MultiplyNatively(product, a, b, c, k.c.dtype(), k.c.columns())) {
+      MultiplyWidened(context, product, a, b, c, k.c.columns(), k.workspace.data<float>());
+    }
   }
 }
 

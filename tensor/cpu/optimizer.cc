@@ -25,7 +25,7 @@ void UpdateMasters(const kernels::UpdateItem& item, const KernelContext& context
 }
 
 void RunAdamWUpdate(const kernels::AdamWUpdate& k, const KernelContext& context) {
-  const double scale = k.decision.data<kernels::StepDecision>()->gradient_scale;
+  const double scale = k.decision.data<StepDecision>()->gradient_scale;
   for (const kernels::UpdateItem& item : k.items) {
     const int64_t number = k.update_numbers.data<int64_t>()[item.index];
     if (number == 0) continue;
@@ -45,7 +45,7 @@ void RunAdamWUpdate(const kernels::AdamWUpdate& k, const KernelContext& context)
 }
 
 void RunSgdUpdate(const kernels::SgdUpdate& k, const KernelContext& context) {
-  const auto scale = static_cast<float>(k.decision.data<kernels::StepDecision>()->gradient_scale);
+  const auto scale = static_cast<float>(k.decision.data<StepDecision>()->gradient_scale);
   for (const kernels::UpdateItem& item : k.items) {
     if (k.update_numbers.data<int64_t>()[item.index] == 0) continue;
     const kernels::SgdFactors factors{scale, item.learning_rate, item.weight_decay, k.momentum};
@@ -70,7 +70,7 @@ TESSERA_CPU_DISPATCH(AdamWUpdate)
 TESSERA_CPU_DISPATCH(SgdUpdate)
 
 void kernels::DecideStep::RunOnCpu(const KernelContext& /*context*/) const {
-  const StepDecision result = StepDecision::From(*totals.data<StepTotals>(), clip);
+  const StepDecision result = kernels::Decide(*totals.data<StepTotals>(), clip);
   *decision.data<StepDecision>() = result;
   for (int64_t i = 0; i < uses.elements(); ++i) {
     const bool updates = result.applies != 0 && uses.data<int64_t>()[i] != 0;

@@ -15,8 +15,8 @@
 
 #include "hwy/contrib/math/math-inl.h"
 #include "hwy/highway.h"
-#include "tessera/tensor/cpu/parallel.h"
 #include "tessera/tensor/dtype.h"
+#include "tessera/tensor/parallel.h"
 
 #undef TESSERA_MATH
 #define TESSERA_MATH HWY_INLINE HWY_MAYBE_UNUSED

@@ -90,7 +90,7 @@ class WorkerQueue : public Queue {
     worker_.join();
   }
 
-  void Submit(const char* /*name*/, Task task) override {
+  void Submit(const char* /*name*/, KernelTask task) override {
     // Like a GPU's launch queue this one is finite, so a host that runs ahead cannot fill memory.
     constexpr int64_t kCapacity = 1 << 14;
     if (!progress_->Reached(submitted_ - kCapacity)) progress_->Await(submitted_ - kCapacity / 2);
@@ -110,13 +110,22 @@ class WorkerQueue : public Queue {
     Submit("Wait", [marker = std::move(marker)](const KernelContext&) { marker->Synchronize(); });
   }
 
+  Stamp TakeStamp() override {
+    const auto time = std::make_shared<double>();
+    Submit("Stamp", [time](const KernelContext&) { *time = Now(); });
+    return [time, marker = Record()] {
+      marker->Synchronize();
+      return *time;
+    };
+  }
+
  private:
   void Work(const std::string& name, int threads) {
     pthread_setname_np(pthread_self(), name.substr(0, 15).c_str());
     omp_set_num_threads(threads);  // For oneDNN, which has no argument for it.
     const KernelContext context{.threads = threads};
-    for (std::vector<Task> batch; Take(batch); batch.clear()) {
-      for (Task& task : batch) {
+    for (std::vector<KernelTask> batch; Take(batch); batch.clear()) {
+      for (KernelTask& task : batch) {
         try {
           if (!progress_->failed()) task(context);
         } catch (...) {
@@ -128,7 +137,7 @@ class WorkerQueue : public Queue {
     }
   }
 
-  bool Take(std::vector<Task>& batch) {
+  bool Take(std::vector<KernelTask>& batch) {
     std::unique_lock lock(mutex_);
     has_work_.wait(lock, [this] { return closing_ || !pending_.empty(); });
     batch.swap(pending_);
@@ -139,7 +148,7 @@ class WorkerQueue : public Queue {
   int64_t submitted_ = 0;
   std::mutex mutex_;
   std::condition_variable has_work_;
-  std::vector<Task> pending_;
+  std::vector<KernelTask> pending_;
   bool closing_ = false;
   std::thread worker_;
 };

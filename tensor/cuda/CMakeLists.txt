@@ -7,7 +7,8 @@ if(NOT TESSERA_WITH_CUDA)
 endif()
 
 tessera_objects(cuda_kernels
-  activation.cu attention.cu copy.cu cross_entropy.cu elementwise.cu embedding.cu gemm.cu norm.cu
+  activation.cu attention.cu copy.cu cross_entropy.cu elementwise.cu embedding.cu gemm.cu
+  general.cu norm.cu
   optimizer.cu random.cu reduce.cu rope.cu sum_rows.cu)
 tessera_configure_cuda(tessera_cuda_kernels)
 

@@ -61,6 +61,14 @@ class GpuBackend : public Backend {
     Report(cudaFree(data), "free memory");
   }
 
+  std::optional<SystemMemory> QueryMemory() const override {
+    SelectGpu(gpu_.index);
+    size_t free = 0;
+    size_t total = 0;
+    Check(cudaMemGetInfo(&free, &total), "measure its memory");
+    return SystemMemory{static_cast<int64_t>(total), static_cast<int64_t>(free)};
+  }
+
   std::unique_ptr<Queue> NewQueue(const std::string& /*name*/, StreamRole role) override {
     return NewStreamQueue(gpu_.index, role);
   }

@@ -13,9 +13,7 @@ struct NativeContext {
   Blas* blas;
 };
 
-inline cudaStream_t StreamOf(const KernelContext& context) {
-  return static_cast<const NativeContext*>(context.native)->stream;
-}
+cudaStream_t StreamOf(const KernelContext& context);
 
 inline Blas& BlasOf(const KernelContext& context) {
   return *static_cast<const NativeContext*>(context.native)->blas;

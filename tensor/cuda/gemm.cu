@@ -22,10 +22,11 @@ void StartFromBias(const kernels::Gemm& k, const KernelContext& context) {
               k.c.data<C>(), k.c.columns(), k.c.accumulate());
 }
 
-Factor FactorOf(const In& matrix, bool transposed) {
+Factor FactorOf(const In& matrix, bool transposed, int64_t batch) {
   return {.data = matrix.data(),
           .dtype = matrix.dtype(),
           .stride = matrix.columns(),
+          .batch_stride = matrix.elements() / batch,
           .transposed = transposed};
 }
 
@@ -46,9 +47,12 @@ void Gemm::RunOnCuda(const KernelContext& context) const {
   if (m == 0 || n == 0 || k == 0) return;
   cuda::Blas& blas = cuda::BlasOf(context);
   blas.UseWorkspace(workspace.data(), workspace.bytes());
-  blas.Multiply({.m = m, .n = n, .k = k, .accumulate = bias || c.accumulate()},
-                cuda::FactorOf(a, transpose_a), cuda::FactorOf(b, transpose_b),
-                {.data = c.data(), .dtype = c.dtype(), .stride = c.columns()});
+  blas.Multiply({.m = m, .n = n, .k = k, .batch = batch, .accumulate = bias || c.accumulate()},
+                cuda::FactorOf(a, transpose_a, batch), cuda::FactorOf(b, transpose_b, batch),
+                {.data = c.data(),
+                 .dtype = c.dtype(),
+                 .stride = c.columns(),
+                 .batch_stride = c.elements() / batch});
 }
 
 }  // namespace tessera::kernels

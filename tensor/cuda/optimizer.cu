@@ -8,13 +8,11 @@ namespace {
 
 #include "tessera/tensor/kernels/optimizer_math.inc"
 
-using kernels::StepDecision;
-
 // Every thread works the decision out for itself, which is quicker than being told.
 __global__ void DecideStepKernel(const kernels::StepTotals* totals, double clip,
                                  const int64_t* uses, int64_t parameters, int64_t* update_counts,
                                  int64_t* update_numbers, StepDecision* decision) {
-  const StepDecision result = StepDecision::From(*totals, clip);
+  const StepDecision result = kernels::Decide(*totals, clip);
   if (threadIdx.x == 0) *decision = result;
   Team::OfBlock().ForEach(parameters, [&](int64_t i) {
     update_numbers[i] = result.applies != 0 && uses[i] != 0 ? ++update_counts[i] : 0;

@@ -102,7 +102,7 @@ class StreamQueue : public Queue {
     Report(cudaStreamDestroy(stream_), "destroy a stream");
   }
 
-  void Submit(const char* name, Task task) override {
+  void Submit(const char* name, KernelTask task) override {
     SelectGpu(gpu_);
     nvtxRangePushA(name);
     const absl::Cleanup end_range = [] { nvtxRangePop(); };
@@ -124,17 +124,48 @@ class StreamQueue : public Queue {
     Check(cudaStreamWaitEvent(stream_, on_gpu->event(), cudaEventWaitDefault), "queue a wait");
   }
 
+  // The GPU's clock is tied to the host's by the first stamp, which waits for the stream.
+  Stamp TakeStamp() override {
+    if (origin_ == nullptr) {
+      origin_ = RecordTimedEvent();
+      Check(cudaEventSynchronize(origin_.get()), "finish its queued work");
+      origin_seconds_ = Now();
+    }
+    return [origin = origin_, seconds = origin_seconds_, event = RecordTimedEvent()] {
+      Check(cudaEventSynchronize(event.get()), "finish its queued work");
+      float milliseconds = 0;
+      Check(cudaEventElapsedTime(&milliseconds, origin.get(), event.get()), "time an operation");
+      return seconds + milliseconds / 1000.0;
+    };
+  }
+
  private:
+  std::shared_ptr<CUevent_st> RecordTimedEvent() const {
+    SelectGpu(gpu_);
+    cudaEvent_t event = nullptr;
+    Check(cudaEventCreateWithFlags(&event, cudaEventDefault), "create an event");
+    std::shared_ptr<CUevent_st> owned(
+        event, [](cudaEvent_t spent) { Report(cudaEventDestroy(spent), "destroy an event"); });
+    Check(cudaEventRecord(event, stream_), "record an event");
+    return owned;
+  }
+
   int gpu_;
   std::shared_ptr<EventPool> events_;
   cudaStream_t stream_;
   std::optional<Blas> blas_;  // Empty only so that it can go before its stream.
+  std::shared_ptr<CUevent_st> origin_;
+  double origin_seconds_ = 0;
 };
 
 }  // namespace
 
 std::unique_ptr<Queue> NewStreamQueue(int gpu, StreamRole role) {
   return std::make_unique<StreamQueue>(gpu, role);
+}
+
+cudaStream_t StreamOf(const KernelContext& context) {
+  return static_cast<const NativeContext*>(context.native)->stream;
 }
 
 void SelectGpu(int gpu) { Check(cudaSetDevice(gpu), "select a GPU"); }

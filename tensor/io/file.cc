@@ -1,6 +1,7 @@
 #include "tessera/tensor/io/file.h"
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -10,13 +11,12 @@
 #include "tessera/tensor/memory.h"
 
 namespace tessera {
-namespace {
 
 absl::Status SystemFailure(const char* verb, const std::string& name) {
-  return Refusal("cannot ", verb, " ", name, ": ", std::generic_category().message(errno));
+  const int error = errno;
+  return {error == ENOENT ? absl::StatusCode::kNotFound : absl::StatusCode::kUnavailable,
+          absl::StrCat("cannot ", verb, " ", name, ": ", std::generic_category().message(error))};
 }
-
-}  // namespace
 
 absl::StatusOr<std::shared_ptr<File>> File::OpenForReading(const std::filesystem::path& path) {
   return Open(path, O_RDONLY);
@@ -24,6 +24,10 @@ absl::StatusOr<std::shared_ptr<File>> File::OpenForReading(const std::filesystem
 
 absl::StatusOr<std::shared_ptr<File>> File::Create(const std::filesystem::path& path) {
   return Open(path, O_WRONLY | O_CREAT | O_TRUNC);
+}
+
+absl::StatusOr<std::shared_ptr<File>> File::OpenForAppending(const std::filesystem::path& path) {
+  return Open(path, O_WRONLY | O_CREAT | O_APPEND);
 }
 
 absl::StatusOr<std::shared_ptr<File>> File::Open(const std::filesystem::path& path, int flags) {
@@ -65,16 +69,35 @@ absl::Status File::Append(std::string_view text) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::string> ReadTextFile(const std::filesystem::path& path, int64_t most_bytes) {
+absl::Status File::Truncate(int64_t bytes) {
+  return ftruncate(descriptor_, bytes) == 0 ? absl::OkStatus() : SystemFailure("shorten", name_);
+}
+
+absl::Status File::Sync() {
+  return fsync(descriptor_) == 0 ? absl::OkStatus() : SystemFailure("sync", name_);
+}
+
+absl::StatusOr<bool> File::TryLock() {
+  if (flock(descriptor_, LOCK_EX | LOCK_NB) == 0) return true;
+  if (errno == EWOULDBLOCK) return false;
+  return SystemFailure("lock", name_);
+}
+
+absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path, int64_t most_bytes) {
   TESSERA_ASSIGN_OR_RETURN(const auto file, File::OpenForReading(path));
   if (file->size() > most_bytes) {
     return Refusal(file->name(), " has ", FormatBytes(file->size()), "; the limit is ",
                    FormatBytes(most_bytes));
   }
-  std::string text(file->size(), '\0');
-  TESSERA_RETURN_IF_ERROR(file->Read(0, file->size(), text.data()));
+  std::string bytes(file->size(), '\0');
+  TESSERA_RETURN_IF_ERROR(file->Read(0, file->size(), bytes.data()));
+  return bytes;
+}
+
+absl::StatusOr<std::string> ReadTextFile(const std::filesystem::path& path, int64_t most_bytes) {
+  TESSERA_ASSIGN_OR_RETURN(std::string text, ReadFile(path, most_bytes));
   if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) {
-    return Refusal(file->name(), " is in UTF-16; save it as UTF-8");
+    return Refusal(path.string(), " is in UTF-16; save it as UTF-8");
   }
   if (text.starts_with("\xef\xbb\xbf")) text.erase(0, 3);
   return text;

@@ -16,6 +16,8 @@ class File {
   static absl::StatusOr<std::shared_ptr<File>> OpenForReading(const std::filesystem::path& path);
   // Empties the file if it exists.
   static absl::StatusOr<std::shared_ptr<File>> Create(const std::filesystem::path& path);
+  // Creates the file unless it exists.
+  static absl::StatusOr<std::shared_ptr<File>> OpenForAppending(const std::filesystem::path& path);
   ~File();
   File(const File&) = delete;
   File& operator=(const File&) = delete;
@@ -27,6 +29,10 @@ class File {
   absl::Status Read(int64_t offset, int64_t bytes, void* destination) const;
   // Unbuffered: other processes see the text at once.
   absl::Status Append(std::string_view text);
+  absl::Status Truncate(int64_t bytes);
+  absl::Status Sync();
+  // False if another process has the lock. It ends with this object, or with the process.
+  absl::StatusOr<bool> TryLock();
 
  private:
   File(int descriptor, std::string name) : descriptor_(descriptor), name_(std::move(name)) {}
@@ -37,7 +43,13 @@ class File {
   int64_t size_ = 0;
 };
 
-// A whole configuration file, less any UTF-8 byte order mark. Refuses one above `most_bytes`.
+// "cannot <verb> <name>: <what errno says>". Its code is NotFound or Unavailable, and so tells it
+// from a refusal of the contents.
+absl::Status SystemFailure(const char* verb, const std::string& name);
+
+// Refuses a file above `most_bytes`.
+absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path, int64_t most_bytes);
+// The same, less any UTF-8 byte order mark.
 absl::StatusOr<std::string> ReadTextFile(const std::filesystem::path& path, int64_t most_bytes);
 
 }  // namespace tessera

@@ -7,14 +7,28 @@
 
 namespace tessera {
 
+namespace {
+
+// Copying and printing a value recurse, so its depth is bounded.
+bool IsNestedTooDeeply(const std::string& text) {
+  int depth = 0;
+  bool in_string = false;
+  for (size_t i = 0; i < text.size() && depth <= 64; ++i) {
+    const char character = text[i];
+    if (character == '"') in_string = !in_string;
+    if (in_string && character == '\\') ++i;
+    if (!in_string && (character == '[' || character == '{')) ++depth;
+    if (!in_string && (character == ']' || character == '}')) --depth;
+  }
+  return depth > 64;
+}
+
+}  // namespace
+
 absl::StatusOr<nlohmann::json> ParseJsonObject(const std::string& text, const std::string& source) {
-  // Copying and printing a value recurse, so its depth is bounded here.
-  const auto limit_depth = [](int depth, nlohmann::json::parse_event_t, const nlohmann::json&) {
-    if (depth > 64) throw std::length_error("it is nested too deeply");
-    return true;
-  };
+  if (IsNestedTooDeeply(text)) return Refusal(source, " is nested more than 64 deep");
   try {
-    nlohmann::json value = nlohmann::json::parse(text, limit_depth);
+    nlohmann::json value = nlohmann::json::parse(text);
     if (!value.is_object()) return Refusal(source, " is not a JSON object");
     return value;
   } catch (const std::exception& error) {
@@ -23,6 +37,10 @@ absl::StatusOr<nlohmann::json> ParseJsonObject(const std::string& text, const st
     return Refusal(source, " is not valid JSON: ",
                    message.substr(code_end == std::string::npos ? 0 : code_end + 2, 200));
   }
+}
+
+std::string DumpJson(const nlohmann::json& value, int indent) {
+  return value.dump(indent, ' ', false, nlohmann::json::error_handler_t::replace);
 }
 
 absl::StatusOr<nlohmann::json> ReadJsonObject(const std::filesystem::path& path) {

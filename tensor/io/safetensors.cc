@@ -84,6 +84,23 @@ absl::Status StoredTensor::Read(int64_t first, std::span<float> values) const {
   return file->Read(offset + first * sizeof(float), values.size_bytes(), values.data());
 }
 
+std::string SafetensorsHeader(std::span<const TensorHeading> tensors) {
+  static const std::map<DType, const char*> kNames = {
+      {kFloat32, "F32"}, {kBFloat16, "BF16"}, {kInt32, "I32"}, {kInt64, "I64"}, {kUInt8, "U8"}};
+  nlohmann::json header = {{"__metadata__", {{"format", "pt"}}}};
+  int64_t end = 0;
+  for (const auto& [name, dtype, shape] : tensors) {
+    const int64_t begin = std::exchange(end, end + shape.elements() * SizeOf(dtype));
+    header[name] = {{"dtype", kNames.at(dtype)},
+                    {"shape", std::vector(shape.extents().begin(), shape.extents().end())},
+                    {"data_offsets", {begin, end}}};
+  }
+  std::string text = DumpJson(header);
+  const int64_t length = RoundUp(std::ssize(text), 8);
+  text.resize(length, ' ');
+  return std::string(reinterpret_cast<const char*>(&length), sizeof length) + text;
+}
+
 absl::StatusOr<std::map<std::string, StoredTensor>> OpenSafetensors(
     const std::filesystem::path& path) {
   constexpr int64_t kLengthBytes = 8;

@@ -8,7 +8,9 @@
 #include <string>
 #include <vector>
 
+#include "tessera/tensor/dtype.h"
 #include "tessera/tensor/io/file.h"
+#include "tessera/tensor/shape.h"
 
 namespace tessera {
 
@@ -24,6 +26,15 @@ struct StoredTensor {
   // Reads the elements of a floating tensor from `first` on.
   absl::Status Read(int64_t first, std::span<float> values) const;
 };
+
+struct TensorHeading {
+  std::string name;
+  DType dtype = kFloat32;
+  Shape shape;
+};
+
+// The start of a file in which the bytes of these tensors follow, in this order and without gaps.
+std::string SafetensorsHeader(std::span<const TensorHeading> tensors);
 
 // Reads the header, of at most 100 MB, and checks that each floating tensor lies within the file.
 absl::StatusOr<std::map<std::string, StoredTensor>> OpenSafetensors(

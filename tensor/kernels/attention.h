@@ -23,6 +23,8 @@ struct AttentionProblem {
   DropoutMask dropout;  // On the probabilities: row head * length + query, column key.
 
   TESSERA_HOST_DEVICE int64_t group() const { return heads / key_value_heads; }
+  // Of one product with the scores, of which the masked half is skipped.
+  double ProductFlops() const { return 1.0 * batch * heads * length * (length + 1) * head_dim; }
 };
 
 struct AttentionForward {
@@ -34,6 +36,7 @@ struct AttentionForward {
   AttentionProblem problem;
   Out workspace;
   int64_t WorkspaceBytes(const DeviceTraits& device) const;
+  double Flops() const { return 2 * problem.ProductFlops(); }
   TESSERA_KERNEL(AttentionForward, query, key, value, output, log_sum_exp, workspace);
 };
 
@@ -51,6 +54,7 @@ struct AttentionBackward {
   AttentionProblem problem;
   Out workspace;
   int64_t WorkspaceBytes(const DeviceTraits& device) const;
+  double Flops() const { return 5 * problem.ProductFlops(); }  // It computes the scores again.
   TESSERA_KERNEL(AttentionBackward, query, key, value, output, log_sum_exp, output_gradient,
                  query_gradient, key_gradient, value_gradient, workspace);
 };

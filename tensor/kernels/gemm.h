@@ -18,7 +18,11 @@ struct Gemm {
   int64_t k = 0;
   bool transpose_a = false;
   bool transpose_b = false;
+  // More than one takes that many matrices, one after another, from each operand. There is no bias
+  // then, and no extent is zero.
+  int64_t batch = 1;
   Out workspace;
+  double Flops() const { return 2.0 * batch * m * n * k; }
   int64_t WorkspaceBytes(const DeviceTraits& device) const;
   TESSERA_KERNEL(Gemm, a, b, bias, c, workspace);
 };

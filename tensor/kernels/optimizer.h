@@ -9,6 +9,7 @@
 
 #include "tessera/tensor/kernel.h"
 #include "tessera/tensor/kernels/exact_sum.h"
+#include "tessera/tensor/step_decision.h"
 
 namespace tessera::kernels {
 
@@ -24,26 +25,16 @@ struct StepTotals {
   ExactSum squares;  // Of the summed gradients.
 };
 
-// What follows from the totals. In a tensor it is `kWords` int64 values.
-struct StepDecision {
-  static constexpr int kWords = 5;
-  double loss;  // The mean; zero when the weight is.
-  double weight;
-  double gradient_norm;   // Of the mean gradient, before clipping.
-  double gradient_scale;  // Turns a summed gradient into the clipped mean.
-  int64_t applies;        // 0 if the weight is zero or anything is not finite.
-
-  // A `clip` of zero turns clipping off.
-  TESSERA_HOST_DEVICE static StepDecision From(const StepTotals& totals, double clip) {
-    const double weight = totals.weight.Value();
-    const double inverse = weight == 0 ? 0 : 1 / weight;
-    const double loss = totals.loss.Value() * inverse;
-    const double norm = sqrt(totals.squares.Value()) * inverse;
-    const double clipping = clip > 0 && norm + 1e-6 > clip ? clip / (norm + 1e-6) : 1;
-    const bool finite = loss + norm < HUGE_VAL;  // The sums give NaN for any infinity.
-    return {loss, weight, norm, inverse * clipping, weight > 0 && finite ? 1 : 0};
-  }
-};
+// A `clip` of zero turns clipping off.
+TESSERA_HOST_DEVICE inline StepDecision Decide(const StepTotals& totals, double clip) {
+  const double weight = totals.weight.Value();
+  const double inverse = weight == 0 ? 0 : 1 / weight;
+  const double loss = totals.loss.Value() * inverse;
+  const double norm = sqrt(totals.squares.Value()) * inverse;
+  const double clipping = clip > 0 && norm + 1e-6 > clip ? clip / (norm + 1e-6) : 1;
+  const bool finite = loss + norm < HUGE_VAL;  // The sums give NaN for any infinity.
+  return {loss, weight, norm, inverse * clipping, weight > 0 && finite ? 1 : 0};
+}
 
 // Writes the decision. Each parameter that some rank used in a step that applies has its count
 // raised by one, and that count as its `update_numbers` entry; the others get 0 there.

@@ -3,6 +3,7 @@
 #include "tessera/autograd/node.h"
 #include "tessera/autograd/ops/activation.h"
 #include "tessera/autograd/ops/elementwise.h"
+#include "tessera/autograd/ops/reduce.h"
 #include "tessera/autograd/ops/view.h"
 #include "tessera/tensor/kernels/copy.h"
 #include "tessera/tensor/launch.h"
@@ -27,8 +28,8 @@ class Engine : public DeviceTest {
 
 TEST_F(Engine, GradientsOfTwoPassesAdd) {
   const Variable x = Ones();
-  Loss{ops::Sum(ops::Scale(x, 2))}.Backward();
-  Loss{ops::Sum(ops::Scale(x, 5))}.Backward();
+  Loss{ops::Sum(ops::Mul(x, 2))}.Backward();
+  Loss{ops::Sum(ops::Mul(x, 5))}.Backward();
   EXPECT_THAT(ToFloats(x.gradient()), Each(7));
 }
 

@@ -7,6 +7,7 @@
 #include "tessera/autograd/ops/activation.h"
 #include "tessera/autograd/ops/dropout.h"
 #include "tessera/autograd/ops/elementwise.h"
+#include "tessera/autograd/ops/reduce.h"
 #include "tessera/autograd/random_scope.h"
 #include "tessera/tensor/transfer.h"
 #include "tessera/tests/support/test_device.h"

@@ -9,6 +9,7 @@
 #include "tessera/autograd/ops/embedding.h"
 #include "tessera/autograd/ops/linear.h"
 #include "tessera/autograd/ops/norm.h"
+#include "tessera/autograd/ops/reduce.h"
 #include "tessera/autograd/ops/rope.h"
 #include "tessera/autograd/ops/view.h"
 #include "tessera/autograd/random_scope.h"
@@ -44,7 +45,7 @@ class OpGradient : public DeviceTest {
 TEST_F(OpGradient, TheCheckerCatchesARuleThatIsOnePercentOff) {
   const absl::Status status = Check({{3}}, [](Arguments in) {
     return Record("Wrong", in[0].tensor(), {&in.front()},
-                  [](Gradients& g) { g.Give(0, ops::Scale(g.Take(), 1.01F).tensor()); });
+                  [](Gradients& g) { g.Give(0, ops::Mul(g.Take(), 1.01F).tensor()); });
   });
   EXPECT_THAT(std::string(status.message()), HasSubstr("element 0 of input 0"));
 }
@@ -52,19 +53,19 @@ TEST_F(OpGradient, TheCheckerCatchesARuleThatIsOnePercentOff) {
 TEST_F(OpGradient, AddAndMultiply) {
   for (const Shape& second : {Shape{2, 3, 4}, Shape{3, 4}, Shape{4}, Shape{}}) {
     Expect({{2, 3, 4}, second}, [](Arguments in) { return ops::Add(in[0], in[1]); });
-    Expect({{2, 3, 4}, second}, [](Arguments in) { return ops::Multiply(in[0], in[1]); });
+    Expect({{2, 3, 4}, second}, [](Arguments in) { return ops::Mul(in[0], in[1]); });
   }
 }
 
 TEST_F(OpGradient, OneVariableInSeveralPlaces) {
   Expect({{5}}, [](Arguments in) {
-    const Variable y = ops::Scale(in[0], 3);
-    return ops::Add(ops::Add(y, y), ops::Multiply(y, ops::Add(y, in[0])));
+    const Variable y = ops::Mul(in[0], 3);
+    return ops::Add(ops::Add(y, y), ops::Mul(y, ops::Add(y, in[0])));
   });
 }
 
 TEST_F(OpGradient, ScaleAndSum) {
-  Expect({{3, 5}}, [](Arguments in) { return ops::Sum(ops::Scale(in[0], -1.5F)); });
+  Expect({{3, 5}}, [](Arguments in) { return ops::Sum(ops::Mul(in[0], -1.5F)); });
 }
 
 TEST_F(OpGradient, Cast) {
@@ -78,8 +79,8 @@ TEST_F(OpGradient, Cast) {
 
 TEST_F(OpGradient, ReshapeAndNarrow) {
   Expect({{4, 3}}, [](Arguments in) {
-    return ops::Multiply(ops::Narrow(ops::Reshape(in[0], {6, 2}), 1, 3),
-                         ops::Reshape(ops::Narrow(in[0], 0, 2), {3, 2}));
+    return ops::Mul(ops::Narrow(ops::Reshape(in[0], {6, 2}), 0, 1, 3),
+                    ops::Reshape(ops::Narrow(in[0], 0, 0, 2), {3, 2}));
   });
 }
 
@@ -92,8 +93,8 @@ TEST_F(OpGradient, Linear) {
 }
 
 TEST_F(OpGradient, Activations) {
-  Expect({{3, 5}}, [](Arguments in) { return ops::Gelu(ops::Scale(in[0], 3)); });
-  Expect({{3, 5}, {3, 5}}, [](Arguments in) { return ops::SwiGlu(ops::Scale(in[0], 3), in[1]); });
+  Expect({{3, 5}}, [](Arguments in) { return ops::Gelu(ops::Mul(in[0], 3)); });
+  Expect({{3, 5}, {3, 5}}, [](Arguments in) { return ops::SwiGlu(ops::Mul(in[0], 3), in[1]); });
 }
 
 TEST_F(OpGradient, Norms) {
@@ -101,7 +102,7 @@ TEST_F(OpGradient, Norms) {
          [](Arguments in) { return ops::AddNorm(in[0], {}, in[1], {}, {}).normalized; });
   Expect({{3, 7}, {3, 7}, {7}, {7}}, [](Arguments in) {
     const auto [sum, normalized] = ops::AddNorm(in[0], in[1], in[2], in[3], {.centered = true});
-    return ops::Multiply(sum, normalized);
+    return ops::Mul(sum, normalized);
   });
   Expect({{3, 7}, {3, 7}, {7}},
          [](Arguments in) { return ops::AddNorm(in[0], in[1], in[2], {}, {}).sum; });

@@ -1,4 +1,4 @@
-#include "tessera/collectives/placement.h"
+#include "tessera/collectives/gpu_assignment.h"
 
 #include "gmock/gmock.h"
 

@@ -19,8 +19,7 @@ tessera_objects(emulator
   cublas.cc gemm.cc
   communicator.cc exchange.cc message.cc nccl.cc nccl_group.cc reduction.cc)
 target_link_libraries(tessera_emulator
-  PUBLIC tessera_emulator_headers PRIVATE Boost::context MPI::MPI_C OpenMP::OpenMP_CXX)
-target_compile_definitions(tessera_emulator PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
+  PUBLIC tessera_emulator_headers PRIVATE Boost::context MPI::MPI_CXX OpenMP::OpenMP_CXX)
 
 # Makes a target's .cu files C++. Kernels read memory as whatever vector type suits them, which a GPU
 # allows if, and only if, the address is aligned for that type.

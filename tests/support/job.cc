@@ -15,7 +15,7 @@ class DelayedQueue : public Queue {
  public:
   DelayedQueue(std::unique_ptr<Queue> queue, uint64_t key) : queue_(std::move(queue)), key_(key) {}
 
-  void Submit(const char* name, Task task) override {
+  void Submit(const char* name, KernelTask task) override {
     // The key also decides how often this queue pauses, so that some streams lag all the time.
     const uint64_t draw = kernels::Mix(key_, submitted_++);
     if (draw % (2 + key_ % 32) == 0) {
@@ -27,6 +27,7 @@ class DelayedQueue : public Queue {
   }
   std::shared_ptr<const Marker> Record() override { return queue_->Record(); }
   void Wait(std::shared_ptr<const Marker> marker) override { queue_->Wait(std::move(marker)); }
+  Stamp TakeStamp() override { return queue_->TakeStamp(); }
 
  private:
   std::unique_ptr<Queue> queue_;

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "gtest/gtest.h"
+#include "tessera/tensor/backend.h"
 #include "tessera/tensor/device.h"
 #include "tessera/tensor/stream_checker.h"
 

@@ -12,6 +12,5 @@ tessera_emulate_kernels(emulator_test)
 tessera_test(emulator emulator_test)
 
 target_sources(emulator_nccl_test PRIVATE nccl_test.cc)
-target_link_libraries(emulator_nccl_test PRIVATE MPI::MPI_C)
-target_compile_definitions(emulator_nccl_test PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
+target_link_libraries(emulator_nccl_test PRIVATE MPI::MPI_CXX)
 tessera_test(emulator_nccl emulator_nccl_test RANKS 3)

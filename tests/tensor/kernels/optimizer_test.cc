@@ -11,7 +11,6 @@ namespace {
 
 using OptimizerKernelTest = KernelTest;
 
-using kernels::StepDecision;
 using kernels::UpdateItem;
 
 constexpr double kGradientScale = 0.375;

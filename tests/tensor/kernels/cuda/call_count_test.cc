@@ -21,7 +21,7 @@ class CallCountTest : public DeviceTest {
   }
 
   kernels::AdamWUpdate UpdateOf(int shards) {
-    kernels::AdamWUpdate update{Hold(Ones({kernels::StepDecision::kWords}, kInt64)),
+    kernels::AdamWUpdate update{Hold(Ones({StepDecision::kWords}, kInt64)),
                                 Hold(Ones({1}, kInt64))};
     for (int i = 0; i < shards; ++i) {
       update.items.push_back({Hold(Ones({9})), Hold(Ones({9})), Hold(Ones({9})), Hold(Ones({9}))});

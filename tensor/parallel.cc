@@ -1,4 +1,4 @@
-#include "tessera/tensor/cpu/parallel.h"
+#include "tessera/tensor/parallel.h"
 
 #include <algorithm>
 #include <exception>

@@ -1,3 +1,4 @@
+// For a kernel's `RunOnCpu`.
 #pragma once
 
 #include <cstdint>
@@ -16,5 +17,13 @@ inline int64_t GrainOfRows(int64_t columns) { return CeilDiv(kGrainElements, col
 // `body(begin, end, thread)` for those that are not empty. The cuts depend on the arguments alone.
 void ParallelFor(const KernelContext& context, int64_t count, int64_t grain,
                  absl::FunctionRef<void(int64_t, int64_t, int)> body);
+
+// Calls `body(i)` for each i in [0, count), on the kernel's threads.
+template <typename Body>
+void ForEach(const KernelContext& context, int64_t count, const Body& body) {
+  ParallelFor(context, count, kGrainElements / 16, [&](int64_t begin, int64_t end, int /*thread*/) {
+    for (int64_t i = begin; i < end; ++i) body(i);
+  });
+}
 
 }  // namespace tessera::cpu

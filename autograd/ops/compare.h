@@ -1,0 +1,39 @@
+// Comparisons and choices. They broadcast. A truth value is a uint8 1 or 0, and anything but zero
+// counts as true.
+#pragma once
+
+#include <concepts>
+
+#include "tessera/autograd/variable.h"
+#include "tessera/tensor/error.h"
+
+namespace tessera::ops {
+
+// A tensor, or a number that stands for one.
+struct VariableOrNumber {
+  VariableOrNumber(double number) : number(number) {}  // NOLINT(google-explicit-constructor)
+  template <std::convertible_to<Variable> Source>
+  VariableOrNumber(const Source& source)
+      : variable(source) {  // NOLINT(google-explicit-constructor)
+    TESSERA_CHECK(variable, "an op was given an undefined tensor");
+  }
+
+  Variable variable;
+  double number = 0;
+};
+
+Variable Eq(const Variable& x, const VariableOrNumber& y);
+Variable Ne(const Variable& x, const VariableOrNumber& y);
+Variable Lt(const Variable& x, const VariableOrNumber& y);
+Variable Le(const Variable& x, const VariableOrNumber& y);
+Variable Gt(const Variable& x, const VariableOrNumber& y);
+Variable Ge(const Variable& x, const VariableOrNumber& y);
+
+Variable LogicalAnd(const Variable& x, const Variable& y);
+Variable LogicalOr(const Variable& x, const Variable& y);
+Variable LogicalNot(const Variable& x);
+
+// x where the condition holds, and y elsewhere.
+Variable Where(const Variable& condition, const VariableOrNumber& x, const VariableOrNumber& y);
+
+}  // namespace tessera::ops

@@ -1,0 +1,70 @@
+#include "tessera/autograd/ops/unary.h"
+
+#include "tessera/autograd/ops/checks.h"
+#include "tessera/autograd/ops/compare.h"
+#include "tessera/autograd/ops/elementwise.h"
+#include "tessera/autograd/ops/strided.h"
+
+namespace tessera::ops {
+namespace {
+
+enum class Keeps : uint8_t { kInput, kResult };
+// The derivative, from whichever of the two is kept.
+using Slope = Variable (*)(const Variable&);
+
+Variable Unary(const char* op, Formula formula, const Variable& x, Keeps keeps, Slope slope) {
+  RequireFloating(op, x);
+  const Tensor y = Apply(op, formula, x.dtype(), x.tensor());
+  return Record(op, y, {&x},
+                [slope, kept = Saved(keeps == Keeps::kInput ? x.tensor() : y)](Gradients& g) {
+                  g.Give(0, Mul(g.Take(), slope(kept.Get())).tensor());
+                });
+}
+
+}  // namespace
+
+Variable Abs(const Variable& x) { return Unary("Abs", Formula::kAbs, x, Keeps::kInput, Sign); }
+
+Variable Sign(const Variable& x) { return Apply("Sign", Formula::kSign, x.dtype(), x.tensor()); }
+
+Variable Exp(const Variable& x) {
+  return Unary("Exp", Formula::kExp, x, Keeps::kResult, [](const Variable& y) { return y; });
+}
+
+Variable Log(const Variable& x) {
+  return Unary("Log", Formula::kLog, x, Keeps::kInput,
+               [](const Variable& in) { return Pow(in, -1); });
+}
+
+Variable Sqrt(const Variable& x) {
+  return Unary("Sqrt", Formula::kSqrt, x, Keeps::kResult,
+               [](const Variable& y) { return 0.5 / y; });
+}
+
+Variable Rsqrt(const Variable& x) { return Pow(x, -0.5); }
+
+Variable Sin(const Variable& x) { return Unary("Sin", Formula::kSin, x, Keeps::kInput, Cos); }
+
+Variable Cos(const Variable& x) {
+  return Unary("Cos", Formula::kCos, x, Keeps::kInput, [](const Variable& in) { return -Sin(in); });
+}
+
+Variable Tanh(const Variable& x) {
+  return Unary("Tanh", Formula::kTanh, x, Keeps::kResult,
+               [](const Variable& y) { return 1 - y * y; });
+}
+
+Variable Sigmoid(const Variable& x) {
+  return Unary("Sigmoid", Formula::kSigmoid, x, Keeps::kResult,
+               [](const Variable& y) { return y * (1 - y); });
+}
+
+Variable Relu(const Variable& x) {
+  // The missing second operand is zero.
+  return Unary("Relu", Formula::kMaximum, x, Keeps::kResult,
+               [](const Variable& y) { return Gt(y, 0); });
+}
+
+Variable Silu(const Variable& x) { return x * Sigmoid(x); }
+
+}  // namespace tessera::ops

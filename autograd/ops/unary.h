@@ -1,0 +1,21 @@
+// Functions of each element of an fp32 or bf16 tensor.
+#pragma once
+
+#include "tessera/autograd/variable.h"
+
+namespace tessera::ops {
+
+Variable Abs(const Variable& x);
+Variable Sign(const Variable& x);  // It has no gradient.
+Variable Exp(const Variable& x);
+Variable Log(const Variable& x);
+Variable Sqrt(const Variable& x);
+Variable Rsqrt(const Variable& x);
+Variable Sin(const Variable& x);
+Variable Cos(const Variable& x);
+Variable Tanh(const Variable& x);
+Variable Sigmoid(const Variable& x);
+Variable Relu(const Variable& x);
+Variable Silu(const Variable& x);
+
+}  // namespace tessera::ops

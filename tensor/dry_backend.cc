@@ -1,0 +1,54 @@
+#include "tessera/tensor/dry_backend.h"
+
+namespace tessera {
+namespace {
+
+class DryMarker : public Marker {
+ public:
+  bool Done() const override { return true; }
+  void Synchronize() const override {}
+};
+
+class DryQueue : public Queue {
+ public:
+  void Submit(const char* /*name*/, KernelTask /*task*/) override {}
+  std::shared_ptr<const Marker> Record() override { return marker_; }
+  void Wait(std::shared_ptr<const Marker> /*marker*/) override {}
+  Stamp TakeStamp() override {
+    return [] { return 0.0; };
+  }
+
+ private:
+  std::shared_ptr<const Marker> marker_ = std::make_shared<DryMarker>();
+};
+
+class DryBackend : public Backend {
+ public:
+  explicit DryBackend(DeviceTraits traits) : traits_(traits) {}
+
+  DeviceTraits traits() const override { return traits_; }
+  std::string Describe() const override {
+    return traits_.kind == DeviceKind::kCpu ? "the CPU" : "a GPU";
+  }
+  // Blocks are told apart by segment and offset, so one address that is never read serves all.
+  std::byte* AllocateSegment(int64_t /*bytes*/) override { return &nowhere_; }
+  void FreeSegment(std::byte* /*data*/, int64_t /*bytes*/) override {}
+  std::unique_ptr<Queue> NewQueue(const std::string& /*name*/, StreamRole /*role*/) override {
+    return std::make_unique<DryQueue>();
+  }
+  std::unique_ptr<Backend> NewHostBackend() override {
+    return NewDryBackend(DeviceKind::kCpu, traits_.threads);
+  }
+
+ private:
+  DeviceTraits traits_;
+  std::byte nowhere_{};
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> NewDryBackend(DeviceKind kind, int threads) {
+  return std::make_unique<DryBackend>(DeviceTraits{.kind = kind, .threads = threads, .dry = true});
+}
+
+}  // namespace tessera

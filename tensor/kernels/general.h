@@ -1,0 +1,76 @@
+// The kernels behind ops that take any shape, dtype and dimension. They are written once, in
+// general_math.h, for breadth; what the built-in models run has tuned kernels of its own.
+#pragma once
+
+#include <array>
+
+#include "tessera/tensor/kernel.h"
+
+namespace tessera::kernels {
+
+// clang-format off
+enum class Formula : uint8_t {
+  kCopy, kIndex, kAbs, kSign, kExp, kLog, kSqrt, kSin, kCos, kTanh, kSigmoid,    // Of a.
+  kAdd, kSub, kMul, kDiv, kPow, kMaximum, kMinimum,                              // Of a and b.
+  kEq, kNe, kLt, kLe, kAnd, kOr,                                                 // 1 or 0.
+  kWhere,                                                                        // a ? b : c.
+};
+// clang-format on
+
+// Where in a tensor the element at each position of an iteration lies.
+struct Strides {
+  int64_t start = 0;
+  std::array<int64_t, Shape::kMaxRank> steps{};
+};
+
+// out = formula(a, b, c) at every position of `extents`, in fp32, or in fp64 if an operand is an
+// integer. Each operand has any dtype. An absent one is `constant`. No two positions share an
+// element of `out`.
+struct Map {
+  In a;
+  In b;
+  In c;
+  InOut out;
+  Formula formula = Formula::kCopy;
+  double constant = 0;
+  Shape extents;
+  std::array<Strides, 4> strides;  // Of a, b, c and out.
+  TESSERA_KERNEL(Map, out, a, b, c);
+};
+
+// In the kernels below, tensors are [outer, length, inner], and differ only in their lengths.
+
+// out[o, 0, i] = the sum of x[o, :, i].
+struct SumAlong {
+  In x;
+  Out out;
+  TESSERA_KERNEL(SumAlong, x, out);
+};
+
+// The largest of x[o, :, i] in descending order, and where they are. NaN is the largest of all, and
+// of equal values the first comes first.
+struct TopAlong {
+  In x;
+  Out values;
+  Out indices;  // int32.
+  TESSERA_KERNEL(TopAlong, x, values, indices);
+};
+
+// out[o, j, i] = x[o, indices[o, j, i], i]. An index beyond x gives `outside`.
+struct GatherAlong {
+  In x;
+  In indices;
+  Out out;
+  float outside = 0;
+  TESSERA_KERNEL(GatherAlong, x, indices, out);
+};
+
+// out[o, indices[o, j, i], i] += x[o, j, i], in the order of j. An index outside is passed over.
+struct ScatterAddAlong {
+  In x;
+  In indices;
+  InOut out;
+  TESSERA_KERNEL(ScatterAddAlong, x, indices, out);
+};
+
+}  // namespace tessera::kernels

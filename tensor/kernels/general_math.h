@@ -1,0 +1,246 @@
+// The kernels of general.h, as what one thread does for one index.
+#pragma once
+
+#include <cmath>
+
+#include "tessera/tensor/kernels/general.h"
+
+namespace tessera::kernels {
+
+// The elements of an operand, whatever its dtype.
+class Elements {
+ public:
+  explicit Elements(const In& in) : data_(const_cast<void*>(in.data())), dtype_(in.dtype()) {}
+  explicit Elements(const Out& out) : data_(out.data()), dtype_(out.dtype()) {}
+
+  template <typename Real = double>
+  TESSERA_HOST_DEVICE Real Get(int64_t i, double otherwise = 0) const {
+    if (data_ == nullptr) return static_cast<Real>(otherwise);
+    switch (dtype_) {
+      case kFloat32: return At<float>(i);
+      case kBFloat16: return static_cast<float>(At<BFloat16>(i));
+      case kInt32: return static_cast<Real>(At<int32_t>(i));
+      case kInt64: return static_cast<Real>(At<int64_t>(i));
+      default: return At<uint8_t>(i);
+    }
+  }
+
+  template <typename Real>
+  TESSERA_HOST_DEVICE void Set(int64_t i, Real value) const {
+    const auto whole = [&] { return fabs(value) < Real{0x1p63} ? static_cast<int64_t>(value) : 0; };
+    switch (dtype_) {
+      case kFloat32: At<float>(i) = static_cast<float>(value); break;
+      case kBFloat16: At<BFloat16>(i) = BFloat16(static_cast<float>(value)); break;
+      case kInt32: At<int32_t>(i) = static_cast<int32_t>(whole()); break;
+      case kInt64: At<int64_t>(i) = whole(); break;
+      default: At<uint8_t>(i) = static_cast<uint8_t>(whole());
+    }
+  }
+
+ private:
+  template <typename T>
+  TESSERA_HOST_DEVICE T& At(int64_t i) const {
+    return static_cast<T*>(data_)[i];
+  }
+
+  void* data_;
+  DType dtype_;
+};
+
+// CUDA's own sine spills to local memory for the sake of huge arguments.
+TESSERA_HOST_DEVICE inline double Sine(double x, bool cosine) {
+#ifdef __CUDA_ARCH__
+  return cosine ? cospi(x / M_PI) : sinpi(x / M_PI);
+#else
+  return cosine ? cos(x) : sin(x);
+#endif
+}
+
+template <typename Real>
+TESSERA_HOST_DEVICE Real Evaluate(Formula formula, Real a, Real b, Real c, int64_t index) {
+  switch (formula) {
+    case Formula::kCopy: return a;
+    case Formula::kIndex: return static_cast<Real>(index);
+    case Formula::kAbs: return std::abs(a);
+    case Formula::kSign: return a > 0 ? 1 : a < 0 ? -1 : a;
+    case Formula::kExp: return std::exp(a);
+    case Formula::kLog: return std::log(a);
+    case Formula::kSqrt: return std::sqrt(a);
+    case Formula::kSin: return static_cast<Real>(Sine(a, false));
+    case Formula::kCos: return static_cast<Real>(Sine(a, true));
+    case Formula::kTanh: return std::tanh(a);
+    case Formula::kSigmoid: return 1 / (1 + std::exp(-a));
+    case Formula::kAdd: return a + b;
+    case Formula::kSub: return a - b;
+    case Formula::kMul: return a * b;
+    case Formula::kDiv: return a / b;
+    case Formula::kPow: return std::pow(a, b);
+    case Formula::kMaximum: return a > b || std::isnan(a) ? a : b;
+    case Formula::kMinimum: return a < b || std::isnan(a) ? a : b;
+    case Formula::kEq: return a == b;
+    case Formula::kNe: return a != b;
+    case Formula::kLt: return a < b;
+    case Formula::kLe: return a <= b;
+    case Formula::kAnd: return a != 0 && b != 0;
+    case Formula::kOr: return a != 0 || b != 0;
+    default: return a != 0 ? b : c;
+  }
+}
+
+template <typename Real>
+struct MapBody {
+  // Dimensions are stored from the innermost on. One that continues the last in all operands is
+  // joined to it, so that most elements cost no division.
+  explicit MapBody(const Map& k)
+      : a(k.a), b(k.b), c(k.c), out(k.out), formula(k.formula), constant(k.constant) {
+    for (size_t t = 0; t < 4; ++t) strides[t].start = k.strides[t].start;
+    for (int d = k.extents.rank() - 1; d >= 0; --d) {
+      if (k.extents[d] == 1) continue;
+      bool continues = rank > 0;
+      for (size_t t = 0; t < 4 && continues; ++t) {
+        continues = k.strides[t].steps[d] == strides[t].steps[rank - 1] * extents[rank - 1];
+      }
+      if (continues) {
+        extents[rank - 1] *= k.extents[d];
+        continue;
+      }
+      for (size_t t = 0; t < 4; ++t) strides[t].steps[rank] = k.strides[t].steps[d];
+      extents[rank++] = k.extents[d];
+    }
+  }
+
+  TESSERA_HOST_DEVICE void operator()(int64_t index) const {
+    std::array<int64_t, 4> at = {strides[0].start, strides[1].start, strides[2].start,
+                                 strides[3].start};
+    int64_t rest = index;
+    for (int d = 0; d < Shape::kMaxRank; ++d) {
+      if (d >= rank) continue;  // With a fixed count, the GPU keeps the arrays in registers.
+      const int64_t quotient = d + 1 == rank ? 0 : rest / extents[d];
+      for (size_t t = 0; t < 4; ++t) at[t] += (rest - quotient * extents[d]) * strides[t].steps[d];
+      rest = quotient;
+    }
+    out.Set(at[3], Evaluate(formula, a.Get<Real>(at[0], constant), b.Get<Real>(at[1], constant),
+                            c.Get<Real>(at[2], constant), index));
+  }
+
+  Elements a, b, c, out;
+  Formula formula;
+  double constant;
+  int rank = 0;
+  std::array<int64_t, Shape::kMaxRank> extents{};
+  std::array<Strides, 4> strides{};
+};
+
+// An operand of [outer, length, inner], as outer * inner lines.
+struct Lines {
+  template <typename Mode>
+  explicit Lines(const Mode& operand)
+      : elements(operand), length(operand.shape()[1]), inner(operand.shape()[2]) {}
+
+  static int64_t CountIn(const Operand& operand) { return operand.shape()[0] * operand.shape()[2]; }
+  TESSERA_HOST_DEVICE int64_t At(int64_t line, int64_t j) const {
+    return (line / inner * length + j) * inner + line % inner;
+  }
+  TESSERA_HOST_DEVICE double Get(int64_t line, int64_t j) const {
+    return elements.Get(At(line, j));
+  }
+  TESSERA_HOST_DEVICE void Set(int64_t line, int64_t j, double value) const {
+    elements.Set(At(line, j), value);
+  }
+
+  Elements elements;
+  int64_t length;
+  int64_t inner;
+};
+
+struct SumAlongBody {
+  TESSERA_HOST_DEVICE void operator()(int64_t line) const {
+    double sum = 0;
+    for (int64_t j = 0, at = x.At(line, 0); j < x.length; ++j, at += x.inner)
+      sum += x.elements.Get(at);
+    out.Set(line, 0, sum);
+  }
+  Lines x, out;
+};
+
+struct TopAlongBody {
+  TESSERA_HOST_DEVICE static bool Precedes(double a, int64_t i, double b, int64_t j) {
+    if (std::isnan(a) || std::isnan(b)) return std::isnan(a) && (!std::isnan(b) || i < j);
+    return a > b || (a == b && i < j);
+  }
+
+  // Each round finds the first of what comes after the last round's.
+  TESSERA_HOST_DEVICE void operator()(int64_t line) const {
+    double last = NAN;
+    int64_t last_index = -1;
+    for (int64_t round = 0; round < values.length; ++round) {
+      double best = 0;
+      int64_t best_index = -1;
+      for (int64_t j = 0, at = x.At(line, 0); j < x.length; ++j, at += x.inner) {
+        const double value = x.elements.Get(at);
+        if (!Precedes(last, last_index, value, j)) continue;
+        if (best_index < 0 || Precedes(value, j, best, best_index)) best = value, best_index = j;
+      }
+      last = best;
+      last_index = best_index;
+      values.Set(line, round, best);
+      indices.Set(line, round, static_cast<double>(best_index));
+    }
+  }
+  Lines x, values, indices;
+};
+
+struct GatherAlongBody {
+  TESSERA_HOST_DEVICE void operator()(int64_t element) const {
+    const int64_t line = element / (out.length * out.inner) * out.inner + element % out.inner;
+    const auto j = static_cast<int64_t>(indices.elements.Get(element));
+    out.elements.Set(element, j >= 0 && j < x.length ? x.Get(line, j) : outside);
+  }
+  Lines x, indices, out;
+  float outside;
+};
+
+struct ScatterAddAlongBody {
+  TESSERA_HOST_DEVICE void operator()(int64_t line) const {
+    for (int64_t j = 0; j < x.length; ++j) {
+      const auto to = static_cast<int64_t>(indices.Get(line, j));
+      if (to >= 0 && to < out.length) out.Set(line, to, out.Get(line, to) + x.Get(line, j));
+    }
+  }
+  Lines x, indices, out;
+};
+
+// Each of these calls `for_each(count, body)`.
+template <typename ForEach>
+void RunGeneral(const Map& k, ForEach for_each) {
+  const auto is_float = [](const Operand& operand) {
+    return !operand || IsFloating(operand.dtype());
+  };
+  if (is_float(k.a) && is_float(k.b) && is_float(k.c) && is_float(k.out)) {
+    for_each(k.extents.elements(), MapBody<float>(k));
+  } else {
+    for_each(k.extents.elements(), MapBody<double>(k));
+  }
+}
+template <typename ForEach>
+void RunGeneral(const SumAlong& k, ForEach for_each) {
+  for_each(Lines::CountIn(k.x), SumAlongBody{Lines(k.x), Lines(k.out)});
+}
+template <typename ForEach>
+void RunGeneral(const TopAlong& k, ForEach for_each) {
+  for_each(Lines::CountIn(k.x), TopAlongBody{Lines(k.x), Lines(k.values), Lines(k.indices)});
+}
+template <typename ForEach>
+void RunGeneral(const GatherAlong& k, ForEach for_each) {
+  for_each(k.out.elements(),
+           GatherAlongBody{Lines(k.x), Lines(k.indices), Lines(k.out), k.outside});
+}
+template <typename ForEach>
+void RunGeneral(const ScatterAddAlong& k, ForEach for_each) {
+  for_each(Lines::CountIn(k.x), ScatterAddAlongBody{Lines(k.x), Lines(k.indices), Lines(k.out)});
+}
+
+#define TESSERA_GENERAL_KERNELS(Apply) \
+  Apply(Map) Apply(SumAlong) Apply(TopAlong) Apply(GatherAlong) Apply(ScatterAddAlong)
+
+}  // namespace tessera::kernels
