@@ -78,7 +78,7 @@ Loss Gpt2::Forward(const Batch& batch) {
   const int64_t length = tokens.shape().columns();
   TESSERA_CHECK(length <= config_.positions, "a sequence of ", length,
                 " tokens is longer than the model's ", config_.positions, " positions");
-  const Variable positions = ops::Narrow(positions_.weight(), 0, length);
+  const Variable positions = ops::Narrow(positions_.weight(), 0, 0, length);
   Variable x = ops::Dropout(ops::Add(tokens_(tokens), positions),
                             training() ? config_.embedding_dropout : 0);
   for (Gpt2Block& block : blocks_) x = block(x);

@@ -7,6 +7,8 @@
 #include "tessera/models/hub/architectures.h"
 #include "tessera/models/hub/weights.h"
 #include "tessera/models/presets.h"
+#include "tessera/tensor/io/file.h"
+#include "tessera/tensor/io/json.h"
 
 namespace tessera {
 namespace {
@@ -14,41 +16,86 @@ namespace {
 constexpr double kScratchLearningRate = 3e-4;
 constexpr double kFineTuningLearningRate = 3e-5;
 
-absl::StatusOr<OpenedModel> FromConfig(nlohmann::json values, const std::string& source,
+const Preset* FindPreset(const std::string& name) {
+  const auto found =
+      std::ranges::find_if(Presets(), [&](const Preset& p) { return p.name == name; });
+  return found == Presets().end() ? nullptr : &*found;
+}
+
+absl::StatusOr<ModelSource> FromConfig(const std::string& text, const std::string& name,
                                        std::optional<float> dropout) {
-  ConfigReader config(std::move(values), source);
-  OpenedModel opened;
-  opened.context = config.Count("max_position_embeddings", 2048, INT32_MAX);
-  TESSERA_ASSIGN_OR_RETURN(opened.model, BuildModel(config, dropout));
-  opened.context = opened.model->most_positions().value_or(opened.context);
-  return opened;
+  TESSERA_ASSIGN_OR_RETURN(const nlohmann::json values, ParseJsonObject(text, name));
+  ConfigReader config(values, name);
+  const int64_t context = config.Count("max_position_embeddings", 2048, INT32_MAX);
+  TESSERA_ASSIGN_OR_RETURN(const auto model, BuildModel(config, dropout));
+  return ModelSource{.build =
+                         [=] {
+                           ConfigReader again(values, name);
+                           return *BuildModel(again, dropout);
+                         },
+                     .vocabulary = model->vocabulary(),
+                     .context = model->most_positions().value_or(context),
+                     .most_positions = model->most_positions(),
+                     .learning_rate = kScratchLearningRate,
+                     .canonical_config = DumpJson(values),
+                     .files = {{"config.json", text}}};
+}
+
+absl::Status ReadTokenizerFiles(const std::filesystem::path& folder, ModelSource& source) {
+  const std::vector<std::string> tokenizers = {"tokenizer.json", "tokenizer.model", "vocab.json",
+                                               "tokenizer_config.json"};
+  std::vector<std::string> names = {"merges.txt",         "special_tokens_map.json",
+                                    "added_tokens.json",  "chat_template.jinja",
+                                    "chat_template.json", "generation_config.json"};
+  names.insert(names.end(), tokenizers.begin(), tokenizers.end());
+  for (const std::string& name : names) {
+    std::error_code missing;
+    if (!std::filesystem::exists(std::filesystem::symlink_status(folder / name, missing))) continue;
+    TESSERA_ASSIGN_OR_RETURN(source.files[name], ReadFile(folder / name, 64 * kMiB));
+    if (std::ranges::count(tokenizers, name) > 0) source.has_tokenizer = true;
+  }
+  return absl::OkStatus();
+}
+
+absl::Status AddWeights(const std::filesystem::path& folder, ModelSource& source) {
+  const std::unique_ptr<LanguageModel> first = source.build();
+  TESSERA_ASSIGN_OR_RETURN(source.weight_files, AttachWeights(folder, *first));
+  if (source.weight_files.empty()) return absl::OkStatus();
+  source.learning_rate = kFineTuningLearningRate;
+  source.build = [blank = source.build, attached = first->Parameters()] {
+    std::unique_ptr<LanguageModel> model = blank();
+    const std::vector<Parameter> parameters = model->Parameters();
+    for (size_t i = 0; i < parameters.size(); ++i) parameters[i].set_init(attached[i].init());
+    return model;
+  };
+  return absl::OkStatus();
 }
 
 }  // namespace
 
-absl::StatusOr<OpenedModel> OpenModel(const std::string& source, std::optional<float> dropout) {
-  const auto preset =
-      std::ranges::find_if(Presets(), [&](const Preset& p) { return p.name == source; });
-  if (preset != Presets().end()) {
-    TESSERA_ASSIGN_OR_RETURN(nlohmann::json values, ParseJsonObject(preset->config, source));
-    TESSERA_ASSIGN_OR_RETURN(OpenedModel opened, FromConfig(std::move(values), source, dropout));
-    opened.is_preset = true;
+absl::StatusOr<ModelSource> OpenModel(const std::string& source, const OpenOptions& options) {
+  if (const Preset* preset = FindPreset(source)) {
+    TESSERA_ASSIGN_OR_RETURN(ModelSource opened,
+                             FromConfig(preset->config, source, options.dropout));
     opened.learning_rate = preset->learning_rate;
     return opened;
   }
-
   std::error_code ignored;
-  if (!std::filesystem::is_directory(source, ignored)) {
+  const std::filesystem::path folder = source;
+  if (!std::filesystem::is_directory(folder, ignored)) {
     return Refusal("model ", source, " is neither a folder with a config.json nor a preset (",
                    PresetNames(), ")");
   }
-  const std::filesystem::path path = std::filesystem::path(source) / "config.json";
-  TESSERA_ASSIGN_OR_RETURN(nlohmann::json values, ReadJsonObject(path));
-  TESSERA_ASSIGN_OR_RETURN(OpenedModel opened, FromConfig(std::move(values), path, dropout));
-  TESSERA_ASSIGN_OR_RETURN(opened.pretrained, AttachWeights(source, *opened.model));
-  opened.learning_rate = opened.pretrained ? kFineTuningLearningRate : kScratchLearningRate;
+  const std::filesystem::path path = folder / "config.json";
+  TESSERA_ASSIGN_OR_RETURN(const std::string text, ReadTextFile(path, 16 * kMiB));
+  TESSERA_ASSIGN_OR_RETURN(ModelSource opened, FromConfig(text, path, options.dropout));
+  if (options.config_only) return opened;
+  TESSERA_RETURN_IF_ERROR(ReadTokenizerFiles(folder, opened));
+  TESSERA_RETURN_IF_ERROR(AddWeights(folder, opened));
   return opened;
 }
+
+bool IsPreset(const std::string& name) { return FindPreset(name) != nullptr; }
 
 std::string PresetNames() {
   return absl::StrJoin(Presets(), ", ",

@@ -1,28 +1,43 @@
 #pragma once
 
-#include <cstdint>
+#include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
+#include "absl/status/statusor.h"
 #include "tessera/models/language_model.h"
-#include "tessera/tensor/status.h"
 
 namespace tessera {
 
-struct OpenedModel {
-  std::unique_ptr<LanguageModel> model;
-  bool is_preset = false;
-  bool pretrained = false;
-  int64_t context = 0;       // The length of sequence that it was made for.
-  double learning_rate = 0;  // A sound default for it.
+// A preset or a Hugging Face folder, checked and ready to make models from.
+struct ModelSource {
+  // Makes a model, whose init rules read this rank's rows from the weights, if there are any.
+  std::function<std::unique_ptr<LanguageModel>()> build;
+
+  int64_t vocabulary = 0;
+  int64_t context = 0;                    // The length of sequence that it was made for.
+  std::optional<int64_t> most_positions;  // Set if it cannot take a longer one at all.
+  double learning_rate = 0;               // A sound default for it.
+  bool has_tokenizer = false;
+
+  std::vector<std::string> weight_files;
+  std::string canonical_config;  // The same however config.json was formatted.
+  // By name, the contents of config.json and of the tokenizer's files.
+  std::map<std::string, std::string> files;
 };
 
-// `source` is a preset's name or a Hugging Face folder; "./tiny" is always a folder. No weight is
-// read yet: each rank reads its own rows when the model is sharded. `dropout` overrides the
-// config's.
-absl::StatusOr<OpenedModel> OpenModel(const std::string& source, std::optional<float> dropout = {});
+struct OpenOptions {
+  std::optional<float> dropout;  // Overrides the config's.
+  bool config_only = false;      // Leaves any weights alone.
+};
 
+// `source` is a preset's name or a folder; "./tiny" is always a folder.
+absl::StatusOr<ModelSource> OpenModel(const std::string& source, const OpenOptions& options = {});
+
+bool IsPreset(const std::string& name);
 // "tiny, small, ...".
 std::string PresetNames();
 

@@ -1,10 +1,25 @@
 tessera_objects(runtime
-  loss_totals.cc sharding.cc
+  all_gather.cc checkpoint.cc loss_totals.cc sharding.cc
   sharding/assignment.cc sharding/engine.cc sharding/gradients.cc sharding/group.cc
   sharding/layout.cc sharding/reducer.cc sharding/scheduler.cc sharding/weights.cc
-  optim/adamw.cc optim/optimizer.cc optim/sgd.cc optim/step_result.cc
-  data/batch_loader.cc data/sample_order.cc data/text_data.cc
-  train/evaluation.cc train/metrics.cc train/pass_runner.cc train/progress.cc train/run_folder.cc
-  train/terminal.cc train/trainer.cc)
+  optim/adamw.cc optim/optimizer.cc optim/sgd.cc optim/step_mailbox.cc
+  data/batch_loader.cc data/npy.cc data/sample_order.cc data/token_data.cc data/token_file.cc
+  train/evaluation.cc train/pass_runner.cc train/trainer.cc)
 target_link_libraries(tessera_runtime PRIVATE absl::cleanup)
 tessera_include(tessera_core runtime)
+
+# Little of this runs during a step, and its parsers are slow to optimise.
+tessera_objects(job
+  checkpoint/export.cc checkpoint/manifest.cc checkpoint/reader.cc checkpoint/store.cc
+  checkpoint/writer.cc
+  plan/admission.cc plan/fit.cc plan/plan.cc
+  profile/memory_json.cc profile/memory_recorder.cc profile/profiler.cc profile/timeline.cc
+  train/loop.cc train/metrics.cc train/progress.cc train/run_folder.cc train/terminal.cc
+  report/chart.cc report/curves.cc report/memory.cc report/report.cc report/streams.cc
+  flag.cc cli/application.cc cli/config_file.cc cli/parse.cc cli/plan_command.cc cli/run_record.cc
+  cli/stop_request.cc cli/stored_commands.cc cli/train_command.cc cli/train_flags.cc)
+target_link_libraries(tessera_job PRIVATE
+  CLI11::CLI11 nlohmann_json::nlohmann_json tomlplusplus::tomlplusplus)
+target_compile_definitions(tessera_job PRIVATE TESSERA_VERSION="${PROJECT_VERSION}")
+target_compile_options(tessera_job PRIVATE -O1)
+tessera_include(tessera_core job)

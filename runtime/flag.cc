@@ -1,8 +1,8 @@
-#include "tessera/tools/cli/flag.h"
+#include "tessera/runtime/flag.h"
 
 #include <algorithm>
+#include <filesystem>
 #include <map>
-#include <numeric>
 #include <utility>
 
 #include "absl/strings/ascii.h"
@@ -14,16 +14,6 @@
 
 namespace tessera {
 namespace {
-
-std::string TomlString(const std::string& text) {
-  std::string quoted = "\"";
-  for (const char character : text) {
-    if (character == '"' || character == '\\') quoted += '\\';
-    quoted += absl::ascii_iscntrl(character) ? absl::StrFormat("\\u%04x", character)
-                                             : std::string(1, character);
-  }
-  return quoted + '"';
-}
 
 // Also takes 1e4, which is how people write large counts.
 std::optional<int64_t> ParseCount(const std::string& text) {
@@ -49,27 +39,98 @@ std::optional<int64_t> ParseSize(const std::string& text) {
   if (unit == kUnits.end() || !absl::SimpleAtod(text.substr(0, unit_at), &number))
     return std::nullopt;
   const double bytes = number * unit->second;
-  return bytes >= 1 && bytes <= 0x1p60 ? std::optional(static_cast<int64_t>(bytes)) : std::nullopt;
+  return bytes >= 0 && bytes <= 0x1p60 ? std::optional(static_cast<int64_t>(bytes)) : std::nullopt;
 }
 
-size_t EditDistance(const std::string& a, const std::string& b) {
-  std::vector<size_t> row(b.size() + 1);
-  std::iota(row.begin(), row.end(), 0);
-  for (const char character : a) {
-    size_t diagonal = row[0]++;
-    for (size_t j = 1; j < row.size(); ++j) {
-      const size_t replaced = diagonal + (character == b[j - 1] ? 0 : 1);
-      diagonal = std::exchange(row[j], std::min({replaced, row[j] + 1, row[j - 1] + 1}));
-    }
+std::optional<double> ParseDuration(std::string text) {
+  // Slurm's forms become the other: 2-12:00:00 is 2d12h00m00s.
+  if (const auto colons = std::ranges::count(text, ':'); colons == 1 || colons == 2) {
+    const size_t dash = text.find('-');
+    const std::string units = colons == 2 || dash != std::string::npos ? "hms" : "ms";
+    if (dash != std::string::npos) text[dash] = 'd';
+    for (int i = 0; i < colons; ++i) text[text.find(':')] = units[i];
+    text += units[colons];
   }
-  return row.back();
+  double seconds = 0;
+  if (absl::SimpleAtod(text, &seconds)) return seconds;
+  static const std::map<char, double> kSeconds = {{'d', 86400}, {'h', 3600}, {'m', 60}, {'s', 1}};
+  seconds = 0;
+  for (size_t start = 0; start < text.size();) {
+    const size_t end = text.find_first_not_of("0123456789.", start);
+    double number = 0;
+    if (end == std::string::npos || !kSeconds.contains(text[end]) ||
+        !absl::SimpleAtod(text.substr(start, end - start), &number)) {
+      return std::nullopt;
+    }
+    seconds += number * kSeconds.at(text[end]);
+    start = end + 1;
+  }
+  return seconds;
 }
 
-std::function<std::string()> ShowCount(const std::optional<int64_t>& target) {
-  return [&target] { return target ? absl::StrCat(*target) : ""; };
+std::optional<double> ParseNumber(const std::string& text) {
+  double number = 0;
+  return absl::SimpleAtod(text, &number) ? std::optional(number) : std::nullopt;
+}
+
+std::string ShowValue(std::optional<int64_t> count) { return count ? absl::StrCat(*count) : ""; }
+std::string ShowValue(std::optional<double> number) { return number ? RoundTrip(*number) : ""; }
+
+// `parse` gives no value for a text that is not as `expected` says.
+template <typename Target, typename Parse>
+Flag ValueFlag(Flag flag, Target& target, std::string expected, Parse parse) {
+  flag.set = [&target, expected = std::move(expected), parse](const std::string& text) {
+    const auto value = parse(text);
+    if (value) target = *value;
+    return value ? "" : expected;
+  };
+  flag.show = [&target] { return ShowValue(std::optional(target)); };
+  return flag;
+}
+
+template <typename Target>
+Flag CountInto(Flag flag, Target& target, int64_t low, int64_t high) {
+  return ValueFlag(std::move(flag), target, absl::StrCat("a whole number from ", low, " to ", high),
+                   [=](const std::string& text) {
+                     const auto count = ParseCount(text);
+                     return count >= low && count <= high ? count : std::nullopt;
+                   });
+}
+
+template <typename Target, typename Parse>
+Flag NumberInto(Flag flag, Target& target, Bounds bounds, std::string expected, Parse parse) {
+  return ValueFlag(std::move(flag), target, std::move(expected), [=](const std::string& text) {
+    const std::optional<double> value = parse(text);
+    const bool valid = value && std::isfinite(*value) &&
+                       (value > bounds.low || (bounds.low_is_allowed && value == bounds.low)) &&
+                       (value < bounds.high || (bounds.high_is_allowed && value == bounds.high));
+    return valid ? value : std::nullopt;
+  });
+}
+
+std::string NumberWithin(const Bounds& bounds) {
+  const char* upper = bounds.high_is_allowed ? " and at most " : " and below ";
+  return absl::StrCat("a number ", bounds.low_is_allowed ? "of at least " : "above ", bounds.low,
+                      std::isinf(bounds.high) ? "" : absl::StrCat(upper, bounds.high));
 }
 
 }  // namespace
+
+std::string TomlString(const std::string& text) {
+  std::string quoted = "\"";
+  for (const char character : text) {
+    if (character == '"' || character == '\\') quoted += '\\';
+    quoted += absl::ascii_iscntrl(character) ? absl::StrFormat("\\u%04x", character)
+                                             : std::string(1, character);
+  }
+  return quoted + '"';
+}
+
+std::string AbsolutePath(const std::string& path) {
+  std::error_code error;
+  const std::filesystem::path absolute = std::filesystem::absolute(path, error);
+  return error ? path : absolute.string();
+}
 
 Flag SwitchFlag(std::string name, std::string help, bool& target) {
   return {.name = std::move(name),
@@ -93,7 +154,7 @@ Flag TextFlag(std::string name, std::string placeholder, std::string help, std::
 
 Flag FilesFlag(std::string name, std::string help, std::vector<std::string>& target) {
   const auto quote = [](std::string* out, const std::string& file) {
-    out->append(TomlString(file));
+    out->append(TomlString(AbsolutePath(file)));
   };
   return {.name = std::move(name),
           .placeholder = "FILE",
@@ -109,52 +170,34 @@ Flag FilesFlag(std::string name, std::string help, std::vector<std::string>& tar
               }};
 }
 
+Flag CountFlag(std::string name, std::string help, int64_t& target, int64_t low, int64_t high) {
+  return CountInto({std::move(name), "N", std::move(help)}, target, low, high);
+}
+
 Flag CountFlag(std::string name, std::string help, std::optional<int64_t>& target, int64_t low,
                int64_t high) {
-  const auto set = [&target, low, high](const std::string& text) {
-    target = ParseCount(text);
-    return target && *target >= low && *target <= high
-               ? ""
-               : absl::StrCat("a whole number from ", low, " to ", high);
-  };
-  return {.name = std::move(name),
-          .placeholder = "N",
-          .help = std::move(help),
-          .set = set,
-          .show = ShowCount(target)};
+  return CountInto({std::move(name), "N", std::move(help)}, target, low, high);
+}
+
+Flag NumberFlag(std::string name, std::string help, double& target, Bounds bounds) {
+  return NumberInto({std::move(name), "X", std::move(help)}, target, bounds, NumberWithin(bounds),
+                    ParseNumber);
 }
 
 Flag NumberFlag(std::string name, std::string help, std::optional<double>& target, Bounds bounds) {
-  const auto set = [&target, bounds](const std::string& text) {
-    double& value = target.emplace();
-    if (absl::SimpleAtod(text, &value) && std::isfinite(value) &&
-        (value > bounds.low || (bounds.low_is_allowed && value == bounds.low)) &&
-        (value < bounds.high || (bounds.high_is_allowed && value == bounds.high))) {
-      return std::string();
-    }
-    return absl::StrCat(
-        "a number ", bounds.low_is_allowed ? "of at least " : "above ", bounds.low,
-        std::isinf(bounds.high)
-            ? ""
-            : absl::StrCat(bounds.high_is_allowed ? " and at most " : " and below ", bounds.high));
-  };
-  return {.name = std::move(name),
-          .placeholder = "X",
-          .help = std::move(help),
-          .set = set,
-          .show = [&target] { return target ? RoundTrip(*target) : ""; }};
+  return NumberInto({std::move(name), "X", std::move(help)}, target, bounds, NumberWithin(bounds),
+                    ParseNumber);
 }
 
 Flag SizeFlag(std::string name, std::string help, std::optional<int64_t>& target) {
-  const auto set = [&target](const std::string& text) {
-    target = ParseSize(text);
-    return target ? "" : "a size such as 512MiB or 80GB";
-  };
-  return {.name = std::move(name),
-          .placeholder = "SIZE",
-          .help = std::move(help),
-          .set = set,
-          .show = ShowCount(target)};
+  return ValueFlag({std::move(name), "SIZE", std::move(help)}, target,
+                   "a size such as 512MiB or 80GB", ParseSize);
+}
+
+Flag DurationFlag(std::string name, std::string help, std::optional<double>& target) {
+  return NumberInto({std::move(name), "DURATION", std::move(help)}, target,
+                    {.low_is_allowed = false}, "a duration such as 90s, 3h50m or 03:50:00",
+                    ParseDuration);
 }
 
 Flag ChoiceFlag(std::string name, std::string help, std::string& target,
@@ -165,28 +208,6 @@ Flag ChoiceFlag(std::string name, std::string help, std::string& target,
     return std::ranges::count(choices, text) > 0 ? "" : "one of " + absl::StrJoin(choices, ", ");
   };
   return flag;
-}
-
-std::string SuggestFlag(const std::vector<Flag>& flags, const std::string& unknown,
-                        const char* prefix) {
-  // People add words as often as they mistype: "batch-size" means "batch".
-  const auto distance = [&](const Flag& flag) {
-    const bool extends = unknown.size() > 2 &&
-                         (unknown.starts_with(flag.name + "-") || flag.name.starts_with(unknown));
-    return std::min<size_t>(EditDistance(unknown, flag.name), extends ? 2 : SIZE_MAX);
-  };
-  const Flag& nearest = *std::ranges::min_element(flags, {}, distance);
-  if (distance(nearest) > std::max<size_t>(2, unknown.size() / 3)) return "";
-  return absl::StrCat(" (did you mean ", prefix, nearest.name, "?)");
-}
-
-std::string ToToml(const std::vector<Flag>& flags) {
-  std::string text;
-  for (const Flag& flag : flags) {
-    if (const std::string value = flag.show(); !value.empty())
-      absl::StrAppend(&text, flag.name, " = ", value, "\n");
-  }
-  return text;
 }
 
 }  // namespace tessera

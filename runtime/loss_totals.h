@@ -1,24 +1,38 @@
 #pragma once
 
+#include <map>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "tessera/autograd/loss.h"
 #include "tessera/tensor/kernels/optimizer.h"
-#include "tessera/tensor/tensor.h"
 
 namespace tessera {
 
-// A rank's losses and their weights, summed on the device without rounding.
+// A rank's losses, their weights and their metrics, summed on the device without rounding.
 class LossTotals {
  public:
+  static constexpr int64_t kMostWords =
+      kernels::StepTotals::kWords + Loss::kMostMetrics * kernels::ExactSum::kWords;
+
   explicit LossTotals(Device& device);
 
-  // The two members of a `Loss`.
-  void Add(const Tensor& sum, const Tensor& weight) const;
-  void Clear() const;
+  // Of a loss that does not count, only the names of its metrics are noted.
+  void Add(const Loss& loss, bool counts);
+  void Clear();
 
-  // A `StepTotals` whose squares are zero.
-  const Tensor& tensor() const { return tensor_; }
+  // A `StepTotals` whose squares are zero, and then an `ExactSum` for each of `metric_names`.
+  Tensor words() const;
+  const std::vector<std::string>& metric_names() const { return names_; }
+
+  // Each metric's mean, from the sum of all ranks' `words`.
+  static std::map<std::string, double> Means(const std::vector<std::string>& names,
+                                             std::span<const int64_t> words);
 
  private:
   Tensor tensor_;
+  std::vector<std::string> names_;
 };
 
 }  // namespace tessera

@@ -15,10 +15,10 @@ std::vector<ShardUnit*> UnitsOf(ShardingEngine& engine, const std::vector<const 
   return units;
 }
 
-LocalRows HandOut(ShardingEngine& engine, Tensor rows, int64_t first_row) {
+LocalRows HandOut(ShardingEngine& engine, Tensor rows, const GroupWeights& weights, size_t index) {
   rows.device().compute().Wait(engine.mesh()->device().compute().Record(),
                                "the caller touches offloaded rows after the device has");
-  return {std::move(rows), first_row};
+  return {std::move(rows), weights.layout().first_row(index), weights.primary()};
 }
 
 }  // namespace
@@ -81,15 +81,22 @@ LocalRows Sharding::Master(const Parameter& parameter) {
   const auto [group, index] = engine_->Locate(parameter);
   GroupWeights& weights = group->weights();
   weights.FinishGather();
-  return HandOut(*engine_, weights.master(index), weights.layout().first_row(index));
+  return HandOut(*engine_, weights.master(index), weights, index);
 }
 
 LocalRows Sharding::Gradient(const Parameter& parameter) {
   const auto [group, index] = engine_->Locate(parameter);
   engine_->FinishGradients();
   if (index >= group->trainable() || !group->gradients()->present()) return {};
-  const GroupGradients& gradients = *group->gradients();
-  return HandOut(*engine_, gradients.rows(index), gradients.layout().first_row(index));
+  return HandOut(*engine_, group->gradients()->rows(index), group->weights(), index);
+}
+
+std::vector<StateTensor> Sharding::State() {
+  std::vector<StateTensor> state;
+  for (const Parameter& parameter : engine_->Parameters()) {
+    state.push_back({kWeightsPrefix + parameter.name(), parameter.shape(), Master(parameter)});
+  }
+  return state;
 }
 
 }  // namespace tessera

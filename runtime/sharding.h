@@ -8,16 +8,11 @@
 #include "tessera/autograd/module.h"
 #include "tessera/collectives/mesh.h"
 #include "tessera/runtime/sharding/options.h"
+#include "tessera/runtime/state.h"
 
 namespace tessera {
 
 class ShardingEngine;
-
-// The rows of a parameter, or of its gradient, that this rank holds.
-struct LocalRows {
-  Tensor rows;  // fp32 [rows, elements in a row]; on the host if offloaded. May have no rows.
-  int64_t first_row = 0;
-};
 
 // Shards the parameters of one or more models over a mesh, from the outside:
 //
@@ -63,6 +58,8 @@ class Sharding {
   // The gradient of the step's summed loss, not yet divided by its weight. Undefined rows if no
   // backward has reached the parameter's group.
   LocalRows Gradient(const Parameter& parameter);
+  // All masters, for a checkpoint to save or to load into.
+  std::vector<StateTensor> State();
 
  private:
   std::shared_ptr<ShardingEngine> engine_;

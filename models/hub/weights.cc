@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 #include <string>
 
 #include "absl/strings/str_join.h"
@@ -89,15 +90,18 @@ absl::Status Attach(const Parameter& parameter, StoredTensors& tensors, const fs
 
 }  // namespace
 
-absl::StatusOr<bool> AttachWeights(const fs::path& folder, const Module& model) {
+absl::StatusOr<std::vector<std::string>> AttachWeights(const fs::path& folder,
+                                                       const Module& model) {
   const fs::path single = folder / "model.safetensors";
   const fs::path index = folder / "model.safetensors.index.json";
   if (!IsListed(single) && !IsListed(index)) {
     TESSERA_RETURN_IF_ERROR(RefuseOtherWeights(folder));
-    return false;
+    return std::vector<std::string>();
   }
   TESSERA_ASSIGN_OR_RETURN(StoredTensors tensors,
                            IsListed(index) ? OpenIndexed(index) : OpenSafetensors(single));
+  std::set<std::string> files;
+  for (const auto& [name, stored] : tensors) files.insert(stored.file->name());
   for (const Parameter& parameter : model.Parameters()) {
     TESSERA_RETURN_IF_ERROR(Attach(parameter, tensors, folder));
   }
@@ -105,7 +109,7 @@ absl::StatusOr<bool> AttachWeights(const fs::path& folder, const Module& model) 
     if (IsDispensable(name)) continue;
     return Refusal(stored.file->name(), " has ", name, ", for which config.json has no place");
   }
-  return true;
+  return std::vector(files.begin(), files.end());
 }
 
 }  // namespace tessera

@@ -1,44 +1,87 @@
-#include <cstdio>
-#include <string>
-#include <vector>
+#include "tessera/runtime/application.h"
 
-#include "tessera/collectives/world.h"
-#include "tessera/tools/cli/train_command.h"
+#include <cstdio>
+#include <filesystem>
+
+#include "absl/strings/str_format.h"
+#include "tessera/runtime/cli/commands.h"
+#include "tessera/runtime/cli/stop_request.h"
 
 namespace tessera {
 namespace {
 
-constexpr const char* kUsage = R"(Usage: [mpirun -n RANKS] tessera COMMAND [FLAGS]
+struct Entry {
+  const char* name;
+  absl::StatusOr<int> (*run)(const Invocation&);
+  const char* summary;
+};
 
-Commands:
-  train      Trains a language model, sharded over the ranks
+constexpr std::array kCommands = {
+    Entry{"train", TrainCommand, "Trains, sharded over the ranks that mpirun starts"},
+    Entry{"plan", PlanCommand, "Tells a job's memory to the byte, or finds flags that make it fit"},
+    Entry{"report", ReportCommand, "Draws runs as one HTML page"},
+    Entry{"inspect", InspectCommand, "Lists what a checkpoint holds, and verifies it"},
+    Entry{"export", ExportCommand, "Writes a checkpoint's weights as a Hugging Face folder"}};
 
-"tessera COMMAND --help" lists a command's flags, and "tessera --version" gives the version.
-)";
+std::string Usage(const std::string& program) {
+  std::string text = absl::StrCat("Usage: [mpirun -n RANKS] ", program, " COMMAND [FLAGS]\n\n");
+  for (const Entry& entry : kCommands) {
+    absl::StrAppendFormat(&text, "  %-9s %s\n", entry.name, entry.summary);
+  }
+  return absl::StrCat(text, "\n\"", program, " COMMAND --help\" lists a command's flags.\n");
+}
 
-absl::Status Dispatch(const std::shared_ptr<World>& world,
-                      const std::vector<std::string>& arguments) {
-  if (arguments.empty()) return Refusal("no command; try tessera train --help");
-  const std::string& command = arguments.front();
-  if (command == "train") return Train(world, {arguments.begin() + 1, arguments.end()});
+absl::StatusOr<int> Dispatch(const std::shared_ptr<World>& world, const Application& application,
+                             const std::vector<std::string>& words) {
+  const std::string program = std::filesystem::path(words.front()).filename();
+  if (words.size() < 2) return Refusal("no command; see ", program, " --help");
+  const std::string& command = words[1];
+  const bool leads = world->rank() == 0;
+  for (const Entry& entry : kCommands) {
+    if (command != entry.name) continue;
+    if (!leads && entry.run != TrainCommand) return 0;
+    return entry.run(
+        {world, application, program + " " + command, {words.begin() + 2, words.end()}});
+  }
   const bool asks_help = command == "--help" || command == "-h" || command == "help";
   if (!asks_help && command != "--version") {
-    return Refusal("unknown command \"", command, "\"; see tessera --help");
+    return Refusal("unknown command \"", command, "\"; see ", program, " --help");
   }
-  if (world->rank() == 0) std::fputs(asks_help ? kUsage : "tessera " TESSERA_VERSION "\n", stdout);
-  return absl::OkStatus();
+  if (leads) Print(asks_help ? Usage(program) : "tessera " TESSERA_VERSION "\n");
+  return 0;
 }
 
 }  // namespace
-}  // namespace tessera
 
-int main(int argc, char** argv) {
-  const auto world = tessera::World::Join();
-  const absl::Status status =
-      world.ok()
-          ? (*world)->Guard([&] { return tessera::Dispatch(*world, {argv + 1, argv + argc}); })
-          : world.status();
-  if (status.ok()) return 0;
-  if (!world.ok() || (*world)->rank() == 0) tessera::PrintError(std::string(status.message()));
-  return tessera::kExitRefused;
+void Print(const std::string& text) {
+  std::fputs(text.c_str(), stdout);
+  std::fflush(stdout);
 }
+
+absl::StatusOr<Task> OpenTask(const Application& application, Purpose purpose) {
+  if (!application.open) return Refusal("the program's Application has no open function");
+  TESSERA_ASSIGN_OR_RETURN(Task task, application.open(purpose));
+  if (!task.model || task.data == nullptr)
+    return Refusal("the program's Task lacks a model or data");
+  for (const DataSource* data : {task.data.get(), task.eval_data.get()}) {
+    if (data != nullptr && (data->size() < 1 || data->fields().empty())) {
+      return Refusal("a data source needs at least one sample and one field");
+    }
+  }
+  return task;
+}
+
+int Main(int argc, char** argv, const Application& application) {
+  const std::vector<std::string> words(argv, argv + argc);
+  // Before MPI starts, which takes long enough for a signal to come.
+  if (argc > 1 && words[1] == "train") ListenForStopSignals();
+  const auto world = World::Join();
+  const absl::StatusOr<int> status =
+      world.ok() ? (*world)->Guard([&] { return Dispatch(*world, application, words); })
+                 : world.status();
+  if (status.ok()) return *status;
+  if (!world.ok() || (*world)->rank() == 0) PrintError(std::string(status.status().message()));
+  return kExitRefused;
+}
+
+}  // namespace tessera

@@ -1,6 +1,7 @@
-#include "tessera/tools/cli/config_file.h"
+#include "tessera/runtime/cli/config_file.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "tessera/runtime/train/metrics.h"
 #include "tessera/tensor/arithmetic.h"
@@ -9,6 +10,19 @@
 
 namespace tessera {
 namespace {
+
+size_t EditDistance(const std::string& a, const std::string& b) {
+  std::vector<size_t> row(b.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char character : a) {
+    size_t diagonal = row[0]++;
+    for (size_t j = 1; j < row.size(); ++j) {
+      const size_t replaced = diagonal + (character == b[j - 1] ? 0 : 1);
+      diagonal = std::exchange(row[j], std::min({replaced, row[j] + 1, row[j - 1] + 1}));
+    }
+  }
+  return row.back();
+}
 
 absl::Status SetFromToml(const Flag& flag, const toml::node& node, const std::string& where) {
   if (node.is_array() && flag.arity == Flag::Arity::kMany) {
@@ -36,7 +50,7 @@ absl::Status SetFromToml(const Flag& flag, const toml::node& node, const std::st
 }  // namespace
 
 absl::Status ApplyConfigFile(const std::string& path, const std::vector<Flag>& flags,
-                             const std::set<std::string>& given) {
+                             std::set<std::string>& given) {
   TESSERA_ASSIGN_OR_RETURN(const std::string text, ReadTextFile(path, 16 * kMiB));
   toml::table table;
   try {
@@ -61,8 +75,32 @@ absl::Status ApplyConfigFile(const std::string& path, const std::vector<Flag>& f
       return Refusal(where, "give ", flag->excludes, " or ", name, ", not both");
     if (given.contains(name) || given.contains(flag->excludes)) continue;
     TESSERA_RETURN_IF_ERROR(SetFromToml(*flag, node, where));
+    given.insert(name);
   }
   return absl::OkStatus();
+}
+
+std::string SuggestFlag(const std::vector<Flag>& flags, const std::string& unknown,
+                        const char* prefix) {
+  if (flags.empty()) return "";
+  // People add words as often as they mistype: "batch-size" means "batch".
+  const auto distance = [&](const Flag& flag) {
+    const bool extends = unknown.size() > 2 &&
+                         (unknown.starts_with(flag.name + "-") || flag.name.starts_with(unknown));
+    return std::min<size_t>(EditDistance(unknown, flag.name), extends ? 2 : SIZE_MAX);
+  };
+  const Flag& nearest = *std::ranges::min_element(flags, {}, distance);
+  if (distance(nearest) > std::max<size_t>(2, unknown.size() / 3)) return "";
+  return absl::StrCat(" (did you mean ", prefix, nearest.name, "?)");
+}
+
+std::string ToToml(const std::vector<Flag>& flags) {
+  std::string text;
+  for (const Flag& flag : flags) {
+    if (const std::string value = flag.show(); !value.empty())
+      absl::StrAppend(&text, flag.name, " = ", value, "\n");
+  }
+  return text;
 }
 
 }  // namespace tessera

@@ -4,14 +4,22 @@
 #include <string>
 #include <vector>
 
+#include "tessera/runtime/flag.h"
 #include "tessera/tensor/status.h"
-#include "tessera/tools/cli/flag.h"
 
 namespace tessera {
 
 // Sets flags from a TOML file of at most 16 MiB, but not those that were `given` on the command
 // line, nor those that a given one excludes. In a key, an underscore is a dash.
+// Those that it sets join `given`.
 absl::Status ApplyConfigFile(const std::string& path, const std::vector<Flag>& flags,
-                             const std::set<std::string>& given);
+                             std::set<std::string>& given);
+
+// One `name = value` line for each flag that is set.
+std::string ToToml(const std::vector<Flag>& flags);
+
+// ` (did you mean --name?)` if some flag's name is close to `unknown`; `prefix` goes before it.
+std::string SuggestFlag(const std::vector<Flag>& flags, const std::string& unknown,
+                        const char* prefix);
 
 }  // namespace tessera

@@ -1,4 +1,4 @@
-#include "tessera/tools/cli/parse.h"
+#include "tessera/runtime/cli/parse.h"
 
 #include <algorithm>
 #include <set>
@@ -6,7 +6,7 @@
 #include "CLI/App.hpp"
 #include "CLI/Config.hpp"
 #include "CLI/Formatter.hpp"
-#include "tessera/tools/cli/config_file.h"
+#include "tessera/runtime/cli/config_file.h"
 
 namespace tessera {
 namespace {
@@ -36,27 +36,38 @@ absl::Status RefuseExtra(const Command& command, const std::string& argument) {
 
 }  // namespace
 
-absl::StatusOr<std::string> ParseArguments(const Command& command,
-                                           std::vector<std::string> arguments) {
+absl::StatusOr<Parsed> ParseArguments(const Command& command, std::vector<std::string> arguments) {
   CLI::App app(command.description, command.name);
   app.allow_extras();
   app.get_formatter()->column_width(34);
   for (const Flag& flag : command.flags) Declare(app, flag);
   std::string config;
-  const CLI::Option* config_option =
-      app.add_option("--config", config, "A TOML file with these names; flags win")
-          ->type_name("FILE");
+  Parsed parsed;
+  if (command.most_operands == 0) {
+    app.add_option("--config", config, "A TOML file with these names; flags win")
+        ->type_name("FILE");
+  } else {
+    app.footer(absl::StrCat("As in: ", command.name, " ", command.operands));
+  }
   try {
     std::ranges::reverse(arguments);  // CLI11 takes them from the back.
     app.parse(arguments);
   } catch (const CLI::CallForHelp&) {
-    return app.help();
+    return Parsed{.help = app.help()};
   } catch (const CLI::ParseError& error) {
     return Refusal(error.what());
   }
-  if (!app.remaining().empty()) return RefuseExtra(command, app.remaining().front());
+  for (const std::string& word : app.remaining()) {
+    if (word.starts_with("-") || parsed.operands.size() == command.most_operands) {
+      return RefuseExtra(command, word);
+    }
+    parsed.operands.push_back(word);
+  }
+  if (parsed.operands.size() < command.fewest_operands) {
+    return Refusal("an argument is missing: ", command.name, " ", command.operands);
+  }
 
-  std::set<std::string> given;
+  std::set<std::string>& given = parsed.given;
   for (const Flag& flag : command.flags) {
     // Of a flag that is repeated, the last value counts, so that a command can be amended at its
     // end.
@@ -70,9 +81,10 @@ absl::StatusOr<std::string> ParseArguments(const Command& command,
       return Refusal("give --", flag.excludes, " or --", flag.name, ", not both");
     }
   }
-  if (config_option->count() > 0)
+  if (command.most_operands == 0 && app.count("--config") > 0) {
     TESSERA_RETURN_IF_ERROR(ApplyConfigFile(config, command.flags, given));
-  return "";
+  }
+  return parsed;
 }
 
 }  // namespace tessera

@@ -1,170 +1,276 @@
-#include "tessera/tools/cli/train_command.h"
-
-#include <algorithm>
-#include <cmath>
-#include <cstdio>
-#include <filesystem>
+#include <numeric>
 
 #include "absl/strings/str_format.h"
-#include "tessera/models/open_model.h"
-#include "tessera/runtime/data/text_data.h"
+#include "tessera/runtime/cli/commands.h"
+#include "tessera/runtime/cli/config_file.h"
+#include "tessera/runtime/cli/parse.h"
+#include "tessera/runtime/cli/run_record.h"
+#include "tessera/runtime/cli/stop_request.h"
+#include "tessera/runtime/cli/train_flags.h"
+#include "tessera/runtime/plan/admission.h"
+#include "tessera/runtime/profile/memory_json.h"
+#include "tessera/runtime/train/loop.h"
 #include "tessera/runtime/train/progress.h"
 #include "tessera/runtime/train/run_folder.h"
 #include "tessera/runtime/train/terminal.h"
-#include "tessera/tools/cli/train_flags.h"
+#include "tessera/tensor/backend.h"
 
 namespace tessera {
 namespace {
 
-constexpr const char* kMemoryAdvice =
-    "\n  To need less: a smaller --micro-batch or --seq-len, --recompute, --offload, or more "
-    "ranks.";
-
-void Print(const std::string& text) {
-  std::fputs(text.c_str(), stdout);
-  std::fflush(stdout);
-}
-
 class TrainJob {
  public:
-  TrainJob(std::shared_ptr<World> world, TrainFlags flags)
-      : world_(std::move(world)), flags_(std::move(flags)) {}
+  explicit TrainJob(const Invocation& invocation)
+      : invocation_(invocation), world_(*invocation.world) {}
 
-  // Everything that can refuse the job. The run's folder is touched only once all else is in order.
-  absl::Status Prepare() {
-    world_->set_timeout(*flags_.timeout);
-    TrainFlags shared = flags_;
-    shared.threads.reset();  // Hosts may differ in their cores.
-    TESSERA_RETURN_IF_ERROR(world_->RequireSame("their flags", ToToml(shared.AsCommand().flags)));
-    TESSERA_RETURN_IF_ERROR(world_->Agree(OpenInputs()));
-    TESSERA_RETURN_IF_ERROR(world_->RequireSame(
-        "the data", absl::StrCat(data_->tokens(), " tokens to train on\n",
-                                 eval_data_ ? eval_data_->tokens() : 0, " tokens to evaluate on")));
-    TESSERA_ASSIGN_OR_RETURN(placement_, OpenDevice(*world_, flags_.ToPlacement()));
+  // Returns the help text if that was asked for.
+  absl::StatusOr<std::string> ReadFlags() {
+    TESSERA_ASSIGN_OR_RETURN(const auto flags, flags_.After(invocation_.application.flags));
     TESSERA_ASSIGN_OR_RETURN(
-        const auto mesh,
-        Mesh::Create(world_, placement_.device, {.replicas = static_cast<int>(*flags_.replicas)}));
-    FillDefaults();
-    TESSERA_ASSIGN_OR_RETURN(trainer_, Trainer::Create(mesh, *model_.model, *data_,
-                                                       eval_data_.get(), flags_.ToRecipe()));
-    return world_->Agree(leads() ? CreateFolder() : absl::OkStatus());
+        Parsed parsed, ParseArguments({invocation_.name,
+                                       "Trains, sharded over the ranks that mpirun starts.", flags},
+                                      invocation_.arguments));
+    std::error_code missing;
+    if (flags_.resume && std::filesystem::exists(PathOf(RunFolder::kConfig), missing)) {
+      const bool chose_replicas = parsed.given.contains("replicas");
+      parsed.given.insert({"out", "resume"});
+      TESSERA_RETURN_IF_ERROR(ApplyConfigFile(PathOf(RunFolder::kConfig), flags, parsed.given));
+      if (!chose_replicas) flags_.replicas = std::gcd<int64_t>(flags_.replicas, world_.size());
+    }
+    // What a run has chosen for itself is no longer a choice once it is in config.toml. But a job
+    // that comes back on fewer ranks may need smaller passes, and nobody is there to say so.
+    may_split_ = !flags_.micro_batch || (!flags_.reproducible && flags_.resume);
+    return parsed.help;
   }
 
-  absl::Status Run() {
-    if (!leads()) return trainer_->Run([](const StepMetrics&) { return absl::OkStatus(); });
-    Print(Introduction());
+  // Everything that can refuse the job.
+  absl::Status Prepare() {
+    world_.set_timeout(flags_.timeout);
+    std::vector<Flag> shared = StoredFlags();
+    // Hosts may differ in their cores.
+    std::erase_if(shared, [](const Flag& flag) { return flag.name == "threads"; });
+    TESSERA_RETURN_IF_ERROR(world_.RequireSame(
+        "their flags", ToToml(shared) + (flags_.resume ? "resume = true" : "resume = false")));
+    TESSERA_ASSIGN_OR_RETURN(task_,
+                             world_.Agree(OpenTask(invocation_.application, Purpose::kTrain)));
+    TESSERA_RETURN_IF_ERROR(world_.RequireSame(
+        "the data",
+        absl::StrCat(task_.data->size(), " samples to train on\n",
+                     task_.eval_data ? task_.eval_data->size() : 0, " to evaluate on")));
+    TESSERA_RETURN_IF_ERROR(CheckFolderIsFree());
+    TESSERA_ASSIGN_OR_RETURN(placement_, OpenDevice(world_, flags_.ToPlacement()));
+    TESSERA_RETURN_IF_ERROR(flags_.Resolve(task_, device().kind(), world_.size()));
+    TESSERA_ASSIGN_OR_RETURN(const auto mesh, Mesh::Create(invocation_.world, placement_.device,
+                                                           {static_cast<int>(flags_.replicas)}));
+    if (!flags_.no_plan) TESSERA_RETURN_IF_ERROR(CheckThatItFits());
+    TESSERA_ASSIGN_OR_RETURN(
+        record_, world_.Agree(leads() ? DescribeRun(task_, StoredFlags()) : RunRecord()));
+
+    TESSERA_ASSIGN_OR_RETURN(folder_, RunFolder::Take(world_, flags_.out));
+    TESSERA_RETURN_IF_ERROR(CheckFolderIsFree());  // Its last holder may have just ended.
+    store_.emplace(world_, PathOf(RunFolder::kCheckpoints), flags_.keep);
+    Recipe recipe = CurrentSetting().recipe;
+    recipe.resumes =
+        !world_
+             .Broadcast("whether there is a checkpoint",
+                        CheckpointStore::HasAny(PathOf(RunFolder::kCheckpoints)) ? "yes" : "")
+             .empty();
+    TESSERA_ASSIGN_OR_RETURN(trainer_, Trainer::Create(mesh, task_, recipe));
+    if (recipe.resumes) TESSERA_RETURN_IF_ERROR(Resume());
+    return world_.Agree(folder_.Begin(ToToml(StoredFlags()), steps_done_));
+  }
+
+  absl::StatusOr<int> Run() {
+    if (leads()) Print(Introduction());
+    std::optional<Profiler> profiler;
+    if (flags_.profile) {
+      profiler.emplace(*trainer_, steps_done_, flags_.out,
+                       plan_ ? std::optional(plan_->memory) : std::nullopt);
+    }
     ProgressView view(*flags_.steps);
-    const int columns = TerminalColumns();
-    TESSERA_RETURN_IF_ERROR(trainer_->Run([&](const StepMetrics& metrics) {
-      Print(view.Update(metrics, columns));
-      return folder_->Append(metrics);
-    }));
-    Print(absl::StrCat("metrics  ", folder_->metrics_path(), "\n"));
-    return absl::OkStatus();
+    const int columns = leads() ? TerminalColumns() : 0;
+    const LoopOptions options{.steps_done = steps_done_,
+                              .report =
+                                  [&](const StepMetrics& metrics) {
+                                    if (leads()) Print(view.Update(metrics, columns));
+                                    return folder_.Append(metrics);
+                                  },
+                              .wants_to_stop =
+                                  [&] {
+                                    return StopWasSignalled() ||
+                                           SecondsSinceStart() >=
+                                               flags_.time_limit.value_or(HUGE_VAL);
+                                  },
+                              .store = &*store_,
+                              .save_every = flags_.save_every.value_or(0),
+                              .saves_last_step = !flags_.no_save,
+                              .saves_in_background = !flags_.sync_save,
+                              .prepare_save =
+                                  [&](int64_t step, TrainingState& state) {
+                                    state.files = task_.files;
+                                    state.notes = record_;
+                                    state.notes["step"] = absl::StrCat(step);
+                                    state.notes["samples_seen"] = absl::StrCat(step * flags_.batch);
+                                    return folder_.Sync();
+                                  },
+                              .profiler = profiler ? &*profiler : nullptr};
+    TESSERA_ASSIGN_OR_RETURN(const int64_t step, RunLoop(*trainer_, options));
+    if (leads())
+      Print(Conclusion(step, profiler ? profiler->exposed_communication() : std::nullopt));
+    return step < *flags_.steps ? kExitStopped : 0;
+  }
+
+  // Returns the message for the user.
+  std::string LeaveSnapshot(const OutOfMemory& error) const {
+    const auto path = PathOf(absl::StrCat(RunFolder::kOutOfMemoryPrefix, world_.rank(), ".json"));
+    const std::string message = error.what();
+    const nlohmann::json snapshot = {{"version", 1},
+                                     {"message", message.substr(0, message.find('\n'))},
+                                     {"memory", ToJson(error.snapshot())}};
+    absl::Status status = Disk::Real().MakeFolders(flags_.out);
+    if (status.ok()) status = Disk::Real().Replace(path, DumpJson(snapshot, 1) + "\n");
+    return absl::StrCat(message, "\n  ", kWaysToNeedLess, "\n  ",
+                        status.ok() ? "tessera report draws the snapshot in " + path.string()
+                                    : std::string(status.message()));
   }
 
  private:
-  bool leads() const { return world_->rank() == 0; }
+  bool leads() const { return world_.rank() == 0; }
+  Device& device() const { return *placement_.device; }
+  std::filesystem::path PathOf(const std::string& name) const {
+    return std::filesystem::path(flags_.out) / name;
+  }
+  Setting CurrentSetting() const { return flags_.ToSetting(device().traits(), world_.size()); }
 
-  absl::Status OpenInputs() {
-    TESSERA_ASSIGN_OR_RETURN(model_, OpenModel(flags_.model, flags_.dropout));
-    const LanguageModel& model = *model_.model;
-    const int64_t length = flags_.seq_len.value_or(std::min<int64_t>(model_.context, 1024));
-    flags_.seq_len = length;
-    if (length > model.most_positions().value_or(length)) {
-      return Refusal("--seq-len ", length, " is beyond the ", *model.most_positions(),
-                     " positions of ", flags_.model, "; give at most that");
-    }
-    TESSERA_ASSIGN_OR_RETURN(data_, TextData::Open(flags_.data, length, model.vocabulary()));
-    if (!flags_.eval_data.empty()) {
-      TESSERA_ASSIGN_OR_RETURN(eval_data_,
-                               TextData::Open(flags_.eval_data, length, model.vocabulary()));
-    }
-    if (flags_.epochs) {
-      const double steps = std::ceil(*flags_.epochs * static_cast<double>(data_->size()) /
-                                     static_cast<double>(*flags_.batch));
-      if (steps > 1e9)
-        return Refusal("--epochs ", *flags_.epochs, " makes more than a billion steps");
-      flags_.steps = static_cast<int64_t>(steps);
-      flags_.epochs.reset();
-    }
-    return RunFolder::CheckUnused(flags_.out);
+  // Those that go into config.toml, which also serves to start the same run afresh.
+  std::vector<Flag> StoredFlags() {
+    std::vector<Flag> flags = *flags_.After(invocation_.application.flags);
+    std::erase_if(flags, [](const Flag& flag) { return flag.name == "resume"; });
+    return flags;
   }
 
-  void FillDefaults() {
-    flags_.steps = flags_.steps.value_or(1000);
-    flags_.warmup = flags_.warmup.value_or(*flags_.steps / 20);
-    flags_.lr = flags_.lr.value_or(model_.learning_rate);
-    flags_.micro_batch = flags_.micro_batch.value_or(CeilDiv(*flags_.batch, world_->size()));
-    if (flags_.dtype.empty())
-      flags_.dtype = placement_.device->kind() == DeviceKind::kCuda ? "bf16" : "fp32";
+  absl::Status CheckFolderIsFree() const {
+    return world_.Agree(flags_.resume ? absl::OkStatus() : RunFolder::CheckUnused(flags_.out));
   }
 
-  // The saved flags name their inputs by absolute paths, so that they serve from any folder.
-  absl::Status CreateFolder() {
-    const auto make_absolute = [](std::string& path) { path = std::filesystem::absolute(path); };
-    TrainFlags saved = flags_;
-    if (!model_.is_preset) make_absolute(saved.model);
-    std::ranges::for_each(saved.data, make_absolute);
-    std::ranges::for_each(saved.eval_data, make_absolute);
-    TESSERA_ASSIGN_OR_RETURN(folder_,
-                             RunFolder::Create(flags_.out, ToToml(saved.AsCommand().flags)));
+  absl::Status CheckThatItFits() {
+    TESSERA_ASSIGN_OR_RETURN(
+        Admission admission,
+        Admit(world_, placement_, task_, CurrentSetting(),
+              flags_.reserve.value_or(DefaultReserve(device().kind())), may_split_));
+    if (leads() && !admission.warning.empty()) PrintWarning(admission.warning);
+    flags_.micro_batch = admission.micro_batch;
+    plan_ = std::move(admission.plan);
+    return absl::OkStatus();
+  }
+
+  absl::Status Resume() {
+    const std::vector<Flag> flags = StoredFlags();
+    const auto accept = [&](const RunRecord& saved) -> absl::Status {
+      changes_ = ChangedFlags(saved, flags);
+      const auto step = saved.find("step");
+      if (step != saved.end() && std::atoll(step->second.c_str()) > *flags_.steps) {
+        return Refusal("the run is at step ", step->second, " already, beyond --steps ",
+                       *flags_.steps, ", which is the total");
+      }
+      return leads() ? CheckSameRun(saved, record_, flags) : absl::OkStatus();
+    };
+    TESSERA_ASSIGN_OR_RETURN(const auto resumed, store_->Resume(trainer_->State(), accept));
+    if (leads()) std::ranges::for_each(resumed.warnings, PrintWarning);
+    steps_done_ = resumed.step;
     return absl::OkStatus();
   }
 
   std::string Introduction() const {
     double parameters = 0;
-    for (const Parameter& parameter : model_.model->Parameters()) {
+    for (const Parameter& parameter : trainer_->model().Parameters()) {
       parameters += static_cast<double>(parameter.shape().elements());
     }
-    const auto seen = static_cast<double>(*flags_.steps * *flags_.batch);
-    return absl::StrFormat(
-        "model    %s: %s parameters, %s weights\n"
-        "data     %s tokens; %d steps of %d x %d make %.3g epochs\n"
-        "device   %d %s on %s, %s, ZeRO stage %d%s\n",
-        flags_.model, FormatCount(parameters), model_.pretrained ? "pretrained" : "random",
-        FormatCount(static_cast<double>(data_->tokens())), *flags_.steps, *flags_.batch,
-        *flags_.seq_len, seen / static_cast<double>(data_->size()), world_->size(),
-        world_->size() == 1 ? "rank" : "ranks, each", placement_.device->Describe(), flags_.dtype,
-        *flags_.zero_stage,
-        placement_.why_not_cuda.empty() ? ""
-                                        : "\n         not on CUDA: " + placement_.why_not_cuda);
+    const auto samples = static_cast<double>(task_.data->size());
+    std::string text = absl::StrFormat(
+        "model    %s%s parameters\n"
+        "data     %s samples of %d; %d steps of %d make %.3g epochs\n"
+        "device   %d %s on %s, %s, ZeRO stage %d, micro-batch %d\n",
+        task_.description.empty() ? "" : task_.description + ", ", FormatCount(parameters),
+        FormatCount(samples), trainer_->tokens_per_step() / flags_.batch, *flags_.steps,
+        flags_.batch, static_cast<double>(*flags_.steps * flags_.batch) / samples, world_.size(),
+        world_.size() == 1 ? "rank" : "ranks, each", device().Describe(), flags_.dtype,
+        flags_.zero_stage, *flags_.micro_batch);
+    if (!placement_.why_not_cuda.empty()) {
+      absl::StrAppend(&text, "         not on CUDA: ", placement_.why_not_cuda, "\n");
+    }
+    if (plan_) {
+      absl::StrAppend(&text, "plan     ", FormatBytes(plan_->peak_bytes), " at the peak and ",
+                      FormatBytes(plan_->reserved_bytes), " reserved on rank 0\n");
+    }
+    if (steps_done_ > 0) {
+      absl::StrAppend(&text, "resumed  from ", store_->PathOf(steps_done_).string(),
+                      changes_.empty() ? "" : ", with ", changes_, "\n");
+    } else if (flags_.resume) {
+      absl::StrAppend(&text, "resumed  from the start, since nothing has been saved\n");
+    }
+    return text;
   }
 
-  std::shared_ptr<World> world_;
+  std::string Conclusion(int64_t step, std::optional<double> exposed_communication) const {
+    if (step == steps_done_) return "done     the run has all its steps; raise --steps for more\n";
+    const auto gpu = device().backend().QueryMemory();
+    const int64_t outside =
+        gpu ? gpu->total_bytes - gpu->free_bytes - device().memory().reserved_bytes
+            : MaxRssBytes() - device().memory().peak_reserved_bytes -
+                  device().host().memory().peak_reserved_bytes;
+    std::string text =
+        absl::StrCat("reserve  rank 0 took ", FormatBytes(std::max<int64_t>(outside, 0)),
+                     " outside its pool\nmetrics  ", PathOf(RunFolder::kMetrics).string(), "\n");
+    if (exposed_communication) {
+      absl::StrAppendFormat(&text, "profile  %s; %.0f%% of communication was not hidden\n",
+                            PathOf(RunFolder::kTrace).string(), 100 * *exposed_communication);
+    }
+    if (step < *flags_.steps) {
+      absl::StrAppend(&text, "stopped  and saved at step ", step, "; go on with ", invocation_.name,
+                      " --resume --out ", flags_.out, "\n");
+    } else if (!flags_.no_save) {
+      absl::StrAppend(&text, "saved    ", store_->PathOf(step).string(), "\n");
+    }
+    return text;
+  }
+
+  const Invocation& invocation_;
+  World& world_;
   TrainFlags flags_;
-  OpenedModel model_;
-  std::unique_ptr<TextData> data_;
-  std::unique_ptr<TextData> eval_data_;
+  bool may_split_ = false;
+  Task task_;
   Placement placement_;
+  std::optional<Plan> plan_;
+  RunRecord record_;  // On rank 0.
+  RunFolder folder_;
   std::unique_ptr<Trainer> trainer_;
-  std::optional<RunFolder> folder_;
+  std::optional<CheckpointStore> store_;
+  int64_t steps_done_ = 0;
+  std::string changes_;
 };
 
 }  // namespace
 
-absl::Status Train(const std::shared_ptr<World>& world, const std::vector<std::string>& arguments) {
-  TrainFlags flags;
-  TESSERA_ASSIGN_OR_RETURN(const std::string help,
-                           world->Agree(ParseArguments(flags.AsCommand(), arguments)));
-  if (!help.empty()) {
-    if (world->rank() == 0) Print(help);
-    return absl::OkStatus();
-  }
-  TESSERA_RETURN_IF_ERROR(world->Agree(flags.Check()));
-
+absl::StatusOr<int> TrainCommand(const Invocation& invocation) {
+  World& world = *invocation.world;
   // Failures are caught while the job still stands: taking it down would wait for the other ranks.
-  TrainJob job(world, std::move(flags));
+  TrainJob job(invocation);
   try {
+    TESSERA_ASSIGN_OR_RETURN(const std::string help, world.Agree(job.ReadFlags()));
+    if (!help.empty()) {
+      if (world.rank() == 0) Print(help);
+      return 0;
+    }
     TESSERA_RETURN_IF_ERROR(job.Prepare());
-    if (const absl::Status status = job.Run(); !status.ok())
-      world->Fail(std::string(status.message()));
+    absl::StatusOr<int> status = job.Run();
+    if (status.ok()) return status;
+    world.Fail(std::string(status.status().message()));
   } catch (const OutOfMemory& error) {
-    world->Fail(absl::StrCat(error.what(), kMemoryAdvice));
+    world.Fail(job.LeaveSnapshot(error));
   } catch (const std::exception& error) {
-    world->Fail(error.what());
+    world.Fail(error.what());
   }
-  return absl::OkStatus();
 }
 
 }  // namespace tessera

@@ -1,6 +1,8 @@
-#include "tessera/tools/cli/train_flags.h"
+#include "tessera/runtime/cli/train_flags.h"
 
-#include "tessera/models/open_model.h"
+#include <algorithm>
+#include <cmath>
+
 #include "tessera/tensor/stream_checker.h"
 
 namespace tessera {
@@ -17,76 +19,111 @@ Flag Excluding(Flag flag, const char* other) {
   return flag;
 }
 
-}  // namespace
-
-Command TrainFlags::AsCommand() {
+std::vector<Flag> RecipeFlags(TrainFlags& f) {
   return {
-      .name = "tessera train",
-      .description = "Trains a language model, sharded over the ranks that mpirun starts.",
-      .flags = {
-          TextFlag("model", "DIR|PRESET", "A Hugging Face folder, or one of " + PresetNames(),
-                   model),
-          FilesFlag("data", "Text to train on; each byte is a token", data),
-          FilesFlag("eval-data", "Text to evaluate on", eval_data),
-          CountFlag("eval-every", "Steps between evaluations (only after the last)", eval_every, 0,
-                    kMostSteps),
-          TextFlag("out", "DIR", "The run's folder", out),
-          Excluding(CountFlag("steps", "The length of the run (1000)", steps, 1, kMostSteps),
-                    "epochs"),
-          Excluding(NumberFlag("epochs", "The same in passes over the data", epochs, kAboveZero),
-                    "steps"),
-          CountFlag("seq-len", "Tokens in a sequence (the model's context, at most 1024)", seq_len,
-                    1, kMostSamples),
-          CountFlag("batch", "Sequences in a step, over all ranks", batch, 1, kMostSamples),
-          CountFlag("micro-batch", "Sequences in one pass of one rank (its share)", micro_batch, 1,
-                    kMostSamples),
-          NumberFlag("lr", "The peak learning rate (by model)", lr, {}),
-          ChoiceFlag("schedule", "How the learning rate falls", schedule, {"cosine", "constant"}),
-          CountFlag("warmup", "Steps over which it rises (a twentieth of all)", warmup, 0,
-                    kMostSteps),
-          NumberFlag("weight-decay", "For parameters of two or more dimensions", weight_decay, {}),
-          NumberFlag("clip", "The largest gradient norm; 0 for no limit", clip, {}),
-          NumberFlag("beta1", "AdamW's first decay", beta1, kBelowOne),
-          NumberFlag("beta2", "AdamW's second decay", beta2, kBelowOne),
-          NumberFlag("eps", "AdamW's epsilon", eps, {.low = 1e-30}),
-          CountFlag("seed", "For random weights, shuffling and dropout", seed, 0, INT64_MAX),
-          SwitchFlag("no-shuffle", "Take the samples in order", no_shuffle),
-          NumberFlag("dropout", "Overrides the model's probabilities", dropout, {.high = 0.999}),
-          ChoiceFlag("device", "Where to compute", device, {"auto", "cpu", "cuda"}),
-          CountFlag("threads", "CPU threads for each rank (its share of the cores)", threads, 1,
-                    1024),
-          ChoiceFlag("dtype", "The compute type (bf16 on CUDA, fp32 on the CPU)", dtype,
-                     {"fp32", "bf16"}),
-          CountFlag("zero-stage", "0 shards nothing, 1 optimizer state, 2 gradients too, 3 all",
-                    zero_stage, 0, 3),
-          CountFlag("replicas", "Copies of the model, each sharded over ranks/N", replicas, 1,
-                    kMostSamples),
-          ChoiceFlag("offload", "What to keep in host memory", offload,
-                     {"none", "optimizer", "all"}),
-          SwitchFlag("recompute", "Keep only each block's input, and run it again in backward",
-                     recompute),
-          SizeFlag("memory-limit", "A cap on each rank's device memory, such as 512MiB",
-                   memory_limit),
-          SwitchFlag("reproducible", "The same bits on any number of ranks; needs --micro-batch",
-                     reproducible),
-          SwitchFlag("check-streams", "Check every operation for races between streams",
-                     check_streams),
-          NumberFlag("timeout", "Seconds to wait for other ranks in one collective", timeout,
-                     {.low = 1}),
-          SwitchFlag("no-save", "Write no checkpoint; this version never does", no_save),
-      }};
+      TextFlag("out", "DIR", "The run's folder", f.out),
+      Excluding(CountFlag("steps", "The length of the run (1000)", f.steps, 1, kMostSteps),
+                "epochs"),
+      Excluding(NumberFlag("epochs", "The same in passes over the data", f.epochs, kAboveZero),
+                "steps"),
+      CountFlag("eval-every", "Steps between evaluations (only after the last)", f.eval_every, 0,
+                kMostSteps),
+      CountFlag("batch", "Samples in a step, over all ranks", f.batch, 1, kMostSamples),
+      CountFlag("micro-batch", "Samples in one pass of one rank (its share, or the most that fits)",
+                f.micro_batch, 1, kMostSamples),
+      NumberFlag("lr", "The peak learning rate (by model)", f.lr),
+      ChoiceFlag("schedule", "How the learning rate falls", f.schedule, {"cosine", "constant"}),
+      CountFlag("warmup", "Steps over which it rises (a twentieth of all)", f.warmup, 0,
+                kMostSteps),
+      NumberFlag("weight-decay", "For parameters of two or more dimensions", f.weight_decay),
+      NumberFlag("clip", "The largest gradient norm; 0 for no limit", f.clip),
+      NumberFlag("beta1", "AdamW's first decay", f.beta1, kBelowOne),
+      NumberFlag("beta2", "AdamW's second decay", f.beta2, kBelowOne),
+      NumberFlag("eps", "AdamW's epsilon", f.eps, {.low = 1e-30}),
+      CountFlag("seed", "For random weights, shuffling and dropout", f.seed, 0, INT64_MAX),
+      SwitchFlag("no-shuffle", "Take the samples in order", f.no_shuffle)};
 }
 
-absl::Status TrainFlags::Check() const {
-  if (model.empty())
-    return Refusal("--model is missing: give a Hugging Face folder, or one of ", PresetNames());
-  if (data.empty()) return Refusal("--data is missing: give the text files to train on");
-  if (eval_every.value_or(0) > 0 && eval_data.empty())
+std::vector<Flag> MachineFlags(TrainFlags& f) {
+  return {
+      ChoiceFlag("device", "Where to compute", f.device, {"auto", "cpu", "cuda"}),
+      CountFlag("threads", "CPU threads for each rank (its share of the cores)", f.threads, 1,
+                1024),
+      ChoiceFlag("dtype", "The compute type (bf16 on CUDA, fp32 on the CPU)", f.dtype,
+                 {"fp32", "bf16"}),
+      CountFlag("zero-stage", "0 shards nothing, 1 optimizer state, 2 gradients too, 3 all",
+                f.zero_stage, 0, 3),
+      CountFlag("replicas", "Copies of the model, each sharded over ranks/N", f.replicas, 1,
+                kMostSamples),
+      ChoiceFlag("offload", "What to keep in host memory", f.offload, {"none", "optimizer", "all"}),
+      SwitchFlag("recompute", "Keep only each block's input, and run it again in backward",
+                 f.recompute),
+      SizeFlag("memory-limit", "A cap on each rank's device memory, such as 512MiB",
+               f.memory_limit),
+      SizeFlag("reserve", "What to allow outside the pool (2GiB on CUDA, 64MiB on the CPU)",
+               f.reserve),
+      SwitchFlag("no-plan", "Skip the check that the job fits", f.no_plan),
+      CountFlag("save-every", "Steps between checkpoints (only after the last)", f.save_every, 0,
+                kMostSteps),
+      CountFlag("keep", "How many checkpoints to keep", f.keep, 1, kMostSteps),
+      SwitchFlag("sync-save", "Pause for each save, which then needs no copy in memory",
+                 f.sync_save),
+      SwitchFlag("no-save", "Do not save the last step", f.no_save),
+      SwitchFlag("resume", "Go on from the newest checkpoint in --out, with the run's flags",
+                 f.resume),
+      DurationFlag("time-limit", "Save and stop after this long, such as 3h50m", f.time_limit),
+      SwitchFlag("reproducible", "The same bits on any number of ranks; needs --micro-batch",
+                 f.reproducible),
+      SwitchFlag("check-streams", "Check every operation for races between streams",
+                 f.check_streams),
+      SwitchFlag("profile", "Write a trace and a memory timeline of three early steps", f.profile),
+      NumberFlag("timeout", "Seconds to wait for other ranks in one collective", f.timeout,
+                 {.low = 1})};
+}
+
+}  // namespace
+
+const char* NameOf(Offload offload) {
+  return offload == Offload::kNone ? "none" : offload == Offload::kAll ? "all" : "optimizer";
+}
+
+absl::StatusOr<std::vector<Flag>> TrainFlags::After(std::vector<Flag> flags) {
+  for (std::vector<Flag> group : {RecipeFlags(*this), MachineFlags(*this)}) {
+    for (Flag& flag : group) {
+      if (std::ranges::count(flags, flag.name, &Flag::name) > 0) {
+        return Refusal("the program declares --", flag.name, ", which Tessera has already");
+      }
+      // These three decide which samples a step takes.
+      flag.may_change = flag.name != "batch" && flag.name != "seed" && flag.name != "no-shuffle";
+      if (flag.name == "micro-batch") flag.may_change = !reproducible;
+      flags.push_back(std::move(flag));
+    }
+  }
+  return flags;
+}
+
+absl::Status TrainFlags::Resolve(const Task& task, DeviceKind kind, int ranks) {
+  if (eval_every.value_or(0) > 0 && task.eval_data == nullptr) {
     return Refusal("--eval-every needs --eval-data");
+  }
   if (reproducible && !micro_batch) {
     return Refusal(
         "--reproducible needs --micro-batch, because its default depends on the number of ranks");
   }
+  if (const auto passes = std::exchange(epochs, std::nullopt)) {
+    const double count =
+        std::ceil(*passes * static_cast<double>(task.data->size()) / static_cast<double>(batch));
+    if (count > kMostSteps)
+      return Refusal("--epochs ", *passes, " makes more than a billion steps");
+    steps = static_cast<int64_t>(count);
+  }
+  steps = steps.value_or(1000);
+  warmup = warmup.value_or(*steps / 20);
+  lr = lr.value_or(task.lr);
+  // More than a rank's share would leave other ranks idle, as after a resume on more of them.
+  const int64_t share = CeilDiv(batch, ranks);
+  if (!reproducible) micro_batch = std::min(micro_batch.value_or(share), share);
+  if (dtype.empty()) dtype = kind == DeviceKind::kCuda ? "bf16" : "fp32";
   return absl::OkStatus();
 }
 
@@ -98,28 +135,31 @@ PlacementOptions TrainFlags::ToPlacement() const {
   return options;
 }
 
-Recipe TrainFlags::ToRecipe() const {
-  return {.schedule = {.peak = *lr,
-                       .warmup = *warmup,
-                       .steps = *steps,
-                       .decay = schedule == "cosine" ? Decay::kCosine : Decay::kConstant},
-          .batch = *batch,
-          .micro_batch = *micro_batch,
-          .shuffle = !no_shuffle,
-          .recompute = recompute,
-          .eval_every = eval_every.value_or(0),
-          .adamw = {.beta1 = *beta1,
-                    .beta2 = *beta2,
-                    .eps = *eps,
-                    .weight_decay = *weight_decay,
-                    .clip = *clip},
-          .sharding = {.compute_dtype = dtype == "bf16" ? kBFloat16 : kFloat32,
-                       .zero_stage = static_cast<int>(*zero_stage),
-                       .offload = offload == "none"  ? Offload::kNone
-                                  : offload == "all" ? Offload::kAll
-                                                     : Offload::kOptimizer,
-                       .reproducible = reproducible,
-                       .seed = static_cast<uint64_t>(*seed)}};
+Setting TrainFlags::ToSetting(const DeviceTraits& traits, int ranks) const {
+  Recipe recipe{.schedule = {.peak = *lr,
+                             .warmup = *warmup,
+                             .steps = *steps,
+                             .decay = schedule == "cosine" ? Decay::kCosine : Decay::kConstant},
+                .batch = batch,
+                .micro_batch = *micro_batch,
+                .shuffle = !no_shuffle,
+                .recompute = recompute,
+                .eval_every = eval_every.value_or(0),
+                .adamw = {*lr, beta1, beta2, eps, weight_decay, clip},
+                .sharding = {.compute_dtype = dtype == "bf16" ? kBFloat16 : kFloat32,
+                             .zero_stage = static_cast<int>(zero_stage),
+                             .reproducible = reproducible,
+                             .seed = static_cast<uint64_t>(seed)}};
+  for (const Offload mode : {Offload::kOptimizer, Offload::kAll}) {
+    if (offload == NameOf(mode)) recipe.sharding.offload = mode;
+  }
+  return {.recipe = recipe,
+          .kind = traits.kind,
+          .ranks = ranks,
+          .replicas = static_cast<int>(replicas),
+          .threads = traits.threads,
+          .memory_limit = memory_limit.value_or(0),
+          .saves_in_background = save_every.value_or(0) > 0 && !sync_save};
 }
 
 }  // namespace tessera

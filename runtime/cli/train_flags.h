@@ -6,58 +6,65 @@
 #include <vector>
 
 #include "tessera/collectives/placement.h"
-#include "tessera/runtime/train/trainer.h"
-#include "tessera/tools/cli/parse.h"
+#include "tessera/runtime/flag.h"
+#include "tessera/runtime/plan/plan.h"
 
 namespace tessera {
 
-// The settings of `tessera train`. Those that start unset get defaults that depend on the model,
-// the data or the device.
+// The settings that `train` and `plan` have for any task. Those that start unset get defaults that
+// depend on the task or the device.
 struct TrainFlags {
-  std::string model;
-  std::vector<std::string> data;
-  std::vector<std::string> eval_data;
-  std::optional<int64_t> eval_every;
   std::string out = "run";
-
   std::optional<int64_t> steps;
   std::optional<double> epochs;
-  std::optional<int64_t> seq_len;
-  std::optional<int64_t> batch = 16;
+  std::optional<int64_t> eval_every;
+  int64_t batch = 16;
   std::optional<int64_t> micro_batch;
+
   std::optional<double> lr;
   std::string schedule = "cosine";
   std::optional<int64_t> warmup;
-  std::optional<double> weight_decay = 0.1;
-  std::optional<double> clip = 1.0;
-  std::optional<double> beta1 = 0.9;
-  std::optional<double> beta2 = 0.95;
-  std::optional<double> eps = 1e-8;
-  std::optional<int64_t> seed = 0;
+  double weight_decay = 0.1;
+  double clip = 1.0;
+  double beta1 = 0.9;
+  double beta2 = 0.95;
+  double eps = 1e-8;
+  int64_t seed = 0;
   bool no_shuffle = false;
-  std::optional<double> dropout;
 
   std::string device = "auto";
   std::optional<int64_t> threads;
   std::string dtype;
-  std::optional<int64_t> zero_stage = 3;
-  std::optional<int64_t> replicas = 1;
+  int64_t zero_stage = 3;
+  int64_t replicas = 1;
   std::string offload = "none";
   bool recompute = false;
   std::optional<int64_t> memory_limit;
+  std::optional<int64_t> reserve;
+  bool no_plan = false;
+
+  std::optional<int64_t> save_every;
+  int64_t keep = 3;
+  bool sync_save = false;
+  bool no_save = false;
+  bool resume = false;
+  std::optional<double> time_limit;
+
   bool reproducible = false;
   bool check_streams = false;
-  std::optional<double> timeout = kDefaultTimeoutSeconds;
-  bool no_save = false;
+  bool profile = false;
+  double timeout = kDefaultTimeoutSeconds;
 
-  // Its flags point into this object.
-  Command AsCommand();
-  // Refuses what is missing, and flags that do not go together.
-  absl::Status Check() const;
+  // An application's flags, and then these, which point into this object.
+  absl::StatusOr<std::vector<Flag>> After(std::vector<Flag> flags);
+  // Refuses flags that do not go together, or not with the task, and fills in the defaults.
+  absl::Status Resolve(const Task& task, DeviceKind kind, int ranks);
 
   PlacementOptions ToPlacement() const;
-  // Once all defaults are filled in.
-  Recipe ToRecipe() const;
+  // Once resolved.
+  Setting ToSetting(const DeviceTraits& traits, int ranks) const;
 };
+
+const char* NameOf(Offload offload);
 
 }  // namespace tessera

@@ -25,6 +25,7 @@ BatchLoader::~BatchLoader() {
 absl::Status BatchLoader::Stage(std::span<const int64_t> samples) {
   current_ = (current_ + 1) % buffers_.size();
   taken_ = 0;
+  if (device_.traits().dry) return absl::OkStatus();
   const Buffer& buffer = buffers_[current_];
   // In a training loop this has happened already, before the report that the trainer last read.
   buffer.uploaded.Synchronize("the loader refills a buffer that an upload reads");

@@ -22,10 +22,9 @@ class AdamW : public Optimizer {
       : AdamW({ParameterSet{parameters}}, options) {}
 
  private:
-  void Update(const Tensor& decision, const Tensor& update_numbers,
-              std::vector<kernels::UpdateItem> items) const override;
+  void Update(const StepUpdate& update) const override;
 
-  kernels::AdamWConstants constants_;
+  AdamWOptions options_;
 };
 
 }  // namespace tessera

@@ -4,15 +4,17 @@
 #include <set>
 #include <utility>
 
+#include "tessera/runtime/optim/step_mailbox.h"
 #include "tessera/runtime/sharding/engine.h"
 #include "tessera/tensor/kernels/copy.h"
+#include "tessera/tensor/kernels/optimizer.h"
 #include "tessera/tensor/kernels/reduce.h"
 #include "tessera/tensor/launch.h"
 
 namespace tessera {
 
 using kernels::ExactSum;
-using kernels::StepDecision;
+
 using kernels::StepTotals;
 
 struct Optimizer::Entry {
@@ -71,8 +73,8 @@ Tensor UpdateNumbersOf(const Tensor& verdict) {
 }  // namespace
 
 Optimizer::Optimizer(const std::vector<ParameterSet>& sets, Settings settings)
-    : settings_(settings) {
-  TESSERA_CHECK(settings.lr >= 0 && settings.weight_decay >= 0 && settings.clip >= 0,
+    : settings_(std::move(settings)) {
+  TESSERA_CHECK(settings_.lr >= 0 && settings_.weight_decay >= 0 && settings_.clip >= 0,
                 "the learning rate, the weight decay and the clip must not be negative");
   const std::shared_ptr<ShardingEngine> engine = EngineOf(sets);
   TESSERA_CHECK(engine->optimizer.expired(),
@@ -89,12 +91,12 @@ Optimizer::Optimizer(const std::vector<ParameterSet>& sets, Settings settings)
       if (index >= group->trainable()) continue;
       auto state = std::ranges::find(groups_, group, &GroupState::group);
       if (state == groups_.end()) state = groups_.insert(state, {.group = group});
-      const double usual_decay = parameter.shape().rank() >= 2 ? settings.weight_decay : 0;
+      const double usual_decay = parameter.shape().rank() >= 2 ? settings_.weight_decay : 0;
       state->entries.push_back(
           {index, parameter_count_++, set.lr_scale, set.weight_decay.value_or(usual_decay)});
     }
   }
-  for (GroupState& state : groups_) state.AllocateMoments(settings.moments);
+  for (GroupState& state : groups_) state.AllocateMoments(settings_.moments);
 
   Device& device = mesh_->device();
   const MemoryTag tag{.category = MemoryCategory::kOptimizerState};
@@ -104,7 +106,7 @@ Optimizer::Optimizer(const std::vector<ParameterSet>& sets, Settings settings)
     host_verdict_ = Tensor::Empty(device.host(), verdict_.shape(), kInt64, tag);
     host_squares_ = Tensor::Empty(device.host(), {ExactSum::kWords}, kInt64, tag);
   }
-  mailbox_ = std::make_unique<StepMailbox>(device, mesh_->world().size());
+  mailbox_ = std::make_unique<StepMailbox>(device);
   engine->optimizer = lifetime_;
 }
 
@@ -116,16 +118,16 @@ std::shared_ptr<ShardingEngine> Optimizer::LockEngine() const {
   return engine;
 }
 
-StepResult Optimizer::Step(const Gauges& gauges) {
+StepResult Optimizer::Step() {
   const std::shared_ptr<ShardingEngine> engine = LockEngine();
   const NameScope scope(MakeName("the optimizer"));
   engine->FinishGradients();
   engine->scheduler().ReleaseAll();
 
-  const Tensor message = Summarize(*engine, gauges);
-  const int64_t gauges_at = StepTotals::kWords + parameter_count_;
+  const Tensor message = Summarize(*engine);
+  const int64_t uses_at = message.elements() - parameter_count_;
   Launch(kernels::DecideStep{.totals = message.Narrow(0, StepTotals::kWords),
-                             .uses = message.Narrow(StepTotals::kWords, parameter_count_),
+                             .uses = message.Narrow(uses_at, parameter_count_),
                              .update_counts = update_counts_,
                              .update_numbers = UpdateNumbersOf(verdict_),
                              .decision = DecisionOf(verdict_),
@@ -135,9 +137,33 @@ StepResult Optimizer::Step(const Gauges& gauges) {
   } else {
     UpdateOnDevice();
   }
+  StepResult result = mailbox_->Post(DecisionOf(verdict_), message.Narrow(0, uses_at),
+                                     engine->totals().metric_names());
   engine->ClearGradients();
-  return mailbox_->Post(DecisionOf(verdict_),
-                        message.Narrow(gauges_at, message.elements() - gauges_at));
+  return result;
+}
+
+std::vector<StateTensor> Optimizer::State() {
+  const std::shared_ptr<ShardingEngine> engine = LockEngine();
+  std::vector<StateTensor> tensors;
+  for (const GroupState& state : groups_) {
+    const GroupWeights& weights = state.group->weights();
+    for (size_t i = 0; i < state.entries.size(); ++i) {
+      const Entry& entry = state.entries[i];
+      const Parameter& parameter = state.group->parameters()[entry.index];
+      tensors.push_back({absl::StrCat(settings_.name, "/updates/", parameter.name()),
+                         {},
+                         {update_counts_.Narrow(entry.number, 1), 0, mesh_->world().rank() == 0}});
+      for (size_t moment = 0; moment < state.moments.size(); ++moment) {
+        tensors.push_back(
+            {absl::StrCat(settings_.name, "/moment", moment + 1, "/", parameter.name()),
+             parameter.shape(),
+             {state.moments[moment][i], weights.layout().first_row(entry.index),
+              weights.primary()}});
+      }
+    }
+  }
+  return tensors;
 }
 
 void Optimizer::ZeroGrad() {
@@ -147,10 +173,9 @@ void Optimizer::ZeroGrad() {
   engine->ClearGradients();
 }
 
-// Returns the sum over all ranks of: the `StepTotals`; for each parameter, whether the rank used
-// it; and each rank's gauges, in a place of their own. All are integers, so the order of adding is
-// moot.
-Tensor Optimizer::Summarize(ShardingEngine& engine, const Gauges& gauges) {
+// Returns the sum over all ranks of the `LossTotals` and of, for each parameter, whether the rank
+// used it. All are integers, so the order of adding is moot.
+Tensor Optimizer::Summarize(ShardingEngine& engine) {
   const World& world = mesh_->world();
   std::vector<int64_t> uses(parameter_count_);
   for (const GroupState& state : groups_) {
@@ -158,21 +183,20 @@ Tensor Optimizer::Summarize(ShardingEngine& engine, const Gauges& gauges) {
       uses[entry.number] = state.gradients().used_here(entry.index) ? 1 : 0;
     }
   }
-  const int64_t gauges_at = StepTotals::kWords + parameter_count_;
-  const int64_t count = std::ssize(gauges);
-  Tensor message = Tensor::Full(mesh_->device(), {gauges_at + world.size() * count}, kInt64, 0,
-                                {.category = MemoryCategory::kWorkspace});
-  Launch(kernels::Copy{engine.totals().tensor(), message.Narrow(0, StepTotals::kWords)});
-  Launch(kernels::StoreIntegers{std::move(uses),
-                                message.Narrow(StepTotals::kWords, parameter_count_)});
-  Launch(kernels::StoreIntegers{{gauges.begin(), gauges.end()},
-                                message.Narrow(gauges_at + world.rank() * count, count)});
+  const Tensor totals = engine.totals().words();
+  Tensor message = Tensor::Empty(mesh_->device(), {totals.elements() + parameter_count_}, kInt64,
+                                 {.category = MemoryCategory::kWorkspace});
+  Launch(kernels::Copy{totals, message.Narrow(0, totals.elements())});
+  Launch(
+      kernels::StoreIntegers{std::move(uses), message.Narrow(totals.elements(), parameter_count_)});
   AddSquares(message, engine.options().offload == Offload::kAll);
 
   if (world.size() > 1) {
     Stream& compute = mesh_->device().compute();
     mesh_->stream().Wait(compute.Record(), "the step's all-reduce reads this rank's totals");
-    mesh_->all().AllReduce("the step's totals", {&message, 1});
+    std::string label = "the step's totals";
+    for (const std::string& name : engine.totals().metric_names()) label += ", " + name;
+    mesh_->all().AllReduce(label, {&message, 1});
     compute.Wait(mesh_->stream().Record(), "the decision reads the totals of all ranks");
   }
   return message;
@@ -197,36 +221,35 @@ void Optimizer::AddSquares(const Tensor& message, bool on_host) {
   Launch(compute, kernels::Copy{host_squares_, sum});
 }
 
-void Optimizer::AppendItems(GroupState& state, bool on_host,
-                            std::vector<kernels::UpdateItem>& items) const {
+void Optimizer::AppendShards(GroupState& state, bool on_host, StepUpdate& update) const {
   const GroupWeights& weights = state.group->weights();
   for (size_t i = 0; i < state.entries.size(); ++i) {
     const Entry& entry = state.entries[i];
-    const auto moment = [&](size_t which) {
-      return which < state.moments.size() ? state.moments[which][i] : Tensor();
-    };
-    items.push_back({.master = weights.master(entry.index),
-                     .gradient = on_host ? state.gradients().rows_on_host(entry.index)
-                                         : state.gradients().rows(entry.index),
-                     .first_moment = moment(0),
-                     .second_moment = moment(1),
-                     .copy = weights.copy(entry.index),
-                     .index = entry.number,
-                     .learning_rate = static_cast<float>(settings_.lr * entry.lr_scale),
-                     .weight_decay = static_cast<float>(entry.weight_decay)});
+    update.shards.push_back({.master = weights.master(entry.index),
+                             .gradient = on_host ? state.gradients().rows_on_host(entry.index)
+                                                 : state.gradients().rows(entry.index),
+                             .copy = settings_.writes_copies ? weights.copy(entry.index) : Tensor(),
+                             .index = entry.number,
+                             .lr = static_cast<float>(settings_.lr * entry.lr_scale),
+                             .weight_decay = static_cast<float>(entry.weight_decay)});
+    for (const auto& moment : state.moments) update.shards.back().moments.push_back(moment[i]);
   }
 }
 
-// The kernel casts only what it updates. So a copy is current afterwards only if it was before.
+// A kernel casts only what it updates. So a copy is current afterwards only if it was before.
+bool Optimizer::KeepsCopyCurrent(const GroupState& state) const {
+  return settings_.writes_copies && state.group->weights().copy_is_current();
+}
+
 void Optimizer::UpdateOnDevice() {
-  std::vector<kernels::UpdateItem> items;
+  StepUpdate update{DecisionOf(verdict_), UpdateNumbersOf(verdict_)};
   std::vector<GroupWeights*> stay_current;
   for (GroupState& state : groups_) {
     if (!state.gradients().present()) continue;
-    AppendItems(state, /*on_host=*/false, items);
-    if (state.group->weights().copy_is_current()) stay_current.push_back(&state.group->weights());
+    AppendShards(state, /*on_host=*/false, update);
+    if (KeepsCopyCurrent(state)) stay_current.push_back(&state.group->weights());
   }
-  Update(DecisionOf(verdict_), UpdateNumbersOf(verdict_), std::move(items));
+  Update(update);
   for (GroupWeights* weights : stay_current) weights->MarkCopyCurrent();
 }
 
@@ -243,10 +266,10 @@ void Optimizer::UpdateOnHost() {
     if (!state.gradients().present()) continue;
     state.gradients().Download();
     host.Wait(copies.Record(), "the update on the host reads a download");
-    std::vector<kernels::UpdateItem> items;
-    AppendItems(state, /*on_host=*/true, items);
-    const bool stays_current = state.group->weights().copy_is_current();
-    Update(DecisionOf(host_verdict_), UpdateNumbersOf(host_verdict_), std::move(items));
+    StepUpdate update{DecisionOf(host_verdict_), UpdateNumbersOf(host_verdict_)};
+    AppendShards(state, /*on_host=*/true, update);
+    const bool stays_current = KeepsCopyCurrent(state);
+    Update(update);
     if (stays_current) state.group->weights().MarkCopyCurrent();
   }
   compute.Wait(copies.Record(), "compute frees or overwrites what a download reads");

@@ -20,8 +20,7 @@ class Sgd : public Optimizer {
       : Sgd({ParameterSet{parameters}}, options) {}
 
  private:
-  void Update(const Tensor& decision, const Tensor& update_numbers,
-              std::vector<kernels::UpdateItem> items) const override;
+  void Update(const StepUpdate& update) const override;
 
   float momentum_;
 };

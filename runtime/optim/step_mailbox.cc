@@ -1,42 +1,41 @@
-#include "tessera/runtime/optim/step_result.h"
+#include "tessera/runtime/optim/step_mailbox.h"
 
-#include <algorithm>
+#include <optional>
 
+#include "tessera/runtime/loss_totals.h"
 #include "tessera/tensor/kernels/copy.h"
-#include "tessera/tensor/kernels/optimizer.h"
 #include "tessera/tensor/launch.h"
 
 namespace tessera {
-namespace {
 
-constexpr int64_t kDecisionWords = kernels::StepDecision::kWords;
-constexpr int64_t kGaugeCount = std::tuple_size_v<Gauges>;
-
-}  // namespace
+struct StepResult::State {
+  Tensor words;  // In pinned memory.
+  Event written;
+  std::vector<std::string> metric_names;
+  std::optional<StepReport> report;
+};
 
 const StepReport& StepResult::Wait() const {
   TESSERA_CHECK(state_ != nullptr, "this StepResult belongs to no step");
   if (state_->report) return *state_->report;
   state_->written.Synchronize("the host reads the step's report");
   const In words = AccessOnHost<In>("ReadStepReport", state_->words);
-  const auto& decision = *words.data<kernels::StepDecision>();
+  const auto& decision = *words.data<StepDecision>();
+  const std::span totals(words.data<int64_t>() + StepDecision::kWords, LossTotals::kMostWords);
   StepReport report{.loss = decision.loss,
                     .weight = decision.weight,
                     .gradient_norm = decision.gradient_norm,
                     .applied = decision.applies != 0};
-  report.gauges.fill(INT64_MIN);
-  for (int64_t i = 0; i < words.elements() - kDecisionWords; ++i) {
-    int64_t& gauge = report.gauges[i % kGaugeCount];
-    gauge = std::max(gauge, words.data<int64_t>()[kDecisionWords + i]);
-  }
-  *state_ = {.report = report};
+  if (!state_->metric_names.empty())
+    report.metrics = LossTotals::Means(state_->metric_names, totals);
+  *state_ = {.report = std::move(report)};
   return *state_->report;
 }
 
-StepMailbox::StepMailbox(Device& device, int ranks) : compute_(device.compute()) {
+StepMailbox::StepMailbox(Device& device) : compute_(device.compute()) {
   for (Box& box : boxes_) {
-    box.words = Tensor::Empty(device.host(), {kDecisionWords + ranks * kGaugeCount}, kInt64,
-                              {.category = MemoryCategory::kWorkspace});
+    box.words = Tensor::Empty(device.host(), {StepDecision::kWords + LossTotals::kMostWords},
+                              kInt64, {.category = MemoryCategory::kWorkspace});
   }
   device.host().compute().Synchronize("the device writes to blocks of the host's pool");
 }
@@ -45,17 +44,21 @@ StepMailbox::~StepMailbox() {
   compute_.Drain("the last report is written to memory that is freed");
 }
 
-StepResult StepMailbox::Post(const Tensor& decision, const Tensor& gauges) {
+StepResult StepMailbox::Post(const Tensor& decision, const Tensor& totals,
+                             const std::vector<std::string>& metric_names) {
   Box& box = boxes_[posted_++ % boxes_.size()];
   // Whoever still holds the result of two steps ago may yet ask for it.
   StepResult result;
   result.state_ = box.reader.lock();
   if (result.state_ != nullptr) result.Wait();
 
-  Launch(compute_, kernels::Copy{decision, box.words.Narrow(0, kDecisionWords)});
-  Launch(compute_, kernels::Copy{gauges, box.words.Narrow(kDecisionWords, gauges.elements())});
+  Launch(compute_, kernels::Copy{decision, box.words.Narrow(0, StepDecision::kWords)});
+  if (!metric_names.empty()) {
+    Launch(compute_,
+           kernels::Copy{totals, box.words.Narrow(StepDecision::kWords, totals.elements())});
+  }
   result.state_ = std::make_shared<StepResult::State>();
-  *result.state_ = {.words = box.words, .written = compute_.Record()};
+  *result.state_ = {.words = box.words, .written = compute_.Record(), .metric_names = metric_names};
   box.reader = result.state_;
   return result;
 }

@@ -95,7 +95,7 @@ void ShardingEngine::EndBackward(const BackwardEnd& end) {
   scheduler_.EndBackward(end.failed);
   // Some groups have added part of a failed pass to their shards, which spoils the whole step.
   if (end.failed) return ClearGradients();
-  if (end.sum) totals_->Add(end.sum, end.weight);
+  totals_->Add(*end.loss, end.counts);
 }
 
 absl::Status ShardingEngine::Materialize() {
@@ -135,13 +135,19 @@ absl::Status ShardingEngine::BuildGroups() {
   for (const ShardUnit& unit : units_) {
     for (const Parameter& parameter : unit.options.ignored) ignored.insert(parameter.id());
   }
+  enum class Kind : uint8_t { kSharded, kIgnored, kBuffer };
+  const auto kind_of = [&](const Parameter& parameter) {
+    if (parameter.is_buffer()) return Kind::kBuffer;
+    return ignored.contains(parameter.id()) ? Kind::kIgnored : Kind::kSharded;
+  };
   for (size_t i = 0; i < units_.size(); ++i) {
-    for (const bool replicate : {false, true}) {
+    for (const Kind kind : {Kind::kSharded, Kind::kIgnored, Kind::kBuffer}) {
       std::vector<Parameter> parameters = assigned[i];
-      std::erase_if(parameters, [&](auto& p) { return ignored.contains(p.id()) != replicate; });
+      std::erase_if(parameters, [&](auto& p) { return kind_of(p) != kind; });
       if (parameters.empty()) continue;
       GroupSetup setup{units_[i].name, WithOverrides(options_, units_[i].options), *mesh_};
-      if (replicate) setup.options.zero_stage = 0;
+      if (kind == Kind::kIgnored) setup.options.zero_stage = 0;
+      if (kind == Kind::kBuffer) setup.options = {.zero_stage = 0, .seed = options_.seed};
       ParameterGroup& group = units_[i].groups.emplace_back(setup, std::move(parameters), pending_);
       for (size_t index = 0; index < group.parameters().size(); ++index) {
         locations_[group.parameters()[index].id()] = {&group, index};
@@ -187,6 +193,17 @@ ShardingEngine::Location ShardingEngine::Locate(const Parameter& parameter) {
   TESSERA_CHECK(found != locations_.end(), "parameter ", parameter.name(),
                 " is not in this Sharding");
   return found->second;
+}
+
+std::vector<Parameter> ShardingEngine::Parameters() {
+  RequireMaterialized();
+  std::vector<Parameter> all;
+  for (const ShardUnit& unit : units_) {
+    for (const ParameterGroup& group : unit.groups) {
+      all.insert(all.end(), group.parameters().begin(), group.parameters().end());
+    }
+  }
+  return all;
 }
 
 void ShardingEngine::FinishGradients() {

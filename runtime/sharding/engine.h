@@ -32,6 +32,7 @@ class ShardingEngine : public ParameterOwner, public std::enable_shared_from_thi
   Scheduler& scheduler() { return scheduler_; }
   ShardUnit& UnitOf(const Module& module);
   Location Locate(const Parameter& parameter);
+  std::vector<Parameter> Parameters();
 
   // Completes the step's reductions, and makes compute wait for them.
   void FinishGradients();

@@ -22,7 +22,7 @@ struct ShardUnit {
   std::vector<Member> members;
   GroupOptions options;
   bool is_root = false;  // Of its model.
-  // Up to two: the sharded parameters, and the ignored ones.
+  // Up to three: the sharded parameters, the ignored ones, and the buffers.
   std::deque<ParameterGroup> groups;
 
   // The user's controls. Without a list, the next unit in order is prefetched.

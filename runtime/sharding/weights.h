@@ -23,6 +23,8 @@ class GroupWeights {
   absl::Status Initialize(std::span<const Parameter> parameters);
 
   const Layout& layout() const { return layout_; }
+  // Whether this rank is the first of those that hold the same rows.
+  bool primary() const { return setup_.replicas().rank() == 0; }
   // What the model computes with. Its storage is allocated only while the group is gathered.
   Tensor gathered(size_t index) const { return layout_.Whole(gathered_, index); }
 

@@ -1,41 +1,58 @@
 #include "tessera/runtime/train/evaluation.h"
 
-#include <algorithm>
 #include <cstring>
 
 #include "absl/cleanup/cleanup.h"
+#include "tessera/autograd/random_scope.h"
 #include "tessera/runtime/loss_totals.h"
+#include "tessera/tensor/status.h"
 #include "tessera/tensor/transfer.h"
 
 namespace tessera {
+namespace {
 
-absl::StatusOr<double> Evaluate(Mesh& mesh, Model& model, const DataSource& data,
-                                int64_t micro_batch) {
+Evaluation MeansOverRanks(World& world, const LossTotals& totals) {
+  std::string own(totals.words().bytes(), '\0');
+  DownloadBytes(totals.words(), own.data());
+  std::vector<int64_t> sums(LossTotals::kMostWords);
+  std::vector<int64_t> part(sums.size());
+  for (const std::string& bytes : world.AllGather("the evaluation's loss", own)) {
+    std::memcpy(part.data(), bytes.data(), bytes.size());
+    std::ranges::transform(sums, part, sums.begin(), std::plus());
+  }
+  kernels::StepTotals step{};
+  std::memcpy(&step, sums.data(), sizeof step);
+  Evaluation means = LossTotals::Means(totals.metric_names(), sums);
+  means["loss"] = kernels::Decide(step, /*clip=*/0).loss;
+  return means;
+}
+
+}  // namespace
+
+absl::StatusOr<Evaluation> Evaluate(Mesh& mesh, Model& model, const DataSource& data,
+                                    int64_t micro_batch, uint64_t seed) {
   const NoGrad no_grad;
   const absl::Cleanup restore = [&model, was = model.training()] { model.set_training(was); };
   model.set_training(false);
 
+  const bool dry = mesh.device().traits().dry;
   const int64_t round = micro_batch * mesh.world().size();
   PassRunner runner(mesh, data, SampleOrder(data.size(), std::nullopt), round, micro_batch);
-  const LossTotals totals(mesh.device());
+  LossTotals totals(mesh.device());
+  int64_t reserved_before = -1;
   for (int64_t position = 0; position < data.size(); position += round) {
+    // Once a round has left the pool as it was, a plan learns nothing more until the last.
+    const int64_t reserved = mesh.device().memory().reserved_bytes;
+    if (dry && std::exchange(reserved_before, reserved) == reserved) {
+      position = (data.size() - 1) / round * round;
+    }
     TESSERA_RETURN_IF_ERROR(runner.Stage(position, std::min(round, data.size() - position)));
     runner.Run([&](const Batch& batch, const Pass& pass, bool /*last*/) {
-      const Loss loss = model(batch);
-      if (pass.count > 0) totals.Add(loss.sum.tensor(), loss.weight);
+      const RandomScope random({.seed = seed, .step = -1, .first_sample = position + pass.first});
+      totals.Add(model(batch), pass.count > 0);
     });
   }
-
-  kernels::StepTotals sum{};
-  std::string own(sizeof sum, '\0');
-  DownloadBytes(totals.tensor(), own.data());
-  for (const std::string& bytes : mesh.world().AllGather("the evaluation's loss", own)) {
-    kernels::StepTotals part{};
-    std::memcpy(&part, bytes.data(), sizeof part);
-    sum.loss.Add(part.loss);
-    sum.weight.Add(part.weight);
-  }
-  return kernels::StepDecision::From(sum, /*clip=*/0).loss;
+  return dry ? Evaluation() : MeansOverRanks(mesh.world(), totals);
 }
 
 }  // namespace tessera

@@ -1,13 +1,20 @@
 #pragma once
 
+#include <map>
+#include <string>
+
 #include "tessera/autograd/model.h"
 #include "tessera/runtime/train/pass_runner.h"
 
 namespace tessera {
 
-// The model's mean loss over all samples of `data`, in eval mode. All ranks call it, wait for it,
-// and get the same bits; for a given `micro_batch`, so does any number of ranks.
-absl::StatusOr<double> Evaluate(Mesh& mesh, Model& model, const DataSource& data,
-                                int64_t micro_batch);
+// The means of "loss" and of the model's own metrics.
+using Evaluation = std::map<std::string, double>;
+
+// Runs all samples of `data` through the model in eval mode. All ranks call it, wait for it, and
+// get the same bits; for a given `micro_batch`, so does any number of ranks. Random ops draw the
+// same values in every evaluation.
+absl::StatusOr<Evaluation> Evaluate(Mesh& mesh, Model& model, const DataSource& data,
+                                    int64_t micro_batch, uint64_t seed);
 
 }  // namespace tessera

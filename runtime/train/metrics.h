@@ -1,7 +1,7 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
+#include <map>
 #include <string>
 
 namespace tessera {
@@ -18,7 +18,8 @@ struct StepMetrics {
   int64_t reserved_bytes = 0;
   int64_t max_rss_bytes = 0;
   bool skipped = false;
-  std::optional<double> eval_loss;
+  std::map<std::string, double> own;         // The model's metrics.
+  std::map<std::string, double> evaluation;  // Written with "eval_" before their names.
 
   // With its newline. Numbers read back to the same bits; one that is not finite is null.
   std::string ToJson() const;
@@ -26,6 +27,9 @@ struct StepMetrics {
 
 // The shortest text that reads back as `value`.
 std::string RoundTrip(double value);
+
+// In bytes, the size after `key` in a file of /proc; 0 if there is none.
+int64_t ReadKibibytes(const char* path, const char* key);
 
 // This process's peak resident memory.
 int64_t MaxRssBytes();

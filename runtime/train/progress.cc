@@ -12,8 +12,7 @@ namespace tessera {
 
 std::string ProgressView::Update(const StepMetrics& metrics, int columns) {
   // The first step also warms up, so it is soon forgotten.
-  const double share =
-      metrics.step <= 2 ? 1 : std::max(0.05, 1 / static_cast<double>(metrics.step - 1));
+  const double share = ++updates_ <= 2 ? 1 : std::max(0.05, 1 / static_cast<double>(updates_ - 1));
   step_seconds_ += share * (metrics.step_s - step_seconds_);
   elapsed_seconds_ += metrics.step_s;
 
@@ -25,11 +24,12 @@ std::string ProgressView::Update(const StepMetrics& metrics, int columns) {
                         ? "it has no targets\n"
                         : "the loss or a gradient is not finite\n");
   }
-  if (metrics.eval_loss)
-    absl::StrAppendFormat(&notes, "%s  eval loss %.4f\n", step, *metrics.eval_loss);
+  for (const auto& [name, value] : metrics.evaluation) {
+    absl::StrAppendFormat(&notes, "%s  eval %s %.4f\n", step, name, value);
+  }
 
   const double period = columns > 0 ? 0.1 : 5;
-  const bool due = metrics.step == 1 || metrics.step == steps_ || !notes.empty() ||
+  const bool due = updates_ == 1 || metrics.step == steps_ || !notes.empty() ||
                    elapsed_seconds_ - shown_at_seconds_ >= period;
   if (!due) return "";
   shown_at_seconds_ = elapsed_seconds_;

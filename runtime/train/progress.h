@@ -22,6 +22,7 @@ class ProgressView {
   std::string Bar(const StepMetrics& metrics, int columns) const;
 
   int64_t steps_;
+  int64_t updates_ = 0;
   double elapsed_seconds_ = 0;
   double shown_at_seconds_ = 0;
   double step_seconds_ = 0;  // A moving average.

@@ -1,13 +1,10 @@
 #pragma once
 
-#include <chrono>
 #include <functional>
 #include <memory>
-#include <optional>
 
-#include "tessera/runtime/optim/adamw.h"
-#include "tessera/runtime/sharding.h"
-#include "tessera/runtime/train/metrics.h"
+#include "tessera/runtime/task.h"
+#include "tessera/runtime/train/evaluation.h"
 #include "tessera/runtime/train/pass_runner.h"
 #include "tessera/runtime/train/schedule.h"
 
@@ -22,53 +19,45 @@ struct Recipe {
   int64_t eval_every = 0;    // The last step evaluates in any case.
   AdamWOptions adamw;        // The schedule overrides its learning rate.
   ShardingOptions sharding;  // Its seed is also that of shuffling and dropout.
+  bool resumes = false;      // A checkpoint will be loaded, so no init rule is run.
 };
 
-// The training loop, for any model and data. It shards the model by its blocks, and stays one step
-// ahead of the device: a step is queued before the report of the one before is read.
+// A task's model, sharded by its blocks, and the steps that train it. A run and its plan both go
+// through this, which is what makes the plan exact. Steps count from 1.
 class Trainer {
  public:
-  using Listener = std::function<absl::Status(const StepMetrics&)>;
+  // Allocates and fills the model's state. The task outlives it. All ranks get the same status.
+  static absl::StatusOr<std::unique_ptr<Trainer>> Create(std::shared_ptr<Mesh> mesh,
+                                                         const Task& task, const Recipe& recipe);
 
-  // After this many steps in a row whose gradients were not finite, the run stops.
-  static constexpr int kMostSkippedSteps = 10;
+  // Reads this rank's samples, which it may do while the step before runs.
+  absl::Status Stage(int64_t step);
+  StepResult Queue(int64_t step);
+  // The first step from `step` on after which to evaluate; beyond the run if there is none.
+  int64_t NextEvaluation(int64_t step) const;
+  absl::StatusOr<Evaluation> Evaluate();
+  std::vector<StateTensor> State();
 
-  // Allocates and fills the model's state. The model and the data outlive the trainer, and
-  // `eval_data` may be null. All ranks get the same status.
-  static absl::StatusOr<std::unique_ptr<Trainer>> Create(std::shared_ptr<Mesh> mesh, Model& model,
-                                                         const DataSource& data,
-                                                         const DataSource* eval_data,
-                                                         const Recipe& recipe);
+  Mesh& mesh() const { return *mesh_; }
+  const Model& model() const { return *model_; }
+  const Recipe& recipe() const { return recipe_; }
+  // A step's samples times the elements of their first field.
+  int64_t tokens_per_step() const;
 
-  // Calls `listener` after each step. A failure may be this rank's alone, so end the job on one.
-  absl::Status Run(const Listener& listener);
-
-  Sharding& sharding() { return sharding_; }
+  // Told of "forward", "backward", "optimizer" and "evaluation" as each begins.
+  std::function<void(const char*)> on_phase = [](const char*) {};
 
  private:
-  using Clock = std::chrono::steady_clock;
-  struct QueuedStep {
-    int64_t step = 0;
-    StepResult result;
-  };
-
-  Trainer(std::shared_ptr<Mesh> mesh, Model& model, const DataSource& data,
-          const DataSource* eval_data, const Recipe& recipe);
-
-  QueuedStep Queue(int64_t step);
-  bool EvaluatesAfter(int64_t step) const;
-  absl::Status Finish(const QueuedStep& queued, const Listener& listener);
+  Trainer(std::shared_ptr<Mesh> mesh, const Task& task, const Recipe& recipe);
 
   std::shared_ptr<Mesh> mesh_;
-  Model& model_;
-  const DataSource* eval_data_;
+  const Task& task_;
   Recipe recipe_;
-  int64_t tokens_per_sample_;
+  std::unique_ptr<Model> model_;
   PassRunner runner_;
   Sharding sharding_;
-  std::optional<AdamW> optimizer_;
-  Clock::time_point last_end_;
-  int skipped_in_a_row_ = 0;
+  std::unique_ptr<Optimizer> optimizer_;
+  std::unique_ptr<Companion> companion_;
 };
 
 }  // namespace tessera

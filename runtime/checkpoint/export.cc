@@ -1,0 +1,85 @@
+#include "tessera/runtime/checkpoint/export.h"
+
+#include <cstring>
+
+#include "absl/strings/strip.h"
+#include "tessera/tensor/io/disk.h"
+#include "tessera/tensor/io/json.h"
+#include "tessera/tensor/io/safetensors.h"
+#include "tessera/tensor/status.h"
+
+namespace tessera {
+namespace {
+
+// transformers loads weights in the dtype that the config names, under either of two keys.
+std::string ConfigFor(const std::string& text, DType dtype) {
+  auto config = ParseJsonObject(text, "config.json");
+  if (!config.ok()) return text;
+  const char* name = dtype == kFloat32 ? "float32" : "bfloat16";
+  (*config)["dtype"] = name;
+  if (config->contains("torch_dtype")) (*config)["torch_dtype"] = name;
+  return DumpJson(*config, 2) + "\n";
+}
+
+std::string RoundedToBFloat16(std::string_view floats) {
+  std::string rounded(floats.size() / 2, '\0');
+  for (size_t i = 0; i < floats.size() / sizeof(float); ++i) {
+    float value = 0;
+    std::memcpy(&value, &floats[i * sizeof value], sizeof value);
+    const BFloat16 narrow(value);
+    std::memcpy(&rounded[i * sizeof narrow], &narrow, sizeof narrow);
+  }
+  return rounded;
+}
+
+absl::Status WriteExport(CheckpointReader& reader, const Disk::Path& folder, DType dtype) {
+  Disk& disk = Disk::Real();
+  std::vector<TensorHeading> headings;
+  for (const auto& [name, tensor] : reader.manifest().tensors) {
+    if (!name.starts_with(kWeightsPrefix) || tensor.dtype != kFloat32) continue;
+    headings.push_back({std::string(absl::StripPrefix(name, kWeightsPrefix)), dtype, tensor.shape});
+  }
+  if (headings.empty()) return Refusal("the checkpoint has no weights");
+
+  TESSERA_ASSIGN_OR_RETURN(const auto attachments, reader.ReadAttachments());
+  for (const auto& [name, text] : attachments) {
+    TESSERA_RETURN_IF_ERROR(
+        disk.Write(folder / name, name == "config.json" ? ConfigFor(text, dtype) : text));
+  }
+  TESSERA_ASSIGN_OR_RETURN(const auto file, disk.Create(folder / "model.safetensors"));
+  TESSERA_RETURN_IF_ERROR(file->Append(SafetensorsHeader(headings)));
+  for (const TensorHeading& heading : headings) {
+    const std::string name = kWeightsPrefix + heading.name;
+    const int64_t rows = reader.manifest().tensors.at(name).rows();
+    TESSERA_RETURN_IF_ERROR(reader.Read(name, 0, rows, [&](int64_t, std::string_view bytes) {
+      return dtype == kFloat32 ? file->Append(bytes) : file->Append(RoundedToBFloat16(bytes));
+    }));
+  }
+  TESSERA_RETURN_IF_ERROR(file->Sync());
+  return disk.SyncFolder(folder);
+}
+
+}  // namespace
+
+absl::Status ExportWeights(CheckpointReader& reader, const std::filesystem::path& folder,
+                           DType dtype) {
+  std::error_code error;
+  Disk::Path target = std::filesystem::weakly_canonical(std::filesystem::absolute(folder), error);
+  if (error) return Refusal("cannot use ", folder.string(), ": ", error.message());
+  if (!target.has_filename()) target = target.parent_path();
+  if (std::filesystem::exists(target, error) &&
+      !(std::filesystem::is_directory(target, error) && std::filesystem::is_empty(target, error))) {
+    return Refusal(folder.string(), " exists already; export to a new or empty folder");
+  }
+  TESSERA_RETURN_IF_ERROR(reader.VerifyAll());
+  Disk& disk = Disk::Real();
+  const Disk::Path partial = target.string() + ".tessera-partial";
+  TESSERA_RETURN_IF_ERROR(disk.Remove(partial));
+  TESSERA_RETURN_IF_ERROR(disk.MakeFolders(partial));
+  absl::Status status = WriteExport(reader, partial, dtype);
+  if (status.ok()) status = disk.Publish(partial, target);
+  if (!status.ok()) disk.Remove(partial).IgnoreError();
+  return status;
+}
+
+}  // namespace tessera

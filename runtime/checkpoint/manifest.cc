@@ -1,0 +1,150 @@
+#include "tessera/runtime/checkpoint/manifest.h"
+
+#include <algorithm>
+#include <stdexcept>
+
+#include "tessera/tensor/io/checksum.h"
+#include "tessera/tensor/io/json.h"
+#include "tessera/tensor/status.h"
+
+namespace tessera {
+namespace {
+
+constexpr const char* kFormatName = "tessera-checkpoint";
+
+// Every version ends like this, so that damage can be told from a format that is merely newer.
+std::string TrailerFor(std::string_view body) {
+  return absl::StrCat(",\n\"checksum\": \"", Checksum(body), "\"}\n");
+}
+
+int64_t ReadCount(const nlohmann::json& value) {
+  if (value.is_number_unsigned() && value.get<uint64_t>() <= uint64_t{1} << 60) return value;
+  throw std::invalid_argument("a size or an offset is out of range");
+}
+
+Manifest::Tensor ReadManifestTensor(const nlohmann::json& entry) {
+  constexpr std::array kTypes = {kFloat32, kBFloat16, kInt32, kInt64, kUInt8};
+  const auto* dtype =
+      std::ranges::find_if(kTypes, [&](DType type) { return entry.at("dtype") == NameOf(type); });
+  if (dtype == kTypes.end()) throw std::invalid_argument("a tensor has an unknown dtype");
+  std::vector<int64_t> extents;
+  for (const nlohmann::json& extent : entry.at("shape")) extents.push_back(ReadCount(extent));
+  Manifest::Tensor tensor{*dtype, Shape(extents)};
+  for (const nlohmann::json& piece : entry.at("pieces")) {
+    tensor.pieces.push_back({piece.at(0), ReadCount(piece.at(1)), ReadCount(piece.at(2)),
+                             ReadCount(piece.at(3)), piece.at(4)});
+  }
+  return tensor;
+}
+
+Manifest ReadManifest(const nlohmann::json& root) {
+  Manifest manifest{.notes = root.at("notes")};
+  for (const auto& item : root.at("files").items()) {
+    const nlohmann::json& file = item.value();
+    manifest.files[item.key()] = {ReadCount(file.at("bytes")), ReadCount(file.at("head_bytes")),
+                                  file.at("head_checksum")};
+  }
+  for (const auto& item : root.at("tensors").items()) {
+    manifest.tensors[item.key()] = ReadManifestTensor(item.value());
+  }
+  return manifest;
+}
+
+}  // namespace
+
+bool IsPlainFileName(const std::string& name) {
+  return !name.empty() && name != "." && name != ".." && name != Manifest::kFileName &&
+         name.find_first_of(std::string_view("/\0", 2)) == std::string::npos;
+}
+
+void Manifest::Merge(Manifest part) {
+  files.merge(part.files);
+  for (auto& [name, tensor] : part.tensors) {
+    const auto [entry, is_new] = tensors.try_emplace(name, tensor);
+    if (is_new) continue;
+    std::vector<Piece>& pieces = entry->second.pieces;
+    for (Piece& piece : tensor.pieces) {
+      const auto place = std::ranges::upper_bound(pieces, piece.first_row, {}, &Piece::first_row);
+      pieces.insert(place, std::move(piece));
+    }
+  }
+}
+
+absl::Status Manifest::CheckComplete() const {
+  for (const auto& [name, file] : files) {
+    if (!IsPlainFileName(name) || file.head_bytes > std::min(file.bytes, kMostHeadBytes)) {
+      return Refusal("it cannot have the file ", name);
+    }
+  }
+  for (const auto& [name, tensor] : tensors) {
+    int64_t covered = 0;
+    for (const Piece& piece : tensor.pieces) {
+      if (piece.first_row != covered || piece.rows > tensor.rows() - covered) {
+        return Refusal("row ", covered, " of ", name, " is missing, or is there twice");
+      }
+      covered += piece.rows;
+      const int64_t bytes = piece.rows * tensor.row_bytes();
+      const auto file = files.find(piece.file);
+      if (file == files.end() || piece.offset + bytes > file->second.bytes ||
+          piece.checksums.size() != CeilDiv(bytes, kBlockBytes) * kChecksumDigits) {
+        return Refusal("a piece of ", name, " does not fit its file");
+      }
+    }
+    if (covered != tensor.rows() && tensor.row_bytes() > 0) {
+      return Refusal("row ", covered, " of ", name, " is missing");
+    }
+  }
+  return absl::OkStatus();
+}
+
+// A line for each file and tensor. The text is built piece by piece, since it can be large.
+std::string Manifest::Encode() const {
+  std::string text = absl::StrCat("{\"format\": \"", kFormatName, "\", \"version\": ", kVersion,
+                                  ",\n\"notes\": ", DumpJson(notes, 1), ",\n\"files\": {");
+  const auto add_line = [&](const std::string& key, const nlohmann::json& value) {
+    const char* separator = text.back() == '{' ? "\n " : ",\n ";
+    absl::StrAppend(&text, separator, DumpJson(key), ": ", DumpJson(value));
+  };
+  for (const auto& [name, file] : files) {
+    add_line(name, {{"bytes", file.bytes},
+                    {"head_bytes", file.head_bytes},
+                    {"head_checksum", file.head_checksum}});
+  }
+  text += "},\n\"tensors\": {";
+  for (const auto& [name, tensor] : tensors) {
+    auto pieces = nlohmann::json::array();
+    for (const Piece& piece : tensor.pieces) {
+      pieces.push_back({piece.file, piece.offset, piece.first_row, piece.rows, piece.checksums});
+    }
+    const auto extents = tensor.shape.extents();
+    add_line(name, {{"dtype", NameOf(tensor.dtype)},
+                    {"shape", std::vector(extents.begin(), extents.end())},
+                    {"pieces", std::move(pieces)}});
+  }
+  text += "}";
+  return text + TrailerFor(text);
+}
+
+absl::StatusOr<Manifest> Manifest::Decode(const std::string& text, const std::string& source) {
+  const auto damaged = [&](const std::string& how) {
+    return absl::DataLossError(absl::StrCat(source, " is damaged: ", how));
+  };
+  const size_t body = text.size() - std::min(text.size(), TrailerFor("").size());
+  if (text.substr(body) != TrailerFor(std::string_view(text).substr(0, body))) {
+    return damaged("it does not match its checksum");
+  }
+  const auto root = ParseJsonObject(text, "it");
+  if (!root.ok()) return damaged(std::string(root.status().message()));
+  try {
+    if (root->at("format") != kFormatName) return damaged("it is of another format");
+    if (const int64_t version = ReadCount(root->at("version")); version != kVersion) {
+      return Refusal(source, " has format version ", version, ", and this Tessera reads version ",
+                     kVersion, "; use a newer one");
+    }
+    return ReadManifest(*root);
+  } catch (const std::exception& error) {
+    return damaged(error.what());
+  }
+}
+
+}  // namespace tessera

@@ -1,0 +1,66 @@
+// A checkpoint's table of contents; see docs/checkpoints.md.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "tessera/tensor/dtype.h"
+#include "tessera/tensor/shape.h"
+
+namespace tessera {
+
+struct Manifest {
+  static constexpr const char* kFileName = "manifest.json";
+  static constexpr int kVersion = 1;
+  static constexpr int64_t kBlockBytes = kMiB;
+  static constexpr int64_t kMostBytes = 256 * kMiB;
+  static constexpr int64_t kMostHeadBytes = 128 * kMiB;
+
+  struct File {
+    int64_t bytes = 0;
+    // The part that no piece covers: a safetensors header, or all of any other file.
+    int64_t head_bytes = 0;
+    std::string head_checksum;
+  };
+
+  // Consecutive rows of a tensor, in one file.
+  struct Piece {
+    std::string file;
+    int64_t offset = 0;
+    int64_t first_row = 0;
+    int64_t rows = 0;
+    std::string checksums;  // Of each block, counted from the piece's start, one after another.
+  };
+
+  struct Tensor {
+    DType dtype = kFloat32;
+    Shape shape;
+    std::vector<Piece> pieces;
+
+    int64_t rows() const { return shape.rank() == 0 ? 1 : shape[0]; }
+    int64_t row_bytes() const {
+      return rows() == 0 ? 0 : shape.elements() / rows() * SizeOf(dtype);
+    }
+  };
+
+  std::map<std::string, std::string> notes;
+  std::map<std::string, File> files;
+  std::map<std::string, Tensor> tensors;
+
+  // Adds another rank's files and pieces.
+  void Merge(Manifest part);
+  // Fails unless each tensor's pieces cover its rows once, in order, and lie within their files.
+  absl::Status CheckComplete() const;
+
+  // JSON that ends with a checksum of itself.
+  std::string Encode() const;
+  // Gives DataLoss for anything but a sound manifest of another version. `source` names it.
+  static absl::StatusOr<Manifest> Decode(const std::string& text, const std::string& source);
+};
+
+// Whether a checkpoint may have a file of this name, which cannot lead out of its folder.
+bool IsPlainFileName(const std::string& name);
+
+}  // namespace tessera

@@ -1,0 +1,143 @@
+#include "tessera/runtime/checkpoint/reader.h"
+
+#include "tessera/runtime/checkpoint/bytes.h"
+#include "tessera/tensor/io/checksum.h"
+#include "tessera/tensor/transfer.h"
+
+namespace tessera {
+namespace {
+
+template <typename... Parts>
+absl::Status Damage(const Parts&... parts) {
+  return absl::DataLossError(absl::StrCat(parts...));
+}
+
+// A file that is missing or unfit is damage. One that the system will not read may be sound.
+template <typename T>
+absl::StatusOr<T> OrDamage(absl::StatusOr<T> result) {
+  if (result.ok() || absl::IsUnavailable(result.status())) return result;
+  return Damage(result.status().message());
+}
+
+absl::Status Discard(int64_t /*offset*/, std::string_view /*bytes*/) { return absl::OkStatus(); }
+
+}  // namespace
+
+absl::StatusOr<CheckpointReader> CheckpointReader::Open(const std::filesystem::path& folder) {
+  std::error_code ignored;
+  if (!std::filesystem::is_directory(folder, ignored)) {
+    return Refusal("there is no checkpoint at ", folder.string());
+  }
+  const std::filesystem::path path = folder / Manifest::kFileName;
+  TESSERA_ASSIGN_OR_RETURN(const std::string text, OrDamage(ReadFile(path, Manifest::kMostBytes)));
+  CheckpointReader reader;
+  reader.folder_ = folder;
+  TESSERA_ASSIGN_OR_RETURN(reader.manifest_, Manifest::Decode(text, path));
+  if (const absl::Status status = reader.manifest_.CheckComplete(); !status.ok()) {
+    return Damage(path.string(), " is damaged: ", status.message());
+  }
+  return reader;
+}
+
+absl::StatusOr<std::shared_ptr<File>> CheckpointReader::OpenChecked(const std::string& name,
+                                                                    std::string& head) const {
+  const Manifest::File& listed = manifest_.files.at(name);
+  TESSERA_ASSIGN_OR_RETURN(auto file, OrDamage(File::OpenForReading(folder_ / name)));
+  if (file->size() != listed.bytes) {
+    return Damage(file->name(), " is damaged: it has ", file->size(), " bytes, not ", listed.bytes);
+  }
+  head.resize(listed.head_bytes);
+  TESSERA_RETURN_IF_ERROR(file->Read(0, listed.head_bytes, head.data()));
+  if (Checksum(head) != listed.head_checksum) {
+    return Damage(file->name(), " is damaged: its first ", listed.head_bytes,
+                  " bytes do not match their checksum");
+  }
+  return file;
+}
+
+// None is kept open: there may be more than a process can hold.
+absl::StatusOr<std::shared_ptr<File>> CheckpointReader::FileOf(const Manifest::Piece& piece) {
+  if (checked_.contains(piece.file)) return File::OpenForReading(folder_ / piece.file);
+  std::string head;
+  TESSERA_ASSIGN_OR_RETURN(auto file, OpenChecked(piece.file, head));
+  checked_.insert(piece.file);
+  return file;
+}
+
+absl::Status CheckpointReader::Read(const std::string& name, int64_t first_row, int64_t rows,
+                                    const Consumer& consume) {
+  const Manifest::Tensor& tensor = manifest_.tensors.at(name);
+  const int64_t begin = first_row * tensor.row_bytes();
+  const int64_t end = begin + rows * tensor.row_bytes();
+  for (const Manifest::Piece& piece : tensor.pieces) {
+    const int64_t start = piece.first_row * tensor.row_bytes();
+    const int64_t size = piece.rows * tensor.row_bytes();
+    // What is wanted of this piece, counted from its start.
+    const int64_t from = std::max<int64_t>(begin - start, 0);
+    const int64_t to = std::min(end - start, size);
+    if (from >= to) continue;
+    TESSERA_ASSIGN_OR_RETURN(const auto file, FileOf(piece));
+    for (int64_t number = from / Manifest::kBlockBytes; number * Manifest::kBlockBytes < to;
+         ++number) {
+      const int64_t at = number * Manifest::kBlockBytes;
+      block_.resize(std::min(Manifest::kBlockBytes, size - at));
+      TESSERA_RETURN_IF_ERROR(file->Read(piece.offset + at, std::ssize(block_), block_.data()));
+      bytes_read_ += std::ssize(block_);
+      if (piece.checksums.compare(number * kChecksumDigits, kChecksumDigits, Checksum(block_)) !=
+          0) {
+        return Damage(file->name(), " is damaged: the block of ", name, " at byte ",
+                      piece.offset + at, " does not match its checksum");
+      }
+      const int64_t first = std::max(from, at);
+      TESSERA_RETURN_IF_ERROR(
+          consume(start + first - begin, std::string_view(block_).substr(first - at, to - first)));
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::map<std::string, std::string>> CheckpointReader::ReadAttachments() const {
+  std::map<std::string, std::string> attachments;
+  for (const auto& [name, file] : manifest_.files) {
+    if (file.head_bytes < file.bytes) continue;
+    TESSERA_RETURN_IF_ERROR(OpenChecked(name, attachments[name]).status());
+  }
+  return attachments;
+}
+
+absl::Status CheckpointReader::ReadOwnRows(const StateTensor& tensor, const Consumer& consume) {
+  TESSERA_ASSIGN_OR_RETURN(const int64_t rows, CountLocalRows(tensor));
+  const auto stored = manifest_.tensors.find(tensor.name);
+  if (stored == manifest_.tensors.end()) return Refusal(folder_.string(), " lacks ", tensor.name);
+  const DType dtype = tensor.local.rows.dtype();
+  if (stored->second.shape != tensor.shape || stored->second.dtype != dtype) {
+    return Refusal(folder_.string(), " has ", tensor.name, " as ", NameOf(stored->second.dtype),
+                   stored->second.shape.ToString(), ", not ", NameOf(dtype),
+                   tensor.shape.ToString());
+  }
+  return Read(tensor.name, tensor.local.first_row, rows, consume);
+}
+
+absl::Status CheckpointReader::Verify(const std::vector<StateTensor>& tensors) {
+  for (const StateTensor& tensor : tensors) TESSERA_RETURN_IF_ERROR(ReadOwnRows(tensor, Discard));
+  return absl::OkStatus();
+}
+
+absl::Status CheckpointReader::Load(const std::vector<StateTensor>& tensors) {
+  for (const StateTensor& tensor : tensors) {
+    TESSERA_RETURN_IF_ERROR(ReadOwnRows(tensor, [&](int64_t offset, std::string_view bytes) {
+      UploadBytes(bytes.data(), AsBytes(tensor.local.rows).Narrow(offset, std::ssize(bytes)));
+      return absl::OkStatus();
+    }));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckpointReader::VerifyAll() {
+  for (const auto& [name, tensor] : manifest_.tensors) {
+    TESSERA_RETURN_IF_ERROR(Read(name, 0, tensor.rows(), Discard));
+  }
+  return ReadAttachments().status();
+}
+
+}  // namespace tessera

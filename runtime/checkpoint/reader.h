@@ -1,0 +1,50 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <set>
+
+#include "tessera/runtime/checkpoint/manifest.h"
+#include "tessera/runtime/state.h"
+#include "tessera/tensor/io/file.h"
+
+namespace tessera {
+
+// Reads a checkpoint block by block, in one process. No byte is handed on before its block has
+// matched its checksum. Damage, and nothing else, gives DataLoss.
+class CheckpointReader {
+ public:
+  // Takes the next bytes, and where they lie within what was asked for.
+  using Consumer = std::function<absl::Status(int64_t offset, std::string_view bytes)>;
+
+  static absl::StatusOr<CheckpointReader> Open(const std::filesystem::path& folder);
+
+  const Manifest& manifest() const { return manifest_; }
+  int64_t bytes_read() const { return bytes_read_; }  // Of tensors.
+
+  // Reads only the blocks that hold these rows.
+  absl::Status Read(const std::string& name, int64_t first_row, int64_t rows,
+                    const Consumer& consume);
+  // The files that are not tensors, by name.
+  absl::StatusOr<std::map<std::string, std::string>> ReadAttachments() const;
+
+  // Both read this rank's rows of `tensors`, and only the second stores them.
+  absl::Status Verify(const std::vector<StateTensor>& tensors);
+  absl::Status Load(const std::vector<StateTensor>& tensors);
+  absl::Status VerifyAll();
+
+ private:
+  // The file has its size and its head matches, which is returned too.
+  absl::StatusOr<std::shared_ptr<File>> OpenChecked(const std::string& name,
+                                                    std::string& head) const;
+  absl::StatusOr<std::shared_ptr<File>> FileOf(const Manifest::Piece& piece);
+  absl::Status ReadOwnRows(const StateTensor& tensor, const Consumer& consume);
+
+  std::filesystem::path folder_;
+  Manifest manifest_;
+  std::set<std::string> checked_;
+  std::string block_;
+  int64_t bytes_read_ = 0;
+};
+
+}  // namespace tessera

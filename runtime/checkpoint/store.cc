@@ -1,0 +1,151 @@
+#include "tessera/runtime/checkpoint/store.h"
+
+#include <algorithm>
+
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
+#include "tessera/runtime/checkpoint/reader.h"
+
+namespace tessera {
+namespace {
+
+constexpr const char* kStepPrefix = "step-";
+constexpr const char* kDamagedSuffix = ".damaged";
+constexpr const char* kDoomedSuffix = ".removing";
+
+std::vector<std::filesystem::path> StepEntries(const std::filesystem::path& folder) {
+  std::vector<std::filesystem::path> entries;
+  std::error_code missing;
+  for (const auto& entry : std::filesystem::directory_iterator(folder, missing)) {
+    if (entry.path().filename().string().starts_with(kStepPrefix)) entries.push_back(entry.path());
+  }
+  return entries;
+}
+
+}  // namespace
+
+std::map<int64_t, std::filesystem::path> CheckpointStore::List(
+    const std::filesystem::path& folder) {
+  std::map<int64_t, std::filesystem::path> found;
+  for (const std::filesystem::path& path : StepEntries(folder)) {
+    const std::string name = path.filename();
+    int64_t step = 0;
+    if (absl::SimpleAtoi(name.substr(name.find('-') + 1), &step) && step > 0 &&
+        name == absl::StrCat(kStepPrefix, step)) {
+      found[step] = path;
+    }
+  }
+  return found;
+}
+
+bool CheckpointStore::HasAny(const std::filesystem::path& folder) {
+  return !List(folder).empty() || std::ranges::any_of(StepEntries(folder), [](const auto& path) {
+    return absl::StrContains(path.filename().string(), kDamagedSuffix);
+  });
+}
+
+std::filesystem::path CheckpointStore::PathOf(int64_t step) const {
+  return folder_ / absl::StrCat(kStepPrefix, step);
+}
+
+absl::StatusOr<CheckpointStore::Resumed> CheckpointStore::Resume(
+    const std::vector<StateTensor>& tensors,
+    const std::function<absl::Status(const Notes&)>& accept) {
+  const auto load = [&](int64_t step) -> absl::Status {
+    TESSERA_ASSIGN_OR_RETURN(auto reader, world_.Agree(CheckpointReader::Open(PathOf(step))));
+    TESSERA_RETURN_IF_ERROR(world_.Agree(accept(reader.manifest().notes)));
+    const bool leads = world_.rank() == 0;
+    TESSERA_RETURN_IF_ERROR(
+        world_.Agree(leads ? reader.ReadAttachments().status() : absl::OkStatus()));
+    return world_.Agree(reader.Load(tensors));
+  };
+
+  // Rank 0's listing counts: a shared file system may show each host another.
+  std::string listing = HasAny(folder_) ? " " : "";
+  for (const auto& [step, path] : List(folder_)) listing.insert(0, absl::StrCat(step, " "));
+  listing = world_.Broadcast("the list of checkpoints", listing);
+  if (listing.empty()) return Resumed();
+
+  Resumed resumed;
+  std::vector<int64_t> damaged;
+  for (const auto word : absl::StrSplit(listing, ' ', absl::SkipEmpty())) {
+    const int64_t step = std::stoll(std::string(word));
+    const absl::Status status = load(step);
+    if (status.ok()) {
+      resumed.step = step;
+      break;
+    }
+    if (!absl::IsDataLoss(status)) return status;
+    damaged.push_back(step);
+    resumed.warnings.emplace_back(status.message());
+  }
+  if (resumed.step == 0) {
+    std::string message = absl::StrCat("every checkpoint in ", folder_.string(),
+                                       " is damaged; restore one, or start again in another --out");
+    for (const std::string& warning : resumed.warnings) absl::StrAppend(&message, "\n  ", warning);
+    return absl::DataLossError(message);
+  }
+  for (size_t i = 0; i < damaged.size(); ++i) {
+    TESSERA_RETURN_IF_ERROR(world_.Agree(SetAside(PathOf(damaged[i]), resumed.warnings[i])));
+  }
+  return resumed;
+}
+
+absl::Status CheckpointStore::SetAside(const std::filesystem::path& path,
+                                       std::string& warning) const {
+  if (world_.rank() != 0) return absl::OkStatus();
+  std::string aside = path.string() + kDamagedSuffix;
+  std::error_code ignored;
+  for (int count = 2; std::filesystem::exists(aside, ignored); ++count) {
+    aside = absl::StrCat(path.string(), kDamagedSuffix, "-", count);
+  }
+  absl::StrAppend(&warning, "; the checkpoint is set aside as ", aside);
+  return disk_.Publish(path, aside);
+}
+
+absl::Status CheckpointStore::Save(int64_t step, const TrainingState& state, bool in_background) {
+  TESSERA_RETURN_IF_ERROR(Close());
+  writer_.emplace(world_, disk_, PathOf(step));
+  if (const absl::Status status = writer_->Start(state, in_background); !status.ok()) {
+    writer_.reset();
+    return status;
+  }
+  return in_background ? absl::OkStatus() : Finish();
+}
+
+absl::Status CheckpointStore::Finish() {
+  if (!writer_) return absl::OkStatus();
+  const absl::Status committed = writer_->Commit();
+  writer_.reset();
+  TESSERA_RETURN_IF_ERROR(committed);
+  return world_.Agree(world_.rank() == 0 ? Prune() : absl::OkStatus());
+}
+
+absl::Status CheckpointStore::Close() {
+  TESSERA_RETURN_IF_ERROR(Finish());
+  return world_.Agree(AwaitRemoval());
+}
+
+// A checkpoint loses its name first, so that no crash leaves half of one under it. What earlier
+// crashes have left goes too.
+absl::Status CheckpointStore::Prune() {
+  for (auto all = List(folder_); std::ssize(all) > keep_; all.erase(all.begin())) {
+    const std::string path = all.begin()->second;
+    TESSERA_RETURN_IF_ERROR(disk_.Remove(path + kDoomedSuffix));
+    TESSERA_RETURN_IF_ERROR(disk_.Publish(path, path + kDoomedSuffix));
+  }
+  std::vector<std::filesystem::path> doomed = StepEntries(folder_);
+  std::erase_if(doomed, [](const std::filesystem::path& path) {
+    return path.extension() != kDoomedSuffix &&
+           path.extension() != CheckpointWriter::kPartialSuffix;
+  });
+  if (doomed.empty()) return absl::OkStatus();
+  removal_ = std::async(std::launch::async, [&disk = disk_, doomed]() -> absl::Status {
+    for (const auto& path : doomed) TESSERA_RETURN_IF_ERROR(disk.Remove(path));
+    return absl::OkStatus();
+  });
+  return absl::OkStatus();
+}
+
+}  // namespace tessera

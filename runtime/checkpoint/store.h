@@ -1,0 +1,59 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "tessera/runtime/checkpoint/writer.h"
+
+namespace tessera {
+
+// A run's folder of checkpoints, each named step-N. No other job uses it. All ranks make the same
+// calls and get the same status.
+class CheckpointStore {
+ public:
+  using Notes = std::map<std::string, std::string>;
+
+  struct Resumed {
+    int64_t step = 0;                   // 0 if nothing was ever saved.
+    std::vector<std::string> warnings;  // One for each checkpoint that was set aside.
+  };
+
+  // The whole checkpoints in a folder, by step.
+  static std::map<int64_t, std::filesystem::path> List(const std::filesystem::path& folder);
+  // Whether it has any checkpoint, be it one that was set aside.
+  static bool HasAny(const std::filesystem::path& folder);
+
+  CheckpointStore(World& world, std::filesystem::path folder, int64_t keep,
+                  Disk& disk = Disk::Real())
+      : world_(world), disk_(disk), folder_(std::move(folder)), keep_(keep) {}
+
+  // Loads the newest checkpoint that is not damaged, if `accept` has nothing against its notes, and
+  // renames the damaged ones after it. If all are damaged it fails, and changes no file.
+  absl::StatusOr<Resumed> Resume(const std::vector<StateTensor>& tensors,
+                                 const std::function<absl::Status(const Notes&)>& accept);
+
+  // Finishes the save before, and starts another.
+  absl::Status Save(int64_t step, const TrainingState& state, bool in_background);
+  // Whether `Finish` would have to wait for this rank. Unlike the rest, it is a rank's own affair.
+  bool busy() const { return writer_ && writer_->busy(); }
+  // Completes the save that is under way, if any, and starts to remove the oldest checkpoints.
+  absl::Status Finish();
+  // Also waits for that removal.
+  absl::Status Close();
+
+  std::filesystem::path PathOf(int64_t step) const;
+
+ private:
+  absl::Status SetAside(const std::filesystem::path& path, std::string& warning) const;
+  absl::Status Prune();
+  absl::Status AwaitRemoval() { return removal_.valid() ? removal_.get() : absl::OkStatus(); }
+
+  World& world_;
+  Disk& disk_;
+  std::filesystem::path folder_;
+  int64_t keep_;
+  std::optional<CheckpointWriter> writer_;
+  std::future<absl::Status> removal_;
+};
+
+}  // namespace tessera

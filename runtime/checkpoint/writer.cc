@@ -1,0 +1,167 @@
+#include "tessera/runtime/checkpoint/writer.h"
+
+#include <chrono>
+#include <set>
+
+#include "absl/strings/str_format.h"
+#include "tessera/runtime/checkpoint/bytes.h"
+#include "tessera/tensor/io/checksum.h"
+#include "tessera/tensor/io/safetensors.h"
+#include "tessera/tensor/transfer.h"
+
+namespace tessera {
+namespace {
+
+// What one rank writes. It refers to no tensor, so another thread may work on it.
+struct RankPart {
+  std::string file;
+  Manifest manifest;  // Its pieces lack their offsets and checksums.
+  std::vector<TensorHeading> headings;
+  std::map<std::string, std::string> attachments;
+};
+
+// Gives `bytes` of the rows of the part's tensor number `index`, until it is called again.
+using BlockSource = std::function<std::string_view(size_t index, int64_t offset, int64_t bytes)>;
+
+absl::StatusOr<Manifest> WritePart(Disk& disk, const Disk::Path& folder, RankPart part,
+                                   const BlockSource& source) {
+  for (const auto& [name, contents] : part.attachments) {
+    TESSERA_RETURN_IF_ERROR(disk.Write(folder / name, contents));
+    part.manifest.files[name] = {std::ssize(contents), std::ssize(contents), Checksum(contents)};
+  }
+  if (part.headings.empty()) return std::move(part.manifest);
+
+  const std::string header = SafetensorsHeader(part.headings);
+  TESSERA_ASSIGN_OR_RETURN(const auto file, disk.Create(folder / part.file));
+  TESSERA_RETURN_IF_ERROR(disk.Append(*file, header));
+  int64_t end = std::ssize(header);
+  for (size_t i = 0; i < part.headings.size(); ++i) {
+    Manifest::Tensor& tensor = part.manifest.tensors[part.headings[i].name];
+    Manifest::Piece& piece = tensor.pieces.front();
+    const int64_t bytes = piece.rows * tensor.row_bytes();
+    piece.offset = std::exchange(end, end + bytes);
+    for (int64_t offset = 0; offset < bytes; offset += Manifest::kBlockBytes) {
+      const auto block = source(i, offset, std::min(Manifest::kBlockBytes, bytes - offset));
+      piece.checksums += Checksum(block);
+      TESSERA_RETURN_IF_ERROR(disk.Append(*file, block));
+    }
+  }
+  TESSERA_RETURN_IF_ERROR(disk.Sync(*file));
+  // On a shared file system, rank 0's sync of the folder may not cover another host's entries.
+  TESSERA_RETURN_IF_ERROR(disk.SyncFolder(folder));
+  part.manifest.files[part.file] = {end, std::ssize(header), Checksum(header)};
+  return std::move(part.manifest);
+}
+
+absl::Status CheckSavable(const TrainingState& state) {
+  std::set<std::string> names;
+  for (const StateTensor& tensor : state.tensors) {
+    if (!names.insert(tensor.name).second) return Refusal("two tensors are named ", tensor.name);
+    TESSERA_RETURN_IF_ERROR(CountLocalRows(tensor).status());
+  }
+  for (const auto& [name, contents] : state.files) {
+    if (!IsPlainFileName(name) || name.ends_with(".safetensors")) {
+      return Refusal("a checkpoint cannot hold a file named ", name);
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+CheckpointWriter::CheckpointWriter(World& world, Disk& disk, const std::filesystem::path& path)
+    : world_(world),
+      disk_(disk),
+      path_(path.has_filename() ? path : path.parent_path()),
+      partial_(path_.string() + kPartialSuffix) {}
+
+absl::Status CheckpointWriter::MakeFolder(const TrainingState& state) const {
+  TESSERA_RETURN_IF_ERROR(CheckSavable(state));
+  if (world_.rank() != 0) return absl::OkStatus();
+  std::error_code ignored;
+  if (std::filesystem::exists(path_, ignored)) {
+    return Refusal(path_.string(), " exists already, and a checkpoint is never overwritten");
+  }
+  TESSERA_RETURN_IF_ERROR(disk_.Remove(partial_));
+  return disk_.MakeFolders(partial_);
+}
+
+absl::Status CheckpointWriter::Start(const TrainingState& state, bool in_background) {
+  TESSERA_RETURN_IF_ERROR(world_.Agree(MakeFolder(state)));
+  notes_ = state.notes;
+  RankPart part{.file = absl::StrFormat("rank-%05d.safetensors", world_.rank())};
+  if (world_.rank() == 0) part.attachments = state.files;
+  std::vector<Tensor> sources;
+  for (const StateTensor& tensor : state.tensors) {
+    const auto& [rows, first_row, primary] = tensor.local;
+    Manifest::Tensor& entry = part.manifest.tensors[tensor.name] = {rows.dtype(), tensor.shape};
+    if (!primary || rows.elements() == 0) continue;
+    const int64_t count = *CountLocalRows(tensor);
+    entry.pieces.push_back({.file = part.file, .first_row = first_row, .rows = count});
+    part.headings.push_back({tensor.name, rows.dtype(),
+                             tensor.shape.rank() == 0 ? Shape() : tensor.shape.With(0, count)});
+    sources.push_back(AsBytes(rows));
+  }
+
+  if (!in_background) {
+    std::string block;
+    std::promise<absl::StatusOr<Manifest>> written;
+    own_part_ = written.get_future();
+    written.set_value(
+        WritePart(disk_, partial_, std::move(part), [&](size_t i, auto at, auto bytes) {
+          block.resize(bytes);
+          DownloadBytes(sources[i].Narrow(at, bytes), block.data());
+          return std::string_view(block);
+        }));
+    return absl::OkStatus();
+  }
+
+  // One allocation, which is large enough to go back to the system when it is freed.
+  std::vector<int64_t> starts = {0};
+  for (const Tensor& source : sources) starts.push_back(starts.back() + source.bytes());
+  auto copy = std::make_unique_for_overwrite<char[]>(starts.back());  // NOLINT(*-c-arrays)
+  for (size_t i = 0; i < sources.size(); ++i) DownloadBytes(sources[i], &copy[starts[i]]);
+  own_part_ =
+      std::async(std::launch::async, [&disk = disk_, folder = partial_, starts,
+                                      part = std::move(part), copy = std::move(copy)]() mutable {
+        const auto owned = std::move(copy);
+        return WritePart(disk, folder, std::move(part), [&](size_t i, auto at, auto bytes) {
+          return std::string_view(&owned[starts[i] + at], bytes);
+        });
+      });
+  return absl::OkStatus();
+}
+
+bool CheckpointWriter::busy() const {
+  return own_part_.wait_for(std::chrono::seconds(0)) != std::future_status::ready;
+}
+
+absl::Status CheckpointWriter::Commit() {
+  const absl::StatusOr<Manifest> part = world_.Agree(own_part_.get());
+  absl::Status status = part.status();
+  if (status.ok()) {
+    const auto parts = world_.Gather("the checkpoint's manifest", part->Encode());
+    status = world_.Agree(world_.rank() == 0 ? Publish(parts) : absl::OkStatus());
+  }
+  // What is left is of no use, and the disk may be full.
+  if (!status.ok() && world_.rank() == 0) disk_.Remove(partial_).IgnoreError();
+  return status;
+}
+
+absl::Status CheckpointWriter::Publish(const std::vector<std::string>& parts) const {
+  Manifest manifest{.notes = notes_};
+  for (const std::string& text : parts) {
+    TESSERA_ASSIGN_OR_RETURN(Manifest part, Manifest::Decode(text, "a rank's manifest"));
+    manifest.Merge(std::move(part));
+  }
+  TESSERA_RETURN_IF_ERROR(manifest.CheckComplete());
+  const std::string text = manifest.Encode();
+  if (std::ssize(text) > Manifest::kMostBytes) {
+    return Refusal("the manifest would be larger than ", FormatBytes(Manifest::kMostBytes));
+  }
+  TESSERA_RETURN_IF_ERROR(disk_.Write(partial_ / Manifest::kFileName, text));
+  TESSERA_RETURN_IF_ERROR(disk_.SyncFolder(partial_));
+  return disk_.Publish(partial_, path_);
+}
+
+}  // namespace tessera

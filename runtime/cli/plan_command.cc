@@ -1,0 +1,152 @@
+#include "absl/strings/str_format.h"
+#include "tessera/runtime/cli/commands.h"
+#include "tessera/runtime/cli/parse.h"
+#include "tessera/runtime/cli/train_flags.h"
+#include "tessera/runtime/plan/admission.h"
+#include "tessera/runtime/plan/fit.h"
+#include "tessera/runtime/profile/memory_json.h"
+#include "tessera/runtime/train/progress.h"
+
+namespace tessera {
+namespace {
+
+struct Answer {
+  Fit fit;
+  int64_t reserve = 0;
+  std::string verdict;  // Of a search.
+};
+
+std::string FlagsOf(const Setting& setting) {
+  const Recipe& recipe = setting.recipe;
+  return absl::StrCat("--micro-batch ", recipe.micro_batch, " --zero-stage ",
+                      recipe.sharding.zero_stage, " --offload ", NameOf(recipe.sharding.offload),
+                      recipe.recompute ? " --recompute" : "");
+}
+
+std::string AsJson(const Answer& answer) {
+  const auto& [setting, plan] = answer.fit;
+  nlohmann::json peak = ToJson(plan.memory.peak);
+  return DumpJson({{"peak_bytes", plan.peak_bytes},
+                   {"reserved_bytes", plan.reserved_bytes},
+                   {"reserve_bytes", answer.reserve},
+                   {"categories", peak["categories"]},
+                   {"largest", peak["largest"]},
+                   {"peak_place", plan.memory.peak_place},
+                   {"peak_rank", plan.rank},
+                   {"pinned_bytes", plan.pinned_bytes},
+                   {"host_bytes", HostBytes(plan, setting.kind, answer.reserve)},
+                   {"sent_bytes", plan.step.sent_bytes},
+                   {"copied_bytes", plan.step.copied_bytes},
+                   {"flops", plan.step.flops},
+                   {"operations", plan.step.operations},
+                   {"parameters", plan.parameters},
+                   {"device", NameOf(setting.kind)},
+                   {"ranks", setting.ranks},
+                   {"flags", FlagsOf(setting)}},
+                  2) +
+         "\n";
+}
+
+std::string AsText(const Answer& answer) {
+  const auto& [setting, plan] = answer.fit;
+  return absl::StrFormat(
+      "%sjob       %s parameters in %s on %d %s %s, batch %d\n"
+      "flags     %s\n"
+      "peak      %s (%d bytes) on rank %d, in %s\n"
+      "reserved  %s (%d bytes), and a reserve of %s outside the pool\n"
+      "host      %s for each rank, with %s pinned\n"
+      "a step    %sFLOP, %s sent and %s copied to or from the host, on that rank\n"
+      "at the peak\n%s\n",
+      answer.verdict, FormatCount(static_cast<double>(plan.parameters)),
+      NameOf(setting.recipe.sharding.compute_dtype), setting.ranks, NameOf(setting.kind),
+      setting.ranks == 1 ? "rank" : "ranks", setting.recipe.batch, FlagsOf(setting),
+      FormatBytes(plan.peak_bytes), plan.peak_bytes, plan.rank, plan.memory.peak_place,
+      FormatBytes(plan.reserved_bytes), plan.reserved_bytes, FormatBytes(answer.reserve),
+      FormatBytes(HostBytes(plan, setting.kind, answer.reserve)), FormatBytes(plan.pinned_bytes),
+      absl::StrFormat("%.4g G", plan.step.flops / 1e9), FormatBytes(plan.step.sent_bytes),
+      FormatBytes(plan.step.copied_bytes), plan.memory.peak.ToString());
+}
+
+absl::StatusOr<Answer> SearchFor(int64_t size, const Task& task, const Setting& wanted,
+                                 const std::set<std::string>& given, int64_t reserve) {
+  const Freedom freedom{!given.contains("micro-batch"), !given.contains("zero-stage"),
+                        !given.contains("recompute"), !given.contains("offload")};
+  // The size is that of a GPU, or of a pool on the CPU, as with --memory-limit.
+  const int64_t room = size - (wanted.kind == DeviceKind::kCuda ? reserve : 0);
+  TESSERA_ASSIGN_OR_RETURN(const std::optional<Fit> fit, FindFit(task, wanted, freedom, room));
+  if (!fit) {
+    return Refusal("no setting fits ", FormatBytes(size), " on up to ", kMostRanksSearched,
+                   " ranks", room < size ? ", beside a --reserve of " + FormatBytes(reserve) : "",
+                   "; make the samples shorter, or leave more flags to the search");
+  }
+  const int ranks = fit->setting.ranks;
+  return Answer{
+      *fit, reserve,
+      absl::StrCat("fits      ", FormatBytes(size),
+                   ranks == wanted.ranks ? "" : absl::StrCat(" only on ", ranks, " ranks or more"),
+                   ": --ranks ", ranks, " ", FlagsOf(fit->setting), "\n")};
+}
+
+// As `train` would go about it, were the memory limit the only one.
+absl::StatusOr<Answer> PlanAsTrained(const Task& task, Setting setting, bool may_split,
+                                     int64_t reserve) {
+  std::optional<Fit> fit;
+  absl::Status refusal;
+  const auto fits = [&](int64_t micro_batch) -> absl::StatusOr<bool> {
+    setting.recipe.micro_batch = micro_batch;
+    absl::StatusOr<Plan> plan = PlanJob(task, setting);
+    refusal = plan.status();
+    if (plan.ok()) fit = {setting, *std::move(plan)};
+    if (refusal.ok() || absl::IsResourceExhausted(refusal)) return refusal.ok();
+    return refusal;
+  };
+  const int64_t most = setting.recipe.micro_batch;
+  TESSERA_RETURN_IF_ERROR(may_split ? FitMicroBatch(most, fits).status() : fits(most).status());
+  if (!fit) return Refusal("the job does not fit: ", refusal.message(), "\n  ", kWaysToNeedLess);
+  return Answer{*fit, reserve};
+}
+
+}  // namespace
+
+absl::StatusOr<int> PlanCommand(const Invocation& invocation) {
+  TrainFlags flags;
+  int64_t ranks = 1;
+  bool json = false;
+  std::optional<int64_t> size;
+  std::vector<Flag> own = {
+      CountFlag("ranks", "How many ranks to plan for", ranks, 1, 1 << 20),
+      SwitchFlag("json", "Print the plan as JSON", json),
+      SizeFlag("fit", "Search for the cheapest setting that fits a device of this size", size)};
+  own.insert(own.end(), invocation.application.flags.begin(), invocation.application.flags.end());
+  TESSERA_ASSIGN_OR_RETURN(const auto all, flags.After(own));
+  TESSERA_ASSIGN_OR_RETURN(
+      const Parsed parsed,
+      ParseArguments(
+          {invocation.name, "Tells a job's memory to the byte, without running it.", all},
+          invocation.arguments));
+  if (!parsed.help.empty()) {
+    Print(parsed.help);
+    return 0;
+  }
+
+  // Without --device and --threads, the job is taken to run on this machine.
+  PlacementOptions here = flags.ToPlacement();
+  if (here.kind) here.kind = DeviceKind::kCpu;
+  TESSERA_ASSIGN_OR_RETURN(const Placement placement, OpenDevice(*World::Alone(), here));
+  DeviceTraits traits = placement.device->traits();
+  if (flags.device == "cuda") traits.kind = DeviceKind::kCuda;
+  if (!flags.threads) traits.threads = std::max(1, traits.threads / static_cast<int>(ranks));
+
+  TESSERA_ASSIGN_OR_RETURN(const Task task, OpenTask(invocation.application, Purpose::kPlan));
+  const bool may_split = !flags.micro_batch;
+  TESSERA_RETURN_IF_ERROR(flags.Resolve(task, traits.kind, static_cast<int>(ranks)));
+  const Setting setting = flags.ToSetting(traits, static_cast<int>(ranks));
+  const int64_t reserve = flags.reserve.value_or(DefaultReserve(traits.kind));
+  TESSERA_ASSIGN_OR_RETURN(const Answer answer,
+                           size ? SearchFor(*size, task, setting, parsed.given, reserve)
+                                : PlanAsTrained(task, setting, may_split, reserve));
+  Print(json ? AsJson(answer) : AsText(answer));
+  return 0;
+}
+
+}  // namespace tessera

@@ -1,0 +1,96 @@
+#include "tessera/runtime/cli/run_record.h"
+
+#include "absl/strings/str_join.h"
+#include "tessera/tensor/io/checksum.h"
+#include "tessera/tensor/io/file.h"
+#include "tessera/tensor/status.h"
+
+namespace tessera {
+namespace {
+
+constexpr std::string_view kInputKey = "input/";
+
+// Reads all of a file within `budget`, and of a larger one blocks from its start to its very end.
+absl::StatusOr<std::string> Fingerprint(const std::string& path, int64_t budget) {
+  constexpr int64_t kBlock = 64 * kKiB;
+  TESSERA_ASSIGN_OR_RETURN(const auto file, File::OpenForReading(path));
+  const int64_t blocks = CeilDiv(file->size(), kBlock);
+  const int64_t samples = std::min(blocks, std::max<int64_t>(2, budget / kBlock));
+  std::string sums = absl::StrCat(file->size());
+  std::string block;
+  for (int64_t i = 0; i < samples; ++i) {
+    const int64_t offset = (i == 0 ? 0 : i * (blocks - 1) / (samples - 1)) * kBlock;
+    block.resize(std::min(kBlock, file->size() - offset));
+    TESSERA_RETURN_IF_ERROR(file->Read(offset, std::ssize(block), block.data()));
+    sums += Checksum(block);
+  }
+  return Checksum(sums);
+}
+
+std::string ValueIn(const RunRecord& record, const std::string& key) {
+  const auto found = record.find(key);
+  return found == record.end() ? "" : found->second;
+}
+
+std::string PathIn(const std::string& value) { return value.substr(value.find(' ') + 1); }
+
+std::string OrUnset(const std::string& value) { return value.empty() ? "unset" : value; }
+
+}  // namespace
+
+absl::StatusOr<RunRecord> DescribeRun(const Task& task, const std::vector<Flag>& flags) {
+  RunRecord record = {{"samples", absl::StrCat(task.data->size())}};
+  for (const Flag& flag : flags) record["flag/" + flag.name] = flag.show();
+  // The budget must not depend on anything that a later job could see differently.
+  const int64_t budget = 256 * kMiB / std::max<int64_t>(4, std::ssize(task.inputs));
+  for (const Input& input : task.inputs) {
+    TESSERA_ASSIGN_OR_RETURN(const std::string fingerprint, input.identity.empty()
+                                                                ? Fingerprint(input.path, budget)
+                                                                : Checksum(input.identity));
+    record[std::string(kInputKey) + input.role] = fingerprint + " " + input.path;
+  }
+  return record;
+}
+
+absl::Status CheckSameRun(const RunRecord& saved, const RunRecord& now,
+                          const std::vector<Flag>& flags) {
+  constexpr const char* kWayOut = "; undo that, or start a new run in another --out";
+  for (const Flag& flag : flags) {
+    // A flag that the run's version did not have yet cannot have changed.
+    const auto was = saved.find("flag/" + flag.name);
+    if (flag.may_change || was == saved.end() || was->second == flag.show()) continue;
+    return Refusal("--", flag.name, " cannot change on resume: it was ", OrUnset(was->second),
+                   ", and is ", OrUnset(flag.show()), kWayOut);
+  }
+  for (const auto& [key, value] : now) {
+    if (!key.starts_with(kInputKey) || saved.contains(key)) continue;
+    return Refusal("the run did not have ", key.substr(kInputKey.size()), ", ", PathIn(value),
+                   kWayOut);
+  }
+  for (const auto& [key, was] : saved) {
+    if (!key.starts_with(kInputKey) || now.contains(key)) continue;
+    return Refusal("the run also had ", key.substr(kInputKey.size()), ", ", PathIn(was), kWayOut);
+  }
+  for (const auto& [key, value] : now) {
+    if (!key.starts_with(kInputKey) || value.starts_with(saved.at(key).substr(0, kChecksumDigits)))
+      continue;
+    return Refusal(PathIn(value), " has changed since the run was saved (",
+                   key.substr(kInputKey.size()), ")", kWayOut);
+  }
+  if (ValueIn(saved, "samples") == ValueIn(now, "samples")) return absl::OkStatus();
+  return Refusal("the data had ", ValueIn(saved, "samples"), " samples, and has ",
+                 ValueIn(now, "samples"), kWayOut);
+}
+
+std::string ChangedFlags(const RunRecord& saved, const std::vector<Flag>& flags) {
+  std::vector<std::string> changes;
+  for (const Flag& flag : flags) {
+    const auto was = saved.find("flag/" + flag.name);
+    if (was == saved.end() || was->second == flag.show()) continue;
+    changes.push_back(
+        absl::StrCat("--", flag.name, " ", OrUnset(was->second), " -> ", OrUnset(flag.show())));
+  }
+  return absl::StrJoin(changes, ", ");
+}
+
+}  // namespace tessera

@@ -1,0 +1,27 @@
+// The notes in a run's checkpoints, by which a resumed job knows that it is the same run.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "tessera/runtime/flag.h"
+#include "tessera/runtime/task.h"
+
+namespace tessera {
+
+using RunRecord = std::map<std::string, std::string>;
+
+// "flag/<name>" has a flag's value. "input/<role>" has a fingerprint, a space, and the path. Of
+// large files the fingerprint takes the size and samples, so that its cost has a bound.
+absl::StatusOr<RunRecord> DescribeRun(const Task& task, const std::vector<Flag>& flags);
+
+// Refuses, by name, an input that has changed and a flag that must not.
+absl::Status CheckSameRun(const RunRecord& saved, const RunRecord& now,
+                          const std::vector<Flag>& flags);
+
+// "--lr 0.001 -> 0.0005, ...".
+std::string ChangedFlags(const RunRecord& saved, const std::vector<Flag>& flags);
+
+}  // namespace tessera

@@ -1,0 +1,31 @@
+#include "tessera/runtime/cli/stop_request.h"
+
+#include <atomic>
+#include <csignal>
+
+#include "tessera/tensor/stream.h"
+
+namespace tessera {
+namespace {
+
+// A signal is sent to a process, so these belong to no object.
+std::atomic<bool> stop_signalled = false;
+double start_seconds = 0;
+
+}  // namespace
+
+void ListenForStopSignals() {
+  start_seconds = Now();
+  for (const int signal : {SIGUSR1, SIGTERM, SIGINT}) {
+    struct sigaction action{};
+    action.sa_handler = [](int) { stop_signalled = true; };
+    action.sa_flags = signal == SIGINT ? SA_RESTART | SA_RESETHAND : SA_RESTART;
+    sigaction(signal, &action, nullptr);
+  }
+}
+
+bool StopWasSignalled() { return stop_signalled; }
+
+double SecondsSinceStart() { return Now() - start_seconds; }
+
+}  // namespace tessera

@@ -1,0 +1,14 @@
+#pragma once
+
+namespace tessera {
+
+// From now on SIGUSR1, SIGTERM and a first SIGINT ask the job to stop, rather than end the process.
+void ListenForStopSignals();
+
+// Whether one of them has come.
+bool StopWasSignalled();
+
+// Since `ListenForStopSignals`.
+double SecondsSinceStart();
+
+}  // namespace tessera

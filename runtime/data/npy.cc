@@ -1,0 +1,75 @@
+#include "tessera/runtime/data/npy.h"
+
+#include <array>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/escaping.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
+#include "tessera/tensor/arithmetic.h"
+#include "tessera/tensor/status.h"
+
+namespace tessera {
+namespace {
+
+// What lies between `before` and the next `after`, or "?".
+std::string Between(const std::string& text, const std::string& before, const char* after) {
+  const size_t found = text.find(before);
+  if (found == std::string::npos) return "?";
+  const size_t end = text.find_first_of(after, found + before.size());
+  return end == std::string::npos ? "?"
+                                  : text.substr(found + before.size(), end - found - before.size());
+}
+
+}  // namespace
+
+absl::StatusOr<NpyHeader> ReadNpyHeader(const File& file) {
+  const auto damaged = [&](const char* how) {
+    return Refusal(file.name(), " is not a sound .npy file: ", how);
+  };
+  std::array<uint8_t, 12> start{};
+  if (file.size() < std::ssize(start)) return damaged("it is cut short");
+  TESSERA_RETURN_IF_ERROR(file.Read(0, std::ssize(start), start.data()));
+  if (std::string(start.begin(), start.begin() + 6) != "\x93NUMPY")
+    return damaged("it lacks the signature");
+  if (start[6] < 1 || start[6] > 3) return damaged("its version is unknown");
+  const int64_t text_offset = start[6] == 1 ? 10 : 12;
+  int64_t length = 0;
+  for (int64_t i = text_offset - 1; i >= 8; --i) length = length << 8 | start[i];
+  if (length > 64 * kKiB) return damaged("its header is above the limit of 64 KiB");
+  if (text_offset + length > file.size()) return damaged("it is cut short");
+
+  // A Python literal: {'descr': '<u2', 'fortran_order': False, 'shape': (3, 4), }
+  std::string text(length, '\0');
+  TESSERA_RETURN_IF_ERROR(file.Read(text_offset, length, text.data()));
+  absl::StrReplaceAll({{" ", ""}, {"\"", "'"}}, &text);
+  const std::string type = Between(text, "'descr':'", "'");
+  const std::string order = Between(text, "'fortran_order':", ",}");
+  if (type.size() != 3 || (type[0] != '<' && type[0] != '|') ||
+      (type[1] != 'u' && type[1] != 'i') ||
+      std::string_view("1248").find(type[2]) == std::string_view::npos) {
+    return Refusal(file.name(), " holds \"", absl::CHexEscape(type.substr(0, 20)),
+                   "\", but tokens are little-endian integers; convert it with astype(\"<u4\")");
+  }
+  NpyHeader header{
+      .offset = text_offset + length, .width = type[2] - '0', .is_signed = type[1] == 'i'};
+  for (const auto word : absl::StrSplit(Between(text, "'shape':(", ")"), ',', absl::SkipEmpty())) {
+    int64_t& extent = header.shape.emplace_back();
+    if (!absl::SimpleAtoi(word, &extent) || extent < 0 ||
+        __builtin_mul_overflow(header.elements, extent, &header.elements) ||
+        header.elements > int64_t{1} << 56) {
+      return damaged("its shape cannot be read");
+    }
+  }
+  if (order != "False" && (order != "True" || header.shape.size() > 1)) {
+    return Refusal(file.name(),
+                   " is not in row-major order; convert it with numpy.ascontiguousarray");
+  }
+  const int64_t expected = header.offset + header.elements * header.width;
+  if (file.size() == expected) return header;
+  return Refusal(file.name(), file.size() < expected ? " is cut short" : " is damaged",
+                 ": its header makes ", expected, " bytes, but it has ", file.size());
+}
+
+}  // namespace tessera

@@ -1,0 +1,132 @@
+#include "tessera/runtime/data/token_data.h"
+
+#include <algorithm>
+
+#include "tessera/runtime/data/token_file.h"
+#include "tessera/tensor/status.h"
+
+namespace tessera {
+namespace {
+
+// Files that follow each other, as one sequence of tokens or of conversations.
+class TokenFiles : public DataSource {
+ public:
+  TokenFiles(std::vector<TokenFile> files, const TokenOptions& options)
+      : files_(std::move(files)), options_(options) {
+    for (const TokenFile& file : files_) {
+      const int64_t each = std::max<int64_t>(1, 2 * file.conversation_length);
+      starts_.push_back(starts_.back() + file.count / each);
+    }
+  }
+
+  std::vector<Field> fields() const override {
+    return {{"tokens", {options_.length}, kInt32}, {"targets", {options_.length}, kInt32}};
+  }
+  int64_t items() const { return starts_.back(); }
+
+ protected:
+  // An item's file, and its number there.
+  std::pair<const TokenFile&, int64_t> Locate(int64_t item) const {
+    const size_t index = std::ranges::upper_bound(starts_, item) - starts_.begin() - 1;
+    return {files_[index], item - starts_[index]};
+  }
+  const TokenOptions& options() const { return options_; }
+
+ private:
+  std::vector<TokenFile> files_;
+  TokenOptions options_;
+  std::vector<int64_t> starts_ = {0};
+};
+
+class TokenStream : public TokenFiles {
+ public:
+  using TokenFiles::TokenFiles;
+
+  int64_t size() const override { return (items() - 1) / options().length; }
+
+  absl::Status Read(int64_t index, std::span<void* const> outputs) const override {
+    const int64_t length = options().length;
+    std::vector<int32_t> tokens(length + 1);
+    TESSERA_RETURN_IF_ERROR(ReadTokens(index * length, tokens));
+    std::copy_n(tokens.begin(), length, static_cast<int32_t*>(outputs[0]));
+    std::copy_n(tokens.begin() + 1, length, static_cast<int32_t*>(outputs[1]));
+    return absl::OkStatus();
+  }
+
+  // Every token is checked when it is read. Looking at the first ones now refuses most bad data
+  // before the run starts, at a cost that does not grow with the data.
+  absl::Status CheckStart() const {
+    const int64_t count = std::min(items(), 8 * kMiB);
+    std::vector<int32_t> tokens;
+    for (int64_t first = 0; first < count; first += std::ssize(tokens)) {
+      tokens.resize(std::min(64 * kKiB, count - first));
+      TESSERA_RETURN_IF_ERROR(ReadTokens(first, tokens));
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  absl::Status ReadTokens(int64_t first, std::span<int32_t> tokens) const {
+    while (!tokens.empty()) {
+      const auto [file, start] = Locate(first);
+      const int64_t count = std::min(std::ssize(tokens), file.count - start);
+      TESSERA_RETURN_IF_ERROR(file.Read(start, tokens.first(count), options().vocabulary));
+      tokens = tokens.subspan(count);
+      first += count;
+    }
+    return absl::OkStatus();
+  }
+};
+
+class Conversations : public TokenFiles {
+ public:
+  using TokenFiles::TokenFiles;
+
+  int64_t size() const override { return items(); }
+
+  absl::Status Read(int64_t index, std::span<void* const> outputs) const override {
+    const auto [file, number] = Locate(index);
+    const int64_t stored = file.conversation_length;
+    const std::span tokens(static_cast<int32_t*>(outputs[0]), options().length);
+    const std::span targets(static_cast<int32_t*>(outputs[1]), options().length);
+    std::ranges::fill(tokens, 0);
+    std::ranges::fill(targets, -1);
+    TESSERA_RETURN_IF_ERROR(
+        file.Read(2 * number * stored, tokens.first(stored - 1), options().vocabulary));
+    return file.Read((2 * number + 1) * stored + 1, targets.first(stored - 1), options().vocabulary,
+                     /*labels=*/true);
+  }
+};
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<DataSource>> OpenTokens(const std::vector<std::string>& paths,
+                                                       const TokenOptions& options) {
+  if (paths.empty() || options.length < 1) return Refusal("tokens need a file and a length");
+  std::vector<TokenFile> files;
+  for (const std::string& path : paths) {
+    TESSERA_ASSIGN_OR_RETURN(files.emplace_back(), TokenFile::Open(path));
+    const int64_t stored = files.back().conversation_length;
+    if ((stored > 0) != (files.front().conversation_length > 0)) {
+      return Refusal("only one of ", paths.front(), " and ", path,
+                     " has conversations; a run cannot mix them with other data");
+    }
+    if (stored - 1 > options.length) {
+      return Refusal(path, " has conversations for --seq-len ", stored - 1, ", which ",
+                     options.length,
+                     " would cut; give that, or prepare the file with a shorter one");
+    }
+  }
+  if (files.front().conversation_length > 0) return std::make_shared<Conversations>(files, options);
+
+  const auto stream = std::make_shared<TokenStream>(std::move(files), options);
+  if (stream->size() == 0) {
+    return Refusal(paths.front(), paths.size() > 1 ? " and the other files have " : " has ",
+                   stream->items(), " tokens, but one sample needs ", options.length + 1,
+                   "; give more data or lower --seq-len");
+  }
+  TESSERA_RETURN_IF_ERROR(stream->CheckStart());
+  return stream;
+}
+
+}  // namespace tessera

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <array>
+#include <vector>
+
+#include "tessera/runtime/optim/step_result.h"
+#include "tessera/tensor/device.h"
+#include "tessera/tensor/tensor.h"
+
+namespace tessera {
+
+// Carries each step's report from the device to the host, through two pinned buffers in turn.
+class StepMailbox {
+ public:
+  explicit StepMailbox(Device& device);
+  ~StepMailbox();
+  StepMailbox(const StepMailbox&) = delete;
+  StepMailbox& operator=(const StepMailbox&) = delete;
+
+  // `decision` is a `StepDecision`, and `totals` the sum of all ranks' `LossTotals`.
+  StepResult Post(const Tensor& decision, const Tensor& totals,
+                  const std::vector<std::string>& metric_names);
+
+ private:
+  struct Box {
+    Tensor words;
+    std::weak_ptr<StepResult::State> reader;
+  };
+
+  Stream& compute_;
+  std::array<Box, 2> boxes_;
+  size_t posted_ = 0;
+};
+
+}  // namespace tessera

@@ -1,0 +1,120 @@
+#include "tessera/runtime/plan/admission.h"
+
+#include <filesystem>
+#include <fstream>
+
+#include "tessera/runtime/plan/fit.h"
+#include "tessera/runtime/train/metrics.h"
+#include "tessera/tensor/backend.h"
+
+namespace tessera {
+namespace {
+
+// The least limit of this process's control group and of those around it.
+int64_t ControlGroupLimit() {
+  int64_t least = INT64_MAX;
+  std::ifstream groups("/proc/self/cgroup");
+  for (std::string line; std::getline(groups, line);) {
+    const bool unified = line.starts_with("0::");
+    if (!unified && line.find(":memory:") == std::string::npos) continue;
+    for (std::filesystem::path group = line.substr(line.find('/'));; group = group.parent_path()) {
+      const std::string file =
+          unified ? "/sys/fs/cgroup" + (group / "memory.max").string()
+                  : "/sys/fs/cgroup/memory" + (group / "memory.limit_in_bytes").string();
+      if (int64_t limit = 0; std::ifstream(file) >> limit) least = std::min(least, limit);
+      if (!group.has_relative_path()) break;
+    }
+  }
+  return least;
+}
+
+class Doorkeeper {
+ public:
+  Doorkeeper(World& world, const Placement& placement, const Task& task, int64_t reserve)
+      : world_(world), task_(task), reserve_(reserve), ranks_on_host_(placement.ranks_on_host) {
+    if (const auto memory = placement.device->backend().QueryMemory()) {
+      device_capacity_ =
+          std::max<int64_t>(1, std::min(memory->total_bytes - reserve, memory->free_bytes));
+    }
+  }
+
+  // The dry pool gets the limit that the real one will meet, since a pool that is short of memory
+  // gives idle segments back.
+  absl::StatusOr<Plan> Try(Setting setting) const {
+    const bool by_flag = setting.memory_limit > 0 &&
+                         (device_capacity_ == 0 || setting.memory_limit <= device_capacity_);
+    const int64_t limit = setting.memory_limit = by_flag ? setting.memory_limit : device_capacity_;
+    absl::StatusOr<Plan> plan = PlanRank(task_, setting, world_.rank());
+    if (absl::IsResourceExhausted(plan.status())) {
+      setting.memory_limit = 0;
+      TESSERA_ASSIGN_OR_RETURN(const Plan need, PlanRank(task_, setting, world_.rank()));
+      return TooMuch(setting, need,
+                     absl::StrCat("a rank needs ", FormatBytes(need.reserved_bytes), ", but ",
+                                  by_flag ? "--memory-limit is " : "its GPU has room for ",
+                                  FormatBytes(limit)));
+    }
+    if (!plan.ok()) return plan;
+    const int64_t on_host = ranks_on_host_ * HostBytes(*plan, setting.kind, reserve_);
+    if (on_host <= host_capacity_) return plan;
+    return TooMuch(setting, *plan,
+                   absl::StrCat("it needs ", FormatBytes(on_host), " on a host with ",
+                                ranks_on_host_, ranks_on_host_ == 1 ? " rank" : " ranks",
+                                ", which has ", FormatBytes(host_capacity_),
+                                plan->save_copy_bytes > 0 ? " (--sync-save would need less)" : ""));
+  }
+
+ private:
+  static absl::Status TooMuch(const Setting& setting, const Plan& plan, const std::string& how) {
+    return absl::ResourceExhaustedError(absl::StrCat(
+        "the job does not fit in memory with --micro-batch ", setting.recipe.micro_batch, ": ", how,
+        "\n  Its peak is in ", plan.memory.peak_place, ".\n", plan.memory.peak.ToString(), "\n  ",
+        kWaysToNeedLess, " --no-plan skips this check."));
+  }
+
+  World& world_;
+  const Task& task_;
+  int64_t reserve_;
+  int ranks_on_host_;
+  int64_t device_capacity_ = 0;  // Of a GPU.
+  int64_t host_capacity_ = HostCapacity();
+};
+
+}  // namespace
+
+int64_t HostBytes(const Plan& plan, DeviceKind kind, int64_t reserve) {
+  const int64_t own = kind == DeviceKind::kCpu ? plan.reserved_bytes + reserve : 0;
+  return own + plan.pinned_bytes + plan.save_copy_bytes;
+}
+
+int64_t HostCapacity() {
+  const int64_t available = ReadKibibytes("/proc/meminfo", "MemAvailable:");
+  return std::min(available > 0 ? available : INT64_MAX, ControlGroupLimit());
+}
+
+absl::StatusOr<Admission> Admit(World& world, const Placement& placement, const Task& task,
+                                Setting setting, int64_t reserve, bool may_split) {
+  const Doorkeeper doorkeeper(world, placement, task, reserve);
+  Admission admission{.micro_batch = setting.recipe.micro_batch};
+  absl::Status refusal;
+  const auto fits = [&](int64_t micro_batch) -> absl::StatusOr<bool> {
+    setting.recipe.micro_batch = micro_batch;
+    absl::StatusOr<Plan> plan = world.Agree(doorkeeper.Try(setting));
+    if (plan.ok()) {
+      admission = {micro_batch, *std::move(plan)};
+      return true;
+    }
+    refusal = plan.status();
+    if (absl::IsResourceExhausted(refusal)) return false;
+    return refusal;
+  };
+  const absl::Status searched = may_split ? FitMicroBatch(admission.micro_batch, fits).status()
+                                          : fits(admission.micro_batch).status();
+  if (absl::IsFailedPrecondition(searched)) {
+    admission.warning = absl::StrCat(searched.message(), "; it goes on unchecked");
+  } else if (!admission.plan) {
+    return refusal;
+  }
+  return admission;
+}
+
+}  // namespace tessera

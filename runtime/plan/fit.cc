@@ -1,0 +1,123 @@
+#include "tessera/runtime/plan/fit.h"
+
+#include "tessera/tensor/status.h"
+
+namespace tessera {
+namespace {
+
+using Predicate = std::function<absl::StatusOr<bool>(int64_t)>;
+
+// The least number in [low, high] that passes, if all above it do. What it returns has passed.
+absl::StatusOr<std::optional<int64_t>> Least(int64_t low, int64_t high, const Predicate& passes) {
+  TESSERA_ASSIGN_OR_RETURN(bool passed, passes(low));
+  if (passed) return std::optional(low);
+  TESSERA_ASSIGN_OR_RETURN(passed, high > low ? passes(high) : false);
+  if (!passed) return std::optional<int64_t>();
+  while (high - low > 1) {
+    const int64_t middle = low + (high - low) / 2;
+    TESSERA_ASSIGN_OR_RETURN(passed, passes(middle));
+    (passed ? high : low) = middle;
+  }
+  return std::optional(high);
+}
+
+// Only the order of two settings comes from this, so the rates are round figures: those of a recent
+// GPU in a cluster, and of a CPU core.
+double RoughSeconds(const Fit& fit) {
+  const bool gpu = fit.setting.kind == DeviceKind::kCuda;
+  const Work& work = fit.plan.step;
+  return work.flops / (gpu ? 4e14 : 1e11) + static_cast<double>(work.operations) * 5e-6 +
+         static_cast<double>(work.sent_bytes) / (gpu ? 1e11 : 5e9);
+}
+
+class Search {
+ public:
+  Search(const Task& task, Freedom freedom, int64_t bytes)
+      : task_(task), freedom_(freedom), bytes_(bytes) {}
+
+  // Offload is the last resort, and recompute the one before. Stages are compared by their work.
+  absl::StatusOr<std::optional<Fit>> Cheapest(const Setting& wanted) const {
+    std::optional<Fit> best;
+    Setting setting = wanted;
+    Recipe& recipe = setting.recipe;
+    for (const Offload offload : {Offload::kNone, Offload::kOptimizer, Offload::kAll}) {
+      for (const bool recompute : {false, true}) {
+        for (const int stage : {3, 2, 1, 0}) {
+          if (freedom_.offload) recipe.sharding.offload = offload;
+          if (freedom_.recompute) recipe.recompute = recompute;
+          if (freedom_.stage) recipe.sharding.zero_stage = stage;
+          TESSERA_ASSIGN_OR_RETURN(std::optional<Fit> fit, WithLargestMicroBatch(setting));
+          if (!fit) break;  // A lower stage needs more.
+          if (!best || RoughSeconds(*fit) < RoughSeconds(*best)) best = std::move(fit);
+          if (!freedom_.stage) break;
+        }
+        if (best) return best;
+      }
+    }
+    return best;
+  }
+
+  absl::StatusOr<bool> FitsAtAll(Setting setting) const {
+    if (freedom_.micro_batch) setting.recipe.micro_batch = 1;
+    if (freedom_.stage) setting.recipe.sharding.zero_stage = 3;
+    if (freedom_.recompute) setting.recipe.recompute = true;
+    if (freedom_.offload) setting.recipe.sharding.offload = Offload::kAll;
+    TESSERA_ASSIGN_OR_RETURN(const Plan plan, PlanJob(task_, setting));
+    return plan.reserved_bytes <= bytes_;
+  }
+
+ private:
+  absl::StatusOr<std::optional<Fit>> WithLargestMicroBatch(Setting setting) const {
+    std::optional<Fit> fit;
+    const auto fits = [&](int64_t micro_batch) -> absl::StatusOr<bool> {
+      setting.recipe.micro_batch = micro_batch;
+      TESSERA_ASSIGN_OR_RETURN(Plan plan, PlanJob(task_, setting));
+      if (plan.reserved_bytes > bytes_) return false;
+      fit = {setting, std::move(plan)};  // Each that fits is larger than the last.
+      return true;
+    };
+    TESSERA_RETURN_IF_ERROR(
+        freedom_.micro_batch
+            ? FitMicroBatch(CeilDiv(setting.recipe.batch, setting.ranks), fits).status()
+            : fits(setting.recipe.micro_batch).status());
+    return fit;
+  }
+
+  const Task& task_;
+  Freedom freedom_;
+  int64_t bytes_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::optional<int64_t>> FitMicroBatch(int64_t share, const Predicate& fits) {
+  std::map<int64_t, bool> known;  // Many numbers of passes have the same micro-batch.
+  TESSERA_ASSIGN_OR_RETURN(const auto passes,
+                           Least(1, share, [&](int64_t count) -> absl::StatusOr<bool> {
+                             const int64_t micro_batch = CeilDiv(share, count);
+                             if (!known.contains(micro_batch)) {
+                               TESSERA_ASSIGN_OR_RETURN(known[micro_batch], fits(micro_batch));
+                             }
+                             return known[micro_batch];
+                           }));
+  return passes ? std::optional(CeilDiv(share, *passes)) : std::nullopt;
+}
+
+absl::StatusOr<std::optional<Fit>> FindFit(const Task& task, const Setting& wanted, Freedom freedom,
+                                           int64_t bytes) {
+  const Search search(task, freedom, bytes);
+  TESSERA_ASSIGN_OR_RETURN(std::optional<Fit> fit, search.Cheapest(wanted));
+  if (fit) return fit;
+  Setting larger = wanted;
+  const auto fits_on = [&](int64_t shards) {
+    larger.ranks = static_cast<int>(shards) * wanted.replicas;
+    return search.FitsAtAll(larger);
+  };
+  TESSERA_ASSIGN_OR_RETURN(const auto shards, Least(wanted.ranks / wanted.replicas + 1,
+                                                    kMostRanksSearched / wanted.replicas, fits_on));
+  if (!shards) return fit;
+  larger.ranks = static_cast<int>(*shards) * wanted.replicas;
+  return search.Cheapest(larger);
+}
+
+}  // namespace tessera

@@ -1,0 +1,113 @@
+#include "tessera/runtime/plan/plan.h"
+
+#include "tessera/tensor/dry_backend.h"
+#include "tessera/tensor/status.h"
+
+namespace tessera {
+namespace {
+
+// Equal for two moments only if the pool is the same at both, so that what follows is too.
+std::vector<int64_t> StateOfPool(const Device& device) {
+  std::vector<int64_t> state = {device.memory().reserved_bytes,
+                                device.memory().peak_reserved_bytes};
+  for (const LiveBlock& block : device.Snapshot().blocks) state.push_back(block.number);
+  return state;
+}
+
+// Runs the steps and evaluations in their order, but passes over those that can only repeat.
+absl::Status Rehearse(Trainer& trainer, MemoryRecorder& recorder, int64_t steps_done, Work& work) {
+  constexpr int kMostRehearsed = 12;  // For a model that keeps a tensor from each step to the next.
+  Device& device = trainer.mesh().device();
+  const int64_t last = trainer.recipe().schedule.steps;
+  int rehearsed = 0;
+  for (int64_t step = std::min(steps_done + 1, last); step <= last; ++step) {
+    const std::vector<int64_t> before = StateOfPool(device);
+    const bool gives_up = ++rehearsed >= kMostRehearsed;
+    device.work() = {};
+    recorder.BeginStep();
+    TESSERA_RETURN_IF_ERROR(trainer.Stage(step));
+    trainer.Queue(step);
+    recorder.EndStep();
+    work = device.work();
+    const bool steady = StateOfPool(device) == before;
+    if (steady || gives_up) step = trainer.NextEvaluation(step);
+    if (step > last || trainer.NextEvaluation(step) != step) continue;
+    TESSERA_RETURN_IF_ERROR(trainer.Evaluate().status());
+    if (gives_up || (steady && StateOfPool(device) == before)) break;
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Plan> RunDry(const Task& task, const Setting& setting, int rank) {
+  const auto device = Device::Create(NewDryBackend(setting.kind, setting.threads),
+                                     {.memory_limit = setting.memory_limit});
+  const auto recorder = std::make_shared<MemoryRecorder>(*device);
+  device->observers().push_back(recorder);
+  TESSERA_ASSIGN_OR_RETURN(const auto mesh, Mesh::Create(World::Imagined(rank, setting.ranks),
+                                                         device, {.replicas = setting.replicas}));
+  TESSERA_ASSIGN_OR_RETURN(const auto trainer, Trainer::Create(mesh, task, setting.recipe));
+  trainer->on_phase = [&](const char* phase) { recorder->EnterPhase(phase); };
+
+  Plan plan{.rank = rank};
+  TESSERA_RETURN_IF_ERROR(Rehearse(*trainer, *recorder, setting.steps_done, plan.step));
+  if (setting.saves_in_background) {
+    for (const StateTensor& tensor : trainer->State()) {
+      if (tensor.local.primary) plan.save_copy_bytes += tensor.local.rows.bytes();
+    }
+  }
+  for (const Parameter& parameter : trainer->model().Parameters()) {
+    plan.parameters += parameter.shape().elements();
+    plan.row_counts.insert(parameter.shape().rank() == 0 ? 1 : parameter.shape()[0]);
+  }
+  plan.peak_bytes = device->memory().peak_bytes;
+  plan.reserved_bytes = device->memory().peak_reserved_bytes;
+  plan.pinned_bytes = device->host().memory().peak_reserved_bytes;
+  plan.memory = recorder->Profile();
+  return plan;
+}
+
+// All in which one rank's allocations can differ from another's.
+std::vector<int64_t> TraitsOfRank(const Task& task, const Setting& setting, const Plan& first,
+                                  int rank) {
+  const Recipe& recipe = setting.recipe;
+  const int64_t round = setting.ranks * recipe.micro_batch;
+  const auto in_last_round = [&](int64_t samples) {
+    return PlanPasses((samples - 1) % round + 1, recipe.micro_batch, rank, setting.ranks)[0].count;
+  };
+  const int shards = recipe.sharding.zero_stage == 0 ? 1 : setting.ranks / setting.replicas;
+  std::vector<int64_t> traits = {rank < shards ? 1 : 0, in_last_round(recipe.batch),
+                                 task.eval_data ? in_last_round(task.eval_data->size()) : 0};
+  for (const int64_t rows : first.row_counts) {
+    const int64_t chunk = CeilDiv(rows, shards);
+    traits.push_back(std::clamp<int64_t>(rows - rank % shards * chunk, 0, chunk));
+  }
+  return traits;
+}
+
+}  // namespace
+
+absl::StatusOr<Plan> PlanRank(const Task& task, const Setting& setting, int rank) {
+  try {
+    return RunDry(task, setting, rank);
+  } catch (const OutOfMemory& error) {
+    return absl::ResourceExhaustedError(error.what());
+  } catch (const ValueUnknown& error) {
+    return absl::FailedPreconditionError(absl::StrCat("the job cannot be planned: ", error.what()));
+  }
+}
+
+absl::StatusOr<Plan> PlanJob(const Task& task, const Setting& setting) {
+  TESSERA_ASSIGN_OR_RETURN(Plan fullest, PlanRank(task, setting, 0));
+  std::set<std::vector<int64_t>> planned = {TraitsOfRank(task, setting, fullest, 0)};
+  for (int rank = 1; rank < setting.ranks; ++rank) {
+    if (!planned.insert(TraitsOfRank(task, setting, fullest, rank)).second) continue;
+    TESSERA_ASSIGN_OR_RETURN(Plan plan, PlanRank(task, setting, rank));
+    if (plan.peak_bytes > fullest.peak_bytes) std::swap(plan, fullest);
+    for (const auto size : {&Plan::reserved_bytes, &Plan::pinned_bytes, &Plan::save_copy_bytes}) {
+      fullest.*size = std::max(fullest.*size, plan.*size);
+    }
+  }
+  return fullest;
+}
+
+}  // namespace tessera

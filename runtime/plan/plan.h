@@ -1,0 +1,43 @@
+// A job's memory before it starts. The real trainer runs on a dry device, so there are no formulas.
+#pragma once
+
+#include <set>
+
+#include "tessera/runtime/profile/memory_recorder.h"
+#include "tessera/runtime/train/trainer.h"
+
+namespace tessera {
+
+// A job, and what it is to run on.
+struct Setting {
+  Recipe recipe;
+  DeviceKind kind = DeviceKind::kCpu;
+  int ranks = 1;
+  int replicas = 1;
+  int threads = 1;
+  int64_t memory_limit = 0;
+  int64_t steps_done = 0;
+  bool saves_in_background = false;
+};
+
+// Of one rank.
+struct Plan {
+  int rank = 0;
+  int64_t peak_bytes = 0;
+  int64_t reserved_bytes = 0;
+  int64_t pinned_bytes = 0;     // What the host's pool reserves.
+  int64_t save_copy_bytes = 0;  // On the host, while a background save runs.
+  int64_t parameters = 0;
+  Work step;
+  MemoryProfile memory;
+  std::set<int64_t> row_counts;  // Of the model's parameters.
+};
+
+// Gives ResourceExhausted if the job exceeds its memory limit, and FailedPrecondition if the model
+// reads a tensor's value.
+absl::StatusOr<Plan> PlanRank(const Task& task, const Setting& setting, int rank);
+
+// The plan of the rank with the highest peak, in which each size is the largest of any rank.
+absl::StatusOr<Plan> PlanJob(const Task& task, const Setting& setting);
+
+}  // namespace tessera

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+
+#include "tessera/runtime/profile/memory_recorder.h"
+#include "tessera/runtime/profile/timeline.h"
+#include "tessera/runtime/train/trainer.h"
+
+namespace tessera {
+
+// Watches a few early steps of a run, and writes their trace and memory into its folder. Before and
+// after them it costs nothing.
+class Profiler {
+ public:
+  static constexpr int64_t kSteps = 3;
+  static constexpr int kMostRanks = 8;
+
+  // `plan` is this rank's, if there is one. The trainer outlives the profiler.
+  Profiler(Trainer& trainer, int64_t steps_done, std::filesystem::path folder,
+           std::optional<MemoryProfile> plan);
+  ~Profiler() { Detach(); }
+  Profiler(const Profiler&) = delete;
+  Profiler& operator=(const Profiler&) = delete;
+
+  int64_t last_step() const { return last_step_; }
+  void BeforeStep(int64_t step);
+  // All ranks call it together. It does nothing unless a step has been watched since the last call.
+  absl::Status Finish();
+
+  // On rank 0, the largest among the traced ranks.
+  std::optional<double> exposed_communication() const { return exposed_communication_; }
+
+ private:
+  void Detach();
+
+  Trainer& trainer_;
+  std::filesystem::path folder_;
+  std::optional<MemoryProfile> plan_;
+  int64_t last_step_;
+  int64_t first_step_;
+  double origin_ = 0;
+  std::shared_ptr<MemoryRecorder> memory_;
+  std::shared_ptr<Timeline> timeline_;
+  std::optional<double> exposed_communication_;
+};
+
+}  // namespace tessera

@@ -1,0 +1,83 @@
+#include "tessera/runtime/profile/timeline.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "tessera/tensor/io/json.h"
+#include "tessera/tensor/storage.h"
+
+namespace tessera {
+
+double ExposedShare(const std::vector<Interval>& communication,
+                    const std::vector<Interval>& compute) {
+  double total = 0;
+  double hidden = 0;
+  auto next = compute.begin();
+  for (const auto [begin, end] : communication) {
+    total += end - begin;
+    while (next != compute.end() && next->end <= begin) ++next;
+    for (auto busy = next; busy != compute.end() && busy->begin < end; ++busy) {
+      hidden += std::min(end, busy->end) - std::max(begin, busy->begin);
+    }
+  }
+  return total > 0 ? 1 - hidden / total : 0;
+}
+
+void Timeline::OnOperation(const Stream* stream, const char* name,
+                           std::span<const Access> accesses) {
+  if (stream == nullptr || is_full()) return;
+  const size_t track = std::ranges::find(tracks_, stream->name()) - tracks_.begin();
+  if (track == tracks_.size()) tracks_.push_back(stream->name());
+  // A prefetch is queued while another module runs, so it goes by the owner of its memory.
+  const bool by_memory = stream != &device_.compute() && !accesses.empty();
+  operations_.push_back(
+      {.name = name,
+       .owner = by_memory ? accesses.front().storage->tag().owner : NameScope::Current(),
+       .track = track,
+       .step = step_,
+       .live = device_.memory().live_by_category,
+       .begin = stream->TakeStamp()});
+}
+
+void Timeline::OnQueued(const Stream& stream, const char* /*name*/) {
+  if (!operations_.empty() && !operations_.back().end) operations_.back().end = stream.TakeStamp();
+}
+
+Timeline::Trace Timeline::Render(int rank, double origin) const {
+  Trace trace;
+  const auto add = [&](const char* kind, const std::string& name, nlohmann::json event) {
+    event.update({{"ph", kind}, {"name", name}, {"pid", rank}});
+    trace.events += ",\n" + DumpJson(event);
+  };
+  const auto microseconds = [&](const Stamp& stamp) {
+    return std::round((stamp() - origin) * 1e7) / 10;
+  };
+  add("M", "process_name", {{"args", {{"name", "rank " + std::to_string(rank)}}}});
+  for (size_t track = 0; track < tracks_.size(); ++track) {
+    add("M", "thread_name", {{"tid", track + 1}, {"args", {{"name", tracks_[track]}}}});
+  }
+
+  std::vector<std::vector<Interval>> busy(tracks_.size());
+  const Operation* counted = nullptr;
+  for (const Operation& operation : operations_) {
+    const auto [begin, end] = busy[operation.track].emplace_back(
+        Interval{microseconds(operation.begin), microseconds(operation.end)});
+    add("X", operation.owner ? operation.name + (" " + *operation.owner) : operation.name,
+        {{"tid", operation.track + 1},
+         {"cat", operation.name},
+         {"ts", begin},
+         {"dur", std::floor((end - begin) * 10) / 10},
+         {"args", {{"step", operation.step}}}});
+    if (operation.track != 0 || (counted != nullptr && counted->live == operation.live)) continue;
+    nlohmann::json bytes;
+    for (int i = 0; i < kMemoryCategories; ++i) {
+      bytes[NameOf(static_cast<MemoryCategory>(i))] = operation.live[i];
+    }
+    add("C", "memory", {{"ts", begin}, {"args", std::move(bytes)}});
+    counted = &operation;
+  }
+  trace.exposed_communication = ExposedShare(busy[1], busy[0]);
+  return trace;
+}
+
+}  // namespace tessera

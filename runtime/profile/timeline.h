@@ -1,0 +1,60 @@
+#pragma once
+
+#include <array>
+#include <deque>
+#include <string>
+#include <vector>
+
+#include "tessera/tensor/device.h"
+
+namespace tessera {
+
+struct Interval {
+  double begin = 0;
+  double end = 0;
+};
+
+// The share of the time in `communication` during which `compute` is idle. Each list is in order,
+// and does not overlap itself.
+double ExposedShare(const std::vector<Interval>& communication,
+                    const std::vector<Interval>& compute);
+
+// Times each operation on the streams of a device whose observer it is, up to a limit.
+class Timeline : public Observer {
+ public:
+  static constexpr size_t kMostOperations = 20'000;
+
+  explicit Timeline(Device& device) : device_(device) {}
+
+  void set_step(int64_t step) { step_ = step; }
+  bool is_full() const { return operations_.size() == kMostOperations; }
+
+  struct Trace {
+    std::string events;  // In Chrome's format, each after a comma.
+    double exposed_communication = 0;
+  };
+  // Waits for all that was timed. Times count from `origin`, a value of `Now()`.
+  Trace Render(int rank, double origin) const;
+
+  void OnOperation(const Stream* stream, const char* name,
+                   std::span<const Access> accesses) override;
+  void OnQueued(const Stream& stream, const char* name) override;
+
+ private:
+  struct Operation {
+    const char* name = "";
+    Name owner;
+    size_t track = 0;
+    int64_t step = 0;
+    std::array<int64_t, kMemoryCategories> live{};
+    Stamp begin;
+    Stamp end;
+  };
+
+  Device& device_;
+  int64_t step_ = 0;
+  std::vector<std::string> tracks_ = {"compute", "communication"};
+  std::deque<Operation> operations_;
+};
+
+}  // namespace tessera

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "tessera/tensor/tensor.h"
+
+namespace tessera {
+
+// The rows of some tensor that this rank holds.
+struct LocalRows {
+  Tensor
+      rows;  // On the host if offloaded. A parameter's are [rows, elements in a row]; maybe none.
+  int64_t first_row = 0;
+  bool primary = true;  // Of the ranks that hold the same rows, this is true on one.
+};
+
+// A named tensor that lies spread over the ranks. A scalar has one row.
+struct StateTensor {
+  std::string name;
+  Shape shape;  // Of the whole.
+  LocalRows local;
+};
+
+// What a checkpoint holds. Its tensors are views of the live ones, so make it anew for each save or
+// load. All ranks list the same names in the same order.
+struct TrainingState {
+  std::vector<StateTensor> tensors;
+  // Rank 0's are saved, and all ranks get them back.
+  std::map<std::string, std::string> notes;
+  // By name, the contents of small files that go along, such as config.json. They are only saved.
+  std::map<std::string, std::string> files;
+
+  void Add(const std::vector<StateTensor>& more) {
+    tensors.insert(tensors.end(), more.begin(), more.end());
+  }
+};
+
+// Before the name of each parameter's master.
+inline constexpr const char* kWeightsPrefix = "weights/";
+
+}  // namespace tessera

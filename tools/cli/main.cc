@@ -1,0 +1,8 @@
+#include "tessera/runtime/application.h"
+#include "tessera/tools/cli/language_task.h"
+
+int main(int argc, char** argv) {
+  tessera::LanguageFlags flags;
+  return tessera::Main(
+      argc, argv, {flags.List(), [&](auto purpose) { return OpenLanguageTask(flags, purpose); }});
+}
