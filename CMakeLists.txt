@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(Tessera VERSION 0.1.0 LANGUAGES C CXX)
+project(Tessera VERSION 0.1.0 LANGUAGES CXX)
 
 option(TESSERA_CUDA "Build the CUDA device if the toolkit is found" ON)
 option(TESSERA_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
@@ -10,20 +10,33 @@ if(PROJECT_IS_TOP_LEVEL)
   if(NOT CMAKE_BUILD_TYPE)
     set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
   endif()
-  # Most of a file's compile time goes into headers, so files are compiled in batches.
-  option(CMAKE_UNITY_BUILD "Compile several files as one" ON)
   set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
   set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 endif()
 
+# Most of a file's compile time goes into headers, so files are compiled in batches.
+if(NOT DEFINED CMAKE_UNITY_BUILD)
+  set(CMAKE_UNITY_BUILD ON)
+endif()
+# A parent project that names no build type would get kernels that are far too slow.
+if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  add_compile_options(-O3)
+endif()
+
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
+include(GNUInstallDirs)
 include(Dependencies)
 include(Cuda)
 include(Layers)
+include(TesseraKernels)
 
 foreach(layer IN LISTS TESSERA_LAYERS)
   add_subdirectory(${layer})
 endforeach()
+
+if(PROJECT_IS_TOP_LEVEL)
+  include(Install)
+endif()
 
 if(TESSERA_TESTS)
   enable_testing()

@@ -8,13 +8,18 @@ file(MAKE_DIRECTORY ${TESSERA_INCLUDE_DIR}/tessera)
 foreach(folder IN LISTS TESSERA_LAYERS ITEMS tests)
   file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${folder} ${TESSERA_INCLUDE_DIR}/tessera/${folder} SYMBOLIC)
 endforeach()
+file(CREATE_LINK ${PROJECT_SOURCE_DIR}/tessera.h ${TESSERA_INCLUDE_DIR}/tessera/tessera.h SYMBOLIC)
 
 # What all code that includes Tessera's headers needs.
 add_library(tessera_headers INTERFACE)
-target_include_directories(tessera_headers INTERFACE ${TESSERA_INCLUDE_DIR})
+add_library(tessera::headers ALIAS tessera_headers)
+set_target_properties(tessera_headers PROPERTIES EXPORT_NAME headers)
+target_include_directories(tessera_headers INTERFACE
+  $<BUILD_INTERFACE:${TESSERA_INCLUDE_DIR}> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_compile_features(tessera_headers INTERFACE cxx_std_20)
 target_link_libraries(tessera_headers INTERFACE
-  absl::inlined_vector absl::status absl::statusor absl::strings absl::str_format Threads::Threads)
+  absl::function_ref absl::inlined_vector absl::status absl::statusor absl::strings
+  absl::str_format Threads::Threads)
 if(TESSERA_WITH_CUDA)
   target_compile_definitions(tessera_headers INTERFACE TESSERA_WITH_CUDA)
 endif()
@@ -38,13 +43,23 @@ function(tessera_objects name)
   tessera_configure(tessera_${name})
 endfunction()
 
-# `tessera_core` is all but the GPU's code. `tessera` adds the real GPU's, or its stand-ins.
+# `tessera_core` is the objects of all but the GPU's code. The library `tessera` has those and the
+# real GPU's, or its stand-ins.
 add_library(tessera_core INTERFACE)
-add_library(tessera INTERFACE)
+add_library(tessera STATIC)
 add_library(tessera::tessera ALIAS tessera)
-target_link_libraries(tessera INTERFACE tessera_core)
+target_link_libraries(tessera PUBLIC tessera_headers PRIVATE
+  MPI::MPI_CXX OpenMP::OpenMP_CXX hwy::hwy tomlplusplus::tomlplusplus tessera::dnnl tessera::xxhash)
+if(TESSERA_WITH_CUDA)
+  target_link_libraries(tessera PRIVATE CUDA::cudart_static ${CMAKE_DL_LIBS})
+endif()
 
-# tessera_include(<tessera_core|tessera> <name>) puts the objects of tessera_<name> into a library.
+# tessera_include(<library> <name>) puts the objects of tessera_<name> into a library.
 function(tessera_include library name)
-  target_link_libraries(${library} INTERFACE tessera_${name} $<TARGET_OBJECTS:tessera_${name}>)
+  if(library MATCHES "^tessera(_core)?$")
+    target_sources(tessera PRIVATE $<TARGET_OBJECTS:tessera_${name}>)
+  endif()
+  if(NOT library STREQUAL tessera)
+    target_link_libraries(${library} INTERFACE tessera_${name} $<TARGET_OBJECTS:tessera_${name}>)
+  endif()
 endfunction()

@@ -1,0 +1,43 @@
+include(CMakePackageConfigHelpers)
+
+# These headers are a promise: a program that is written against them keeps working.
+set(public_headers
+  tessera.h
+  tensor/arithmetic.h tensor/cuda/kernel.cuh tensor/device.h tensor/dtype.h tensor/error.h
+  tensor/kernel.h tensor/launch.h tensor/leak_check.h tensor/memory.h tensor/name_scope.h
+  tensor/observer.h tensor/parallel.h tensor/shape.h tensor/status.h tensor/step_decision.h
+  tensor/storage.h tensor/stream.h tensor/stream_checker.h tensor/tensor.h tensor/transfer.h
+  collectives/communicator.h collectives/mesh.h collectives/placement.h collectives/world.h
+  autograd/gradient_check.h autograd/hooks.h autograd/init.h autograd/loss.h autograd/model.h
+  autograd/module.h autograd/node.h autograd/parameter.h autograd/random_scope.h autograd/saved.h
+  autograd/variable.h
+  autograd/layers/embedding.h autograd/layers/linear.h autograd/layers/norm.h
+  autograd/layers/output_head.h
+  autograd/ops/activation.h autograd/ops/attention.h autograd/ops/compare.h autograd/ops/create.h
+  autograd/ops/cross_entropy.h autograd/ops/dropout.h autograd/ops/elementwise.h
+  autograd/ops/embedding.h autograd/ops/indexing.h autograd/ops/linear.h autograd/ops/losses.h
+  autograd/ops/matmul.h autograd/ops/norm.h autograd/ops/reduce.h autograd/ops/rope.h
+  autograd/ops/unary.h autograd/ops/view.h
+  models/language_model.h models/open_model.h
+  runtime/all_gather.h runtime/application.h runtime/checkpoint.h runtime/flag.h runtime/sharding.h
+  runtime/sharding/options.h runtime/state.h runtime/task.h runtime/train/schedule.h
+  runtime/data/batch_loader.h runtime/data/data_source.h runtime/data/sample_order.h
+  runtime/data/token_data.h
+  runtime/optim/adamw.h runtime/optim/optimizer.h runtime/optim/sgd.h runtime/optim/step_result.h)
+foreach(header IN LISTS public_headers)
+  cmake_path(GET header PARENT_PATH folder)
+  install(FILES ${header} DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/tessera/${folder})
+endforeach()
+
+# The command finds MPI and the other libraries where the build did.
+set_target_properties(tessera_command PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+install(TARGETS tessera_command)
+install(PROGRAMS tools/prepare_tokens.py TYPE BIN RENAME tessera-prepare-tokens)
+
+set(package ${CMAKE_INSTALL_LIBDIR}/cmake/Tessera)
+install(TARGETS tessera tessera_headers EXPORT Tessera)
+install(EXPORT Tessera NAMESPACE tessera:: FILE TesseraTargets.cmake DESTINATION ${package})
+configure_file(cmake/TesseraConfig.cmake.in package/TesseraConfig.cmake @ONLY)
+write_basic_package_version_file(package/TesseraConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
+install(DIRECTORY ${PROJECT_BINARY_DIR}/package/ DESTINATION ${package})
+install(FILES cmake/TesseraDependencies.cmake cmake/TesseraKernels.cmake DESTINATION ${package})

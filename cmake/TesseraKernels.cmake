@@ -1,0 +1,22 @@
+# tessera_kernels(<target> <file.cu>...)
+# Adds files with kernels of your own to a target. nvcc compiles them if Tessera has CUDA, and
+# otherwise they are C++. Call it outside of any function, since it may enable the language.
+macro(tessera_kernels target)
+  target_sources(${target} PRIVATE ${ARGN})
+  get_target_property(tessera_definitions tessera::headers INTERFACE_COMPILE_DEFINITIONS)
+  if("TESSERA_WITH_CUDA" IN_LIST tessera_definitions)
+    find_package(CUDAToolkit REQUIRED)
+    if(NOT CMAKE_CUDA_COMPILER AND NOT DEFINED ENV{CUDACXX})
+      set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE})
+    endif()
+    if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+      set(CMAKE_CUDA_ARCHITECTURES 80-real 90)
+    endif()
+    enable_language(CUDA)
+    set_target_properties(${target} PROPERTIES CUDA_ARCHITECTURES "${CMAKE_CUDA_ARCHITECTURES}")
+    set_source_files_properties(${ARGN} PROPERTIES
+      LANGUAGE CUDA COMPILE_OPTIONS "-std=c++20;--expt-relaxed-constexpr;--extended-lambda")
+  else()
+    set_source_files_properties(${ARGN} PROPERTIES LANGUAGE CXX)
+  endif()
+endmacro()
