@@ -1,0 +1,102 @@
+"""Runs Tessera and its peers, one job at a time, and reads their figures."""
+
+import json
+import random
+import shutil
+import statistics
+import subprocess
+import sys
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+HERE = Path(__file__).resolve().parent
+PRESETS = HERE.parents[1] / "models" / "presets"
+
+
+class Failure(Exception):
+    """A job did not finish."""
+
+
+@dataclass(frozen=True)
+class Job:
+    model: Path
+    batch: int
+    length: int
+    steps: int
+    ranks: int = 2
+    dtype: str = "fp32"
+    flags: str = ""
+    threads: int = 1
+    environment: str = ""
+
+    def but(self, **changes: Any) -> "Job":
+        return replace(self, **changes)
+
+
+@dataclass(frozen=True)
+class Result:
+    seconds: float  # The median step, of all but the first two.
+    rss_bytes: int
+    peak_bytes: int
+    total_seconds: float
+
+
+@dataclass
+class Runner:
+    bin: Path
+    python: str
+    device: str
+    folder: Path
+    deadline: float
+
+    def __post_init__(self) -> None:
+        self.data = self.folder / "data.txt"
+        self.data.write_bytes(bytes(random.Random(0).choices(range(32, 127), k=1 << 20)))
+
+    def launch(self, job: Job, *command: object) -> str:
+        """Returns the job's last line of output. Up to two ranks get a core each."""
+        bind = "core" if self.device == "cpu" and job.threads == 1 and job.ranks <= 2 else "none"
+        mpirun = f"mpirun --allow-run-as-root --oversubscribe --bind-to {bind} -n {job.ranks}"
+        words = [*mpirun.split(), "env", *job.environment.split(), *map(str, command)]
+        limit = ["timeout", "-k", "5", f"{max(1.0, self.deadline - time.monotonic()):.0f}"]
+        done = subprocess.run([*limit, *words], capture_output=True, text=True, cwd=self.folder)
+        if done.returncode != 0:
+            print(done.stderr[-2000:], file=sys.stderr)
+            raise Failure("out of time" if done.returncode == 124 else "failed")
+        return done.stdout.strip().rpartition("\n")[2]
+
+    def recipe(self, job: Job) -> list[str]:
+        sizes = f"--batch {job.batch} --seq-len {job.length} --steps {job.steps} --lr 1e-3"
+        machine = f"--device {self.device} --dtype {job.dtype} --threads {job.threads}"
+        files = ["--model", str(job.model), "--data", str(self.data), "--out", "run"]
+        return [*files, *f"{sizes} {machine} {job.flags}".split()]
+
+    def measure(self, job: Job, *command: object) -> Result:
+        shutil.rmtree(self.folder / "run", ignore_errors=True)
+        start = time.monotonic()
+        self.launch(job, *command, *self.recipe(job))
+        total = time.monotonic() - start
+        lines = (self.folder / "run" / "metrics.jsonl").read_text().splitlines()
+        steps = [json.loads(line) for line in lines]
+        median = statistics.median(step["step_s"] for step in steps[2:])
+        return Result(median, steps[-1]["max_rss_bytes"], steps[-1].get("peak_bytes", 0), total)
+
+    def tessera(self, job: Job) -> Result:
+        recipe = "train --schedule constant --warmup 0 --no-shuffle --no-save"
+        return self.measure(job, self.bin / "tessera", *recipe.split())
+
+    def peer(self, job: Job) -> Result:
+        return self.measure(job, self.python, HERE / "torch_peer.py")
+
+    def plan(self, job: Job) -> Any:
+        command = [str(self.bin / "tessera"), "plan", "--json", "--ranks", str(job.ranks)]
+        return json.loads(subprocess.check_output([*command, *self.recipe(job)], cwd=self.folder))
+
+    def rates(self, job: Job) -> Any:
+        return json.loads(self.launch(job, self.bin / "tessera-rates", self.device, job.dtype))
+
+    def has(self, module: str) -> bool:
+        code = f"import importlib.util as u, sys; sys.exit(not u.find_spec('{module}'))"
+        return subprocess.run([self.python, "-c", code]).returncode == 0

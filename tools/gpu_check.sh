@@ -1,0 +1,88 @@
+#!/usr/bin/env bash
+# Usage: tools/gpu_check.sh [--on gpu|emulator|cpu] | --pack FILE.tar.xz
+# Builds, runs the suites, the reference curves, compute-sanitizer and a benchmark on this machine's
+# GPUs, and ends in one table within ten minutes of the build. --on tries the script elsewhere.
+# --pack bundles it for a machine with nvcc, CMake and PyTorch's NCCL but no network.
+set -euo pipefail
+# shellcheck source=tools/setup.sh
+source "$(dirname "$0")/setup.sh"
+
+case "$#:${1:-}:${2:-}" in
+  0::) target=gpu ;;
+  2:--on:gpu | 2:--on:emulator | 2:--on:cpu) target=$2 ;;
+  2:--pack:*) exec "$root/tools/pack_bundle.sh" "$2" ;;
+  *) sed -n '2,5s/^# //p' "$0" && exit 2 ;;
+esac
+gpus=$(nvidia-smi --list-gpus 2>/dev/null | wc -l) || true
+[[ $target != gpu ]] || ((gpus > 0)) || fail "nvidia-smi lists no GPU; --on emulator needs none"
+
+python=${PYTHON:-python3}
+options=(-DTESSERA_TESTS=ON)
+if [[ -d $root/bundled ]]; then
+  # shellcheck source=/dev/null
+  source "$root/bundled/environment.sh"
+else
+  install_packages "${build_packages[@]}" "${test_packages[@]}"
+fi
+if [[ -z ${NCCL_ROOT:-} ]] && nccl=$("$python" -c 'import nvidia.nccl as n; print(*n.__path__)' 2>/dev/null); then
+  options+=("-DNCCL_ROOT=$nccl")
+fi
+
+device=cuda suffix='' tessera=tessera targets=(tessera_command tessera_rates)
+[[ $target != cpu ]] || device=cpu
+[[ $target != emulator ]] || suffix=_emulated tessera=tessera-emulated targets=(tessera_command_emulated)
+for suite in kernels cuda autograd collectives runtime; do targets+=("${suite}_test$suffix"); done
+configure "$build" "${options[@]}"
+compile "$build" "${targets[@]}"
+
+bin=$build/bin logs=$build/gpu-check table='' failed=0 SECONDS=0
+mkdir -p "$logs"
+export TESSERA_TEST_DEVICE=$device OMP_WAIT_POLICY=passive
+
+# check <name> <seconds> <command>...
+check() {
+  local name=$1 limit=$2 start=$SECONDS result=passed log=$logs/${1// /-}.log
+  shift 2
+  echo "$name ..."
+  timeout -k 5 "$limit" "$@" >"$log" 2>&1 || {
+    (($? == 124)) && result="OUT OF TIME" || result=FAILED
+    failed=1
+    tail -n 20 "$log"
+  }
+  table+=$(printf '| %-26s | %-11s | %3d s |' "$name" "$result" $((SECONDS - start)))$'\n'
+}
+
+several=("${mpirun[@]}" --bind-to none -n 2)
+if [[ $target == gpu ]] && ((gpus < 2)); then
+  # NCCL lets ranks share a GPU only if it takes them for different hosts.
+  # shellcheck disable=SC2016
+  several+=(env NCCL_NET=Socket NCCL_SOCKET_IFNAME=lo NCCL_P2P_DISABLE=1 NCCL_SHM_DISABLE=1
+    sh -c 'NCCL_HOSTID=rank$OMPI_COMM_WORLD_RANK exec "$@"' sh)
+fi
+curves=("$python" -B "$root/tests/command/check_curves.py" "$device")
+
+check kernels 40 "$bin/kernels_test$suffix"
+check "streams and libraries" 20 "$bin/cuda_test$suffix"
+check ops 20 "$bin/autograd_test$suffix"
+check "collectives, 2 ranks" 50 "${several[@]}" "$bin/collectives_test$suffix"
+check "checkpoints and offload" 40 "$bin/runtime_test$suffix" --gtest_filter='Numerics.*:Checkpoint.*'
+check "curves, 1 rank" 30 "${curves[@]}" "$bin/$tessera"
+check "curves, 2 ranks" 60 "${curves[@]}" "${several[@]}" "$bin/$tessera"
+
+if [[ $target == gpu ]]; then
+  for tool in memcheck racecheck; do
+    rm -rf "$logs/run"
+    check "compute-sanitizer $tool" 40 compute-sanitizer --tool $tool --error-exitcode 1 "$bin/tessera" \
+      train --device cuda --model tiny --data "$root/tests/fixtures/text.txt" --steps 1 --batch 2 \
+      --no-save --out "$logs/run"
+  done
+  left=$((590 - SECONDS))
+  check benchmark $left "$python" -B "$root/tools/bench/benchmark.py" --device cuda --quick \
+    --ranks "$gpus" --bin "$bin" --seconds $((left - 10))
+fi
+
+where="the $target, not on a GPU"
+[[ $target != gpu ]] || where="$gpus x $(nvidia-smi --query-gpu=name --format=csv,noheader | sed -n 1p)"
+printf '\nOn %s. The logs are in %s.\n\n| Check | Result | Time |\n|---|---|---|\n%s\n' "$where" "$logs" "$table"
+[[ $target != gpu ]] || grep -E '^\||GEMM rate' "$logs/benchmark.log" || true
+exit $failed
