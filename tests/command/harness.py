@@ -5,6 +5,7 @@ import itertools
 import json
 import shutil
 import subprocess
+import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,9 +18,13 @@ RECIPE = "--steps 20 --batch 12 --seq-len 32 --lr 1e-3 --schedule constant --war
 TOLERANCES = {"fp32": {"loss": 1e-5, "grad_norm": 1e-5}, "bf16": {"loss": 2e-3, "grad_norm": 1e-2}}
 
 
+class Word(str):
+    """One argument, whatever spaces it has."""
+
+
 def words(*arguments):
     """Strings are split at spaces; paths and numbers are one word each."""
-    return [w for a in arguments for w in (a.split() if isinstance(a, str) else [str(a)])]
+    return [Word(w) for a in arguments for w in (a.split() if type(a) is str else [a])]
 
 
 def read_lines(path):
@@ -65,6 +70,24 @@ def pairwise(**axes):
         best = max(rows, key=lambda row: len(rows[row] & uncovered))
         uncovered -= rows[best]
         yield best
+
+
+def read_safetensors(path):
+    """By name, each tensor's dtype, shape and bytes."""
+    data = path.read_bytes()
+    start = 8 + int.from_bytes(data[:8], "little")
+    header = json.loads(data[8:start])
+    header.pop("__metadata__", None)
+    return {
+        name: (entry["dtype"], entry["shape"], data[start:][slice(*entry["data_offsets"])])
+        for name, entry in header.items()
+    }
+
+
+def flip_bit(path, offset):
+    data = bytearray(path.read_bytes())
+    data[offset] ^= 1
+    path.write_bytes(data)
 
 
 def edit_json(path, **changes):
@@ -130,8 +153,26 @@ class Tessera:
         assert result.returncode == 0, result.stderr
         return self.metrics(out)
 
+    def succeed(self, *arguments, **options):
+        """Returns the output of a command that must succeed."""
+        result = self.run(*arguments, **options)
+        assert result.returncode == 0, result.stderr
+        return result.stdout
+
+    def resume(self, *flags, out="run", ranks=None):
+        self.succeed("train --resume --out", out, *flags, ranks=ranks)
+        return self.metrics(out)
+
+    def weights(self, source="run", dtype="fp32"):
+        folder = Path(tempfile.mkdtemp(dir=self.folder))
+        self.succeed("export", source, folder, "--dtype", dtype)
+        return read_safetensors(folder / "model.safetensors")
+
+    def plan(self, *flags, ranks=1, **inputs):
+        return json.loads(self.succeed("plan --json --ranks", ranks, *self.flags(*flags, **inputs)))
+
     def metrics(self, out="run"):
-        return read_lines(self.folder / out / "metrics.jsonl")
+        return read_lines(self.folder / str(out) / "metrics.jsonl")
 
     def steps_done(self, out="run"):
         path = self.folder / out / "metrics.jsonl"

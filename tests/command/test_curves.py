@@ -60,7 +60,8 @@ def test_running_twice_gives_the_same_bits(on_each_device):
 def test_reproducible_has_the_same_bits_on_any_number_of_ranks(on_each_device):
     flags = ["--steps 5 --batch 11 --micro-batch 2 --reproducible --dropout 0.1 --eval-data", TEXT]
     runs = [on_each_device.train(*flags, model="gpt2", ranks=n, out=f"on{n}") for n in (1, 2, 3, 4)]
-    for run in runs[1:]:
+    for ranks, run in enumerate(runs[1:], 2):
+        assert on_each_device.weights(f"on{ranks}") == on_each_device.weights("on1")
         assert curve(run) == curve(runs[0])
         assert run[-1]["eval_loss"] == runs[0][-1]["eval_loss"]
 

@@ -100,5 +100,5 @@ def test_two_ranks_on_one_gpu(on_each_device, monkeypatch):
 
 def test_a_finished_run_is_never_overwritten(tessera):
     before = tessera.train("--steps 2")
-    assert_fails(tessera.try_train("--eval-data", TEXT, ranks=2), 2, "run", "--out")
+    assert_fails(tessera.try_train("--eval-data", TEXT, ranks=2), 2, "--resume", "--out")
     assert tessera.metrics() == before

@@ -1,12 +1,28 @@
 tessera_suite(runtime EMULATED LIBRARIES tessera_test_job
-  SOURCES experiment.cc toy.cc controls_test.cc graphs_test.cc memory_test.cc numerics_test.cc
-    overlap_test.cc property_test.cc waits_test.cc)
+  SOURCES experiment.cc toy.cc checkpoint_test.cc controls_test.cc crash_test.cc data_test.cc
+    graphs_test.cc library_test.cc memory_test.cc numerics_test.cc overlap_test.cc property_test.cc waits_test.cc)
 target_compile_definitions(tessera_runtime_tests PRIVATE
   TESSERA_RUNTIME_SOURCE="${PROJECT_SOURCE_DIR}/runtime")
+
+if(TARGET runtime_test_emulated)
+  target_sources(runtime_test_emulated PRIVATE steady_step_test.cc)
+  tessera_configure(runtime_test_emulated)
+  target_compile_options(runtime_test_emulated PRIVATE -O0)
+  target_compile_definitions(runtime_test_emulated PRIVATE
+    TESSERA_FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures")
+endif()
 
 foreach(ranks IN ITEMS 1 3 4)
   tessera_test(runtime_${ranks} runtime_test RANKS ${ranks})
 endforeach()
 tessera_test(runtime_2_emulated runtime_test_emulated RANKS 2)
+foreach(ranks IN ITEMS 2 5 6)
+  tessera_test(runtime_property_${ranks} runtime_test RANKS ${ranks} FULL
+    ARGS --gtest_filter=Property.* ENVIRONMENT TESSERA_PROPERTY_CASES=500)
+endforeach()
+foreach(seed IN ITEMS 1 2)
+  tessera_test(runtime_4_seed_${seed}_emulated runtime_test_emulated RANKS 4 FULL
+    ENVIRONMENT TESSERA_EMULATOR_SEED=${seed})
+endforeach()
 
 tessera_suite(misbehave EMULATED SOURCES misbehave.cc)

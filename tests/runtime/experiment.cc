@@ -174,7 +174,7 @@ Outcome RunUnsharded(const Experiment& experiment) {
 Weights CollectWeights(World& world, Sharding& sharding, const std::vector<Parameter>& parameters) {
   std::vector<float> own;  // NaN where this rank holds nothing.
   for (const Parameter& parameter : parameters) {
-    const auto [rows, first_row] = sharding.Master(parameter);
+    const auto [rows, first_row, primary] = sharding.Master(parameter);
     const size_t start = own.size() + first_row * rows.shape()[1];
     own.resize(own.size() + parameter.shape().elements(), NAN);
     std::ranges::copy(ToFloats(rows), own.begin() + static_cast<int64_t>(start));

@@ -1,6 +1,7 @@
 // Models whose shape has broken other sharded trainers.
 #include "gmock/gmock.h"
 #include "tessera/autograd/ops/elementwise.h"
+#include "tessera/autograd/ops/reduce.h"
 #include "tessera/tests/runtime/rig.h"
 #include "tessera/tests/support/values.h"
 
@@ -64,7 +65,7 @@ TEST(Graphs, TheLossMayUseATensorThatLeftByASideDoor) {
     const Loss loss = turn.model()(turn.batch);
     const Variable side = std::exchange(block.side_door, {});
     block.opens_side_door = false;
-    const Variable penalty = ops::Scale(ops::Sum(ops::Multiply(side, side)), 0.1F);
+    const Variable penalty = ops::Mul(ops::Sum(ops::Mul(side, side)), 0.1F);
     return std::vector{Loss{turn.step == 1 ? penalty : ops::Add(loss.sum, penalty), loss.weight}};
   };
   EXPECT_TRUE(MatchesInAllModes({.forward = forward}));

@@ -6,6 +6,7 @@
 #include "tessera/autograd/layers/linear.h"
 #include "tessera/autograd/loss.h"
 #include "tessera/autograd/ops/elementwise.h"
+#include "tessera/autograd/ops/reduce.h"
 #include "tessera/collectives/mesh.h"
 #include "tessera/collectives/placement.h"
 #include "tessera/runtime/optim/sgd.h"

@@ -66,8 +66,8 @@ TEST(Numerics, ANonFiniteGradientOnOneRankMakesAllRanksSkipTheStep) {
     const Loss loss = rig.Forward();
     // The loss stays finite: only its gradient overflows.
     const float factor = TestWorld()->rank() == TestWorld()->size() - 1 ? 1e30F : 1;
-    const Variable zero = ops::Add(loss.sum, ops::Scale(loss.sum.Detach(), -1));
-    Loss{ops::Scale(ops::Scale(zero, factor), factor), loss.weight}.Backward();
+    const Variable zero = ops::Add(loss.sum, ops::Mul(loss.sum.Detach(), -1));
+    Loss{ops::Mul(ops::Mul(zero, factor), factor), loss.weight}.Backward();
     EXPECT_FALSE(rig.optimizer->Step().Wait().applied) << mode.name;
     EXPECT_EQ(rig.weights(), before) << mode.name;
 

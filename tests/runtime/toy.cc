@@ -38,11 +38,11 @@ Variable ToyBlock::Forward(const Variable& x) {
   Variable normalized = norm_(x);
   if (opens_side_door) side_door = normalized;
   if (uses_spare) {
-    const Variable row = ops::Reshape(ops::Narrow(spare_, 1, 1), {x.shape().columns()});
+    const Variable row = ops::Reshape(ops::Narrow(spare_, 0, 1, 1), {x.shape().columns()});
     normalized = ops::Add(normalized, row);
   }
   const Variable hidden = ops::Dropout(ops::Gelu(ops::Linear(normalized, up_)), dropout_);
-  return ops::Add(x, ops::Multiply(down_(hidden), gain_));
+  return ops::Add(x, ops::Mul(down_(hidden), gain_));
 }
 
 Toy::Toy(const ToyOptions& options, const Place& place)

@@ -4,6 +4,7 @@
 
 #include "absl/strings/match.h"
 #include "gmock/gmock.h"
+#include "tessera/runtime/all_gather.h"
 #include "tessera/runtime/data/batch_loader.h"
 #include "tessera/tensor/kernels/copy.h"
 #include "tessera/tensor/launch.h"
@@ -79,6 +80,7 @@ void TrainBriefly(const ShardingOptions& options, const std::shared_ptr<Journal>
   rig.optimizer.reset();
   rig.sharding->StartUnshard(*rig.model);
   rig.sharding.reset();
+  ops::AllGather(Tensor::Full(rig.device(), {1}, kFloat32, 0), rig.mesh);
   LoadBatches(rig.device());
   UseHostPool(rig.device());
 }

@@ -1,0 +1,23 @@
+#!/usr/bin/env python3
+"""Trains the fixtures on some device and compares their curves, with nothing but Python itself.
+
+Usage: check_curves.py DEVICE COMMAND..., where the command is `tessera` with any launcher before it.
+"""
+
+import sys
+import tempfile
+from pathlib import Path
+
+from harness import Tessera, assert_follows_reference
+
+device, *command = sys.argv[1:]
+with tempfile.TemporaryDirectory() as folder:
+    tessera = Tessera(Path(), Path(folder), device)
+    for model in ("llama", "gpt2"):
+        for dtype in ("fp32", "bf16"):
+            flags = tessera.flags(
+                "--check-streams --dtype", dtype, "--out", model + dtype, model=model
+            )
+            result = tessera.execute([*command, "train", *flags])
+            assert result.returncode == 0, result.stderr
+            assert_follows_reference(tessera.metrics(model + dtype), model, dtype)

@@ -1,0 +1,130 @@
+"""Tokens in every format, and files that only look like them."""
+
+import bz2
+import gzip
+import json
+import lzma
+import os
+import struct
+from array import array
+
+import pytest
+from harness import FIXTURES, TEXT, assert_fails, assert_follows_reference, curve
+
+TOKENS = list(TEXT.read_bytes())
+CODES = {"|u1": "B", "<u2": "H", "<i4": "i", "<u4": "I", "<i8": "q", "<f4": "f", ">u2": "H"}
+
+
+def llmc(tokens, magic=20240520, version=1, code="H"):
+    return (
+        struct.pack("<256i", magic, version, len(tokens), *[0] * 253)
+        + array(code, tokens).tobytes()
+    )
+
+
+def npy(values, descr="<i4", shape=None, fortran=False):
+    header = repr({"descr": descr, "fortran_order": fortran, "shape": shape or (len(values),)})
+    start = b"\x93NUMPY\1\0" + struct.pack("<H", len(header) + 1) + header.encode() + b"\n"
+    return start + array(CODES[descr], values).tobytes()
+
+
+FORMATS = {
+    "gpt2.bin": llmc(TOKENS),
+    "llama3.bin": llmc(TOKENS, 20240801, 7, "I"),
+    "nano.bin": array("H", TOKENS).tobytes(),
+    "rows.npy": npy(TOKENS, shape=(1, len(TOKENS))),
+    **{f"{descr[1:]}.npy": npy(TOKENS, descr) for descr in ("|u1", "<u2", "<u4", "<i8")},
+}
+
+
+def test_the_same_tokens_give_the_same_bits_in_every_format_and_in_many_files(tessera):
+    expected = curve(tessera.train())
+    for name, contents in FORMATS.items():
+        assert (
+            curve(tessera.train(data=tessera.write(name, contents), out=name + "-run")) == expected
+        )
+    parts = [tessera.write(f"{i}.bin", llmc(TOKENS[i : i + 5])) for i in range(5, len(TOKENS), 5)]
+    first = tessera.write("first.txt", bytes(TOKENS[:5]))
+    assert curve(tessera.train("--data", *parts, data=first, out="many")) == expected
+
+
+BAD = {
+    "a.txt.gz": (gzip.compress(bytes(TOKENS)), "gzip"),
+    "gzip.bin": (gzip.compress(bytes(TOKENS)), "gzip"),
+    "bz2.txt": (bz2.compress(bytes(TOKENS)), "bzip2"),
+    "xz.txt": (lzma.compress(bytes(TOKENS)), "xz"),
+    "table.txt": (b"PAR1\x15\x04" + bytes(99), "Parquet"),
+    "utf16.txt": (TEXT.read_text().encode("utf-16"), "UTF-16"),
+    "unmarked.txt": (TEXT.read_text().encode("utf-16-be"), "UTF-16"),
+    "tokens.dat": (array("I", TOKENS).tobytes(), ".bin"),
+    "short.bin": (llmc(TOKENS)[:-2], "cut short"),
+    "header.bin": (llmc(TOKENS)[:500], "cut short"),
+    "long.bin": (llmc(TOKENS) + b"ab", "damaged"),
+    "version.bin": (llmc(TOKENS, version=2), "version 2"),
+    "magic.bin": (llmc(TOKENS, magic=20240521), "unknown magic"),
+    "none.bin": (llmc([]), "empty"),
+    "odd.bin": (array("H", TOKENS).tobytes()[:-1], "odd size"),
+    "wide.bin": (array("I", TOKENS).tobytes(), "32- or 64-bit"),
+    "beyond.bin": (llmc([1] * 70 + [131] * 30), "token 131 at offset 70 (byte 1164)"),
+    "short.npy": (npy(TOKENS)[:-1], "cut short"),
+    "floats.npy": (npy(TOKENS, "<f4"), "<f4"),
+    "big-endian.npy": (npy(TOKENS, ">u2"), "little-endian"),
+    "columns.npy": (npy(TOKENS[:200], shape=(2, 100), fortran=True), "row-major"),
+    "huge.npy": (npy(TOKENS, shape=(1 << 40, 1 << 40)), "shape"),
+    "header.npy": (b"\x93NUMPY\2\0\xff\xff\xff\x7f" + bytes(99), "64 KiB"),
+    "text.npy": (bytes(TOKENS), "signature"),
+    "negative.npy": (npy([-1] * 99), "token -1"),
+}
+
+
+@pytest.mark.parametrize("name", BAD)
+def test_a_file_that_would_be_misread_is_named(tessera, name):
+    contents, phrase = BAD[name]
+    assert_fails(tessera.try_train(data=tessera.write(name, contents)), 2, name, phrase)
+
+
+def test_text_may_have_any_line_ending_and_language(tessera):
+    data = tessera.write("any.txt", "\ufeffΚαλημέρα\r\n世界\rdünya\n".encode() * 20)
+    tessera.succeed("train --model tiny --steps 1 --seq-len 16 --data", data)
+
+
+def test_raw_text_is_refused_for_a_model_with_a_tokenizer(tessera):
+    model = tessera.copy_model("llama")
+    (model / "tokenizer.json").write_text("{}")
+    assert_fails(
+        tessera.try_train(model=model), 2, "raw text", f"prepare_tokens.py --model {model}"
+    )
+
+
+def test_a_sparse_file_over_four_gib_costs_no_more_than_a_small_one(tessera):
+    """tests/runtime/data_test.cc reads such a file's end."""
+    path = tessera.write("sparse.bin", array("H", TOKENS).tobytes())
+    os.truncate(path, 5 << 30)
+    metrics = tessera.train("--steps 3", data=path)
+    assert curve(metrics) == curve(tessera.train("--steps 3", out="small"))
+    assert metrics[-1]["max_rss_bytes"] < 1.5 * tessera.metrics("small")[-1]["max_rss_bytes"]
+
+
+def test_only_the_targets_of_conversations_count(on_each_device):
+    expected = json.loads((FIXTURES / "chats.json").read_text())
+    for ranks, length in ((1, 24), (3, 32)):
+        flags = ["--steps 4 --batch 5 --seq-len", length]
+        metrics = on_each_device.train(*flags, data=FIXTURES / "chats.npy", ranks=ranks, out=ranks)
+        assert [step["loss"] for step in metrics] == pytest.approx(expected, rel=1e-5)
+    cut = on_each_device.try_train("--seq-len 16", data=FIXTURES / "chats.npy")
+    assert_fails(cut, 2, "--seq-len 24")
+    assert_fails(on_each_device.try_train("--data", FIXTURES / "chats.npy"), 2, "cannot mix")
+
+
+def test_a_folder_of_links_into_a_cache_with_a_config_as_people_save_it(tessera):
+    model = tessera.folder / "snapshot"
+    model.mkdir()
+    for path in (FIXTURES / "llama3").glob("model*"):
+        (model / path.name).symlink_to(path)
+    (model / "stale.safetensors").write_bytes(b"The index does not list this.")
+    config = json.loads((FIXTURES / "llama3/config.json").read_text())
+    config["rope_scaling"] = config.pop("rope_parameters")  # As older versions wrote it.
+    config["rope_theta"] = config["rope_scaling"].pop("rope_theta")
+    text = "\ufeff\r\n" + json.dumps(config, indent=1).replace("\n", "\r\n")
+    (model / "config.json").write_bytes(text.encode())
+    assert_follows_reference(tessera.train(model=model), "llama3")

@@ -1,0 +1,123 @@
+"""The examples, built against an installed package that has been moved since."""
+
+import json
+import os
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+from harness import FIXTURES, TEXT, Tessera, assert_fails, curve, read_lines
+
+SOURCE = Path(__file__).resolve().parents[2]
+
+
+@pytest.fixture(scope="module")
+def prefix(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("package")
+    build = request.config.getoption("--bin").resolve().parent
+    subprocess.run(["cmake", "--install", build, "--prefix", folder / "first"], check=True)
+    return (folder / "first").rename(folder / "moved")
+
+
+@pytest.fixture(scope="module")
+def built(prefix):
+    folder = prefix.with_name("examples")
+    subprocess.run(
+        ["cmake", "-S", SOURCE / "examples", "-B", folder, f"-DCMAKE_PREFIX_PATH={prefix}"],
+        check=True,
+    )
+    subprocess.run(
+        ["cmake", "--build", folder, "--parallel", str(min(4, os.cpu_count()))], check=True
+    )
+    return folder
+
+
+@pytest.fixture
+def examples(built, tmp_path, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    return Tessera(built, tmp_path, "cpu")
+
+
+def losses_on_one_and_three_ranks(examples, program, *flags):
+    for ranks in (1, 3):
+        examples.succeed("train --check-streams --out", ranks, *flags, program=program, ranks=ranks)
+    return [[step["loss"] for step in examples.metrics(str(ranks))] for ranks in (1, 3)]
+
+
+def assert_falls_alike(one, three, to):
+    assert three == pytest.approx(one, rel=1e-3)
+    assert sum(one[-5:]) / 5 < to * one[0]
+
+
+def test_installed_headers_include_only_each_other_and_show_no_cuda_or_mpi(prefix):
+    for header in (prefix / "include").rglob("*.h"):
+        for included in re.findall(r'#include ["<](.+)[">]', header.read_text()):
+            assert not re.match("cuda|nccl|mpi|nlohmann|hwy", included), header
+            assert (
+                not included.startswith("tessera/") or (prefix / "include" / included).exists()
+            ), header
+
+
+def test_the_installed_command_trains_and_the_emulator_is_not_there(prefix, tmp_path):
+    assert len(Tessera(prefix / "bin", tmp_path, "cpu").train("--steps 2", ranks=2)) == 2
+    assert not list(prefix.rglob("*emulat*"))
+
+
+def test_mlp(examples):
+    outputs = [examples.succeed(program="mlp", ranks=ranks).splitlines() for ranks in (1, 3)]
+    assert_falls_alike(*[[json.loads(line)["loss"] for line in lines] for lines in outputs], 0.3)
+    assert len((SOURCE / "examples/mlp.cc").read_text().splitlines()) < 60
+
+
+def test_moe(examples):
+    assert_falls_alike(*losses_on_one_and_three_ranks(examples, "moe", "--steps 50"), 0.6)
+    assert_fails(examples.run("plan", program="moe"), 2, "cannot be planned", "blocks.0")
+    changed = examples.run("train --resume --out 1 --experts 3", program="moe")
+    assert "cannot be planned" in changed.stderr
+    assert_fails(changed, 2, "--experts cannot change")
+
+
+def test_moe_matches_its_pytorch_twin(examples):
+    flags = "--steps 20 --batch 7 --lr 1e-3 --schedule constant --warmup 0 --no-shuffle"
+    examples.succeed("train", flags, program="moe", ranks=3)
+    for ours, twin in zip(examples.metrics(), read_lines(FIXTURES / "moe.jsonl"), strict=True):
+        assert {field: ours[field] for field in twin} == pytest.approx(twin, rel=1e-5)
+
+
+def test_lora(examples):
+    flags = ["--steps 60 --model", FIXTURES / "llama", "--data", TEXT]
+    assert_falls_alike(*losses_on_one_and_three_ranks(examples, "lora", *flags), 0.97)
+    moments = re.findall(r"adamw/moment1/(\S+)", examples.succeed("inspect 3", program="lora"))
+    assert len(moments) == 3 * 7 * 2
+    assert all(".lora." in name for name in moments)
+
+
+def test_custom(examples):
+    assert_falls_alike(
+        *losses_on_one_and_three_ranks(examples, "custom", "--steps 60 --batch 48"), 0.7
+    )
+    examples.succeed("train --steps 400 --batch 48", program="custom")
+    assert examples.metrics()[-1]["eval_accuracy"] > 0.9
+
+
+@pytest.mark.parametrize("mode", ["--dtype bf16", "--offload optimizer --zero-stage 2"])
+def test_custom_code_works_with_plan_and_checkpoints(examples, mode):
+    flags = [mode, "--threads 1 --schedule constant --warmup 0 --check-streams --steps"]
+    options = {"program": "custom", "ranks": 3}
+    examples.succeed("train", *flags, "10 --out unbroken", **options)
+    examples.succeed("train", *flags, 4, **options)
+    examples.succeed("train --resume --steps 10", **options)
+    assert curve(examples.metrics()) == curve(examples.metrics("unbroken"))
+    first, second = (
+        json.loads((examples.folder / run / "checkpoints/step-10/manifest.json").read_text())[
+            "tensors"
+        ]
+        for run in ("run", "unbroken")
+    )
+    assert first == second
+    assert {"average/weights/hidden.weight", "weights/passes", "lion/moment1/output.bias"} < set(
+        first
+    )
+    plan = json.loads(examples.succeed("plan --json --ranks 3", *flags, 10, program="custom"))
+    assert plan["peak_bytes"] == examples.metrics()[-1]["peak_bytes"]

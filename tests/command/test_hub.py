@@ -1,0 +1,134 @@
+"""Against transformers itself. Run with:  python -m pytest -m hub tests/command/test_hub.py"""
+
+import json
+import sys
+from pathlib import Path
+
+import pytest
+from harness import TEXT, words
+
+pytestmark = pytest.mark.hub
+PREPARE = Path(__file__).resolve().parents[2] / "tools" / "prepare_tokens.py"
+CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def download(name):
+    import huggingface_hub
+
+    wanted = ["*.json", "model.safetensors", "merges.txt"]
+    return Path(
+        huggingface_hub.snapshot_download(name, allow_patterns=wanted, ignore_patterns="*/*")
+    )
+
+
+def loss_in_transformers(folder, tokens, labels=None):
+    import torch
+    import transformers
+
+    model, loading = transformers.AutoModelForCausalLM.from_pretrained(
+        folder, dtype=torch.float32, output_loading_info=True
+    )
+    assert not loading["missing_keys"]
+    tokens = torch.as_tensor(tokens).long()
+    with torch.no_grad():
+        logits = model(input_ids=tokens[:, :-1]).logits
+    targets = (tokens if labels is None else torch.as_tensor(labels).long())[:, 1:]
+    return torch.nn.functional.cross_entropy(logits.flatten(0, 1), targets.flatten()).item()
+
+
+def samples(tokens, step, batch, length):
+    return [
+        [*map(int, tokens[i * length :][: length + 1])]
+        for i in range(step * batch, (step + 1) * batch)
+    ]
+
+
+def prepare(tessera, *arguments):
+    return tessera.execute(words(Path(sys.executable), PREPARE, *arguments))
+
+
+@pytest.mark.parametrize("model", ["llama", "gpt2", "llama3", "qwen2", "qwen3"])
+def test_an_export_gives_the_same_loss_in_transformers(tessera, model):
+    tessera.train("--steps 5", model=model, ranks=3)
+    tessera.succeed("export run tuned")
+    expected = loss_in_transformers(tessera.folder / "tuned", samples(TEXT.read_bytes(), 5, 12, 32))
+    assert tessera.resume("--steps 6")[-1]["loss"] == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize("name", ["openai-community/gpt2", CHAT_MODEL])
+def test_a_hub_model_is_fine_tuned_on_two_ranks_and_loads_back(tessera, name):
+    import numpy
+    import transformers
+
+    model = download(name)
+    assert prepare(tessera, "--model", model, "--out tokens.bin", TEXT).returncode == 0
+    data = tessera.folder / "tokens.bin"
+    tokens = numpy.fromfile(data, "<u2", offset=1024)
+    assert [*tokens[:-1]] == transformers.AutoTokenizer.from_pretrained(model)(
+        TEXT.read_text()
+    ).input_ids
+
+    metrics = tessera.train(
+        "--steps 6 --batch 4 --lr 1e-4 --dropout 0", model=model, data=data, ranks=2
+    )
+    assert metrics[0]["loss"] == pytest.approx(
+        loss_in_transformers(model, samples(tokens, 0, 4, 32)), abs=1e-4
+    )
+    tessera.succeed("export run tuned")
+    after = loss_in_transformers(tessera.folder / "tuned", samples(tokens, 6, 4, 32))
+    assert after < loss_in_transformers(model, samples(tokens, 6, 4, 32)) - 0.5
+    assert tessera.resume("--steps 7 --no-save", ranks=2)[-1]["loss"] == pytest.approx(
+        after, abs=1e-4
+    )
+    assert transformers.AutoTokenizer.from_pretrained(tessera.folder / "tuned")("Hi").input_ids
+
+
+def test_long_text_and_json_lines_as_people_save_them(tessera):
+    import numpy
+    import transformers
+
+    model = download("openai-community/gpt2")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(model)
+    long = ("Zoë  said:\r\n\r\n 世界's end\n" + TEXT.read_text()) * 120
+    tessera.write("long.txt", "\ufeff" + long)
+    tessera.write("lines.jsonl", '\ufeff{"text": "One."}\r\n\r\n{"text": "Two\u2028too"}')
+    assert prepare(tessera, "--model", model, "--out t.bin long.txt lines.jsonl").returncode == 0
+    documents = [tokenizer(text).input_ids for text in (long, "One.", "Two\u2028too")]
+    expected = [token for document in documents for token in (*document, tokenizer.eos_token_id)]
+    assert [*numpy.fromfile(tessera.folder / "t.bin", "<u2", offset=1024)] == expected
+
+    tessera.write("bad.jsonl", '{"text": "One."}\n{"txt": "Two."}')
+    result = prepare(tessera, "--model", model, "--out bad.bin bad.jsonl")
+    assert result.returncode == 2
+    assert "bad.jsonl, line 2" in result.stderr
+    assert not list(tessera.folder.glob("bad.bin*"))
+
+
+def test_only_the_assistants_tokens_are_targets(tessera):
+    import numpy
+    import transformers
+
+    model = download(CHAT_MODEL)
+    chats = [
+        ["Hi", "Hello!", "Again?", "Yes, 再见."],
+        ["Count", "One " * 99],
+        ["Say Hi", "Hi"],
+        ["Hm"],
+    ]
+    roles = ["user", "assistant"] * 2
+    lines = [
+        {"messages": [{"role": r, "content": c} for r, c in zip(roles, chat)]} for chat in chats
+    ]
+    tessera.write("chats.jsonl", "".join(json.dumps(line) + "\n" for line in lines))
+    result = prepare(tessera, "--model", model, "--chat --seq-len 80 --out chats.npy chats.jsonl")
+    assert "[[Hello!<|im_end|>]]" in result.stdout, result.stderr
+    assert "3 conversations" in result.stdout
+    assert "1 truncated" in result.stdout
+    rows = numpy.load(tessera.folder / "chats.npy")
+    targets = transformers.AutoTokenizer.from_pretrained(model).decode(rows[0, 1][rows[0, 1] >= 0])
+    assert targets == "Hello!<|im_end|>Yes, 再见.<|im_end|>"
+    flags = "--steps 1 --batch 3 --seq-len 80 --no-save"
+    metrics = tessera.train(flags, model=model, data=tessera.folder / "chats.npy", ranks=2)
+    assert metrics[0]["loss"] == pytest.approx(
+        loss_in_transformers(model, rows[:, 0], rows[:, 1]), abs=1e-4
+    )

@@ -1,0 +1,110 @@
+// What users' own models ask of the runtime, beyond parameters and a loss.
+#include "gmock/gmock.h"
+#include "tessera/runtime/plan/plan.h"
+#include "tessera/runtime/profile/timeline.h"
+#include "tessera/tessera.h"
+#include "tessera/tests/runtime/rig.h"
+#include "tessera/tests/support/values.h"
+
+namespace tessera::testing {
+namespace {
+
+using ::testing::Each;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+
+TEST(AllGather, GivesEachRankTheGradientsOfAllRanksLosses) {
+  const auto mesh = NewTestMesh();
+  const int rank = mesh->world().rank();
+  const int ranks = mesh->world().size();
+  const Variable x = Variable::Leaf(Tensor::Full(mesh->device(), {1, 2}, kFloat32, rank));
+  const Variable all = ops::AllGather(x, mesh);
+  const Variable rows = ops::Unsqueeze(ops::Arange(mesh->device(), ranks, kFloat32), 1);
+  EXPECT_THAT(ToFloats((all - rows).tensor()), Each(0));
+  // The last of several ranks has run out of samples.
+  const int counting = std::max(1, ranks - 1);
+  const Loss loss{ops::Sum(all * (rows + 1))};
+  rank < counting ? loss.Backward() : loss.SkipBackward();
+  EXPECT_THAT(ToFloats(x.gradient()), Each(counting * (rank + 1)));
+}
+
+TEST(Metrics, AreDividedByTheWeightOfAllRanks) {
+  Rig rig;
+  const int rank = TestWorld()->rank();
+  for (int step = 0; step < 2; ++step) {
+    Loss loss = rig.Forward();
+    loss.metrics = {{"twice", (loss.sum * 2).tensor()}, {"one", loss.weight}};
+    rank == 1 ? loss.SkipBackward() : loss.Backward();
+    const StepReport report = rig.optimizer->Step().Wait();
+    EXPECT_DOUBLE_EQ(report.metrics.at("twice"), 2 * report.loss);
+    EXPECT_EQ(report.metrics.at("one"), 1);
+  }
+  EXPECT_TRUE(rig.Step().Wait().metrics.empty());
+}
+
+class Counter : public Model {
+ public:
+  std::vector<Module*> blocks() override { return {}; }
+
+  Linear linear{Child("linear"), {1, 1}};
+  Parameter calls = AddBuffer("calls", {2}, Init::Constant(300));
+  bool peeks = false;
+
+ private:
+  Loss Forward(const Batch& batch) override {
+    ops::Assign(calls, calls + 1);
+    const Variable y = linear(batch["x"]);
+    if (peeks) ToFloats(y.tensor());
+    return {ops::Sum(y)};
+  }
+};
+
+TEST(Buffers, StayWholeAndInFloat32InEveryMode) {
+  for (Mode mode : AllModes()) {
+    mode.sharding.compute_dtype = kBFloat16;
+    const auto mesh = NewTestMesh({.mesh = {mode.replicas}});
+    Counter model;
+    Sharding sharding(mesh, mode.sharding);
+    sharding.FullyShard(model);
+    AdamW optimizer(model.Parameters(), {});
+    for (int step = 0; step < 3; ++step) {
+      model({{{"x", Tensor::Full(mesh->device(), {1, 1}, kFloat32, 1)}}}).Backward();
+      optimizer.Step();
+    }
+    EXPECT_THAT(ToFloats(sharding.Master(model.calls).rows), ElementsAre(303, 303)) << mode.name;
+  }
+}
+
+class Unread : public DataSource {
+ public:
+  int64_t size() const override { return 10; }
+  std::vector<Field> fields() const override { return {{"x", {1}}}; }
+  absl::Status Read(int64_t /*index*/, std::span<void* const> /*outputs*/) const override {
+    return Refusal("a plan reads no sample");
+  }
+};
+
+TEST(Plan, SaysWhereAModelReadsAValue) {
+  bool peeks = false;
+  const Task task{.model =
+                      [&](const auto&) {
+                        auto model = std::make_unique<Counter>();
+                        model->peeks = peeks;
+                        return model;
+                      },
+                  .data = std::make_shared<Unread>()};
+  const Setting setting{.recipe = {.schedule = {.steps = 5}}, .ranks = 64};
+  const NameScope scope(MakeName("my model"));
+  EXPECT_EQ(PlanJob(task, setting).status(), absl::OkStatus());
+  peeks = true;
+  EXPECT_THAT(PlanJob(task, setting).status().ToString(),
+              HasSubstr("reads the value of a tensor (in my model)"));
+}
+
+TEST(Timeline, CommunicationIsExposedWhereNoComputeCoversIt) {
+  EXPECT_DOUBLE_EQ(ExposedShare({{0, 4}, {6, 10}}, {{1, 2}, {3, 7}, {12, 13}}), 5.0 / 8);
+  EXPECT_EQ(ExposedShare({}, {{0, 1}}), 0);
+}
+
+}  // namespace
+}  // namespace tessera::testing
