@@ -104,6 +104,7 @@ class BackwardPass {
 
   static void Spend(Node& node) {
     node.rule_ = nullptr;
+    node.remake_ = nullptr;
     std::ranges::fill(node.output_gradients_, Tensor());
   }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "tessera/autograd/recomputation.h"
 #include "tessera/autograd/trace.h"
 #include "tessera/tensor/kernels/elementwise.h"
 #include "tessera/tensor/launch.h"
@@ -27,6 +28,11 @@ std::shared_ptr<Node> Node::Create(const char* name, const Inputs& inputs, int o
   node->rule_ = std::move(rule);
   node->output_gradients_.resize(outputs);
   return node;
+}
+
+// In a recomputed module nothing is kept in any case, and what the op saves may not be there yet.
+void Node::set_remake(std::function<Tensor()> remake) {
+  if (!Recomputation::IsUnderWay()) remake_ = std::move(remake);
 }
 
 // Nodes that die because this one does wait their turn, so a long chain cannot overflow the stack.

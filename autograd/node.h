@@ -33,10 +33,14 @@ class Node {
 
   // For a rule that other ranks wait for. Any other is passed over where no gradient arrives.
   void RunEvenWithoutGradient() { always_runs_ = true; }
+  // For an op with one result that follows cheaply from what the op saves anyway. Later ops then do
+  // not keep that result, but call this in their backward.
+  void set_remake(std::function<Tensor()> remake);
 
  private:
   friend class BackwardPass;
   friend class Gradients;
+  friend class Saved;
 
   struct Input {
     Edge edge;
@@ -54,6 +58,7 @@ class Node {
   std::shared_ptr<Trace> trace_;
   absl::InlinedVector<Input, 2> inputs_;
   BackwardRule rule_;
+  std::function<Tensor()> remake_;
   absl::InlinedVector<Tensor, 1> output_gradients_;
   bool always_runs_ = false;
   bool visited_ = false;

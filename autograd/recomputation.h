@@ -28,6 +28,8 @@ class Recomputation {
     std::shared_ptr<Recomputation> outer_;
   };
 
+  // Whether this thread is in either run of any.
+  static bool IsUnderWay();
   // Does nothing the second time.
   static void Replay(const std::shared_ptr<Recomputation>& recomputation);
 

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "tessera/autograd/node.h"
 #include "tessera/autograd/recomputation.h"
 #include "tessera/tensor/error.h"
 
@@ -33,9 +34,22 @@ Saved::Saved(const Tensor& tensor) {
   }
 }
 
+Saved::Saved(const Variable& variable) {
+  const Node* node = variable.edge().node.get();
+  if (node != nullptr && node->remake_ && GradientsEnabled() && !Recomputation::IsUnderWay()) {
+    slot_ = std::make_shared<Slot>(Slot{.remake = node->remake_});
+  } else {
+    *this = Saved(variable.tensor());
+  }
+}
+
 const Tensor& Saved::Get() const {
   static const Tensor kUndefined;
   if (slot_ == nullptr) return kUndefined;
+  if (slot_->remake) {
+    const Tensor remade = slot_->remake();
+    *slot_ = {.tensor = remade, .version = remade.storage()->version()};
+  }
   const Tensor& tensor = slot_->tensor;
   TESSERA_CHECK(tensor, "backward needs a tensor that recomputation has not supplied");
   const Storage& storage = *tensor.storage();
@@ -53,6 +67,8 @@ Recomputation::Scope::Scope(std::shared_ptr<Recomputation> recomputation)
     : outer_(std::exchange(current_recomputation, std::move(recomputation))) {}
 
 Recomputation::Scope::~Scope() { current_recomputation = std::move(outer_); }
+
+bool Recomputation::IsUnderWay() { return current_recomputation != nullptr; }
 
 void Recomputation::Replay(const std::shared_ptr<Recomputation>& recomputation) {
   if (recomputation->refilled_) return;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 
 #include "tessera/autograd/variable.h"
@@ -15,7 +16,8 @@ class Saved {
  public:
   Saved() = default;
   explicit Saved(const Tensor& tensor);
-  explicit Saved(const Variable& variable) : Saved(variable.tensor()) {}
+  // It keeps nothing of a result that can be made again; see `Node::set_remake`.
+  explicit Saved(const Variable& variable);
 
   // Throws, naming the tensor, if it has been released or written since. Undefined if it was.
   const Tensor& Get() const;
@@ -27,6 +29,7 @@ class Saved {
     Tensor tensor;
     int64_t version = 0;
     std::shared_ptr<Recomputation> source;
+    std::function<Tensor()> remake;
   };
 
   std::shared_ptr<Slot> slot_;

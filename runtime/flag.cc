@@ -81,7 +81,7 @@ template <typename Target, typename Parse>
 Flag ValueFlag(Flag flag, Target& target, std::string expected, Parse parse) {
   flag.set = [&target, expected = std::move(expected), parse](const std::string& text) {
     const auto value = parse(text);
-    if (value) target = *value;
+    if (value) target = value.value_or(0);
     return value ? "" : expected;
   };
   flag.show = [&target] { return ShowValue(std::optional(target)); };

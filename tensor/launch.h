@@ -24,7 +24,7 @@ class Door {
     if constexpr (std::is_base_of_v<Operand, Item>) {
       AdmitOperand(item, std::is_base_of_v<Out, Item>);
     } else if constexpr (requires { item.Operands(); }) {
-      std::apply([this](auto&... members) { (Admit(members), ...); }, item.Operands());
+      std::apply([&](auto&... members) { (this->Admit(members), ...); }, item.Operands());
     } else {
       for (auto& element : item) Admit(element);
     }

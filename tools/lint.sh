@@ -20,7 +20,13 @@ files '*.sh' .ci/run | xargs -0 shellcheck --external-sources
 "$build/linters/bin/ruff" check
 "$build/linters/bin/mypy"
 
-# In the batches in which they are compiled. The kernels are seen as the emulator's C++.
+# In the batches in which they are compiled. clang cannot follow nvcc, so it sees the CUDA kernels as
+# the emulator's C++. It also takes a deprecation within libstdc++ 12 for ours.
 cp .clang-tidy "$build"
-run-clang-tidy-19 -p "$build" -quiet -j "$(nproc)" \
-  -extra-arg=-Wno-unknown-warning-option -extra-arg=-DHWY_COMPILE_ONLY_STATIC
+mkdir -p "$build/lint"
+python3 -c 'import json, sys
+print(json.dumps([entry for entry in json.load(sys.stdin) if " -x cu " not in entry["command"]]))' \
+  <"$build/compile_commands.json" >"$build/lint/compile_commands.json"
+run-clang-tidy-19 -p "$build/lint" -quiet -j "$(nproc)" \
+  -extra-arg=-Wno-unknown-warning-option -extra-arg=-Wno-deprecated-declarations \
+  -extra-arg=-DHWY_COMPILE_ONLY_STATIC

@@ -9,6 +9,7 @@ Needs: pip install transformers jinja2
 
 import argparse
 import codecs
+import itertools
 import json
 import struct
 import sys
@@ -117,9 +118,7 @@ def write_tokens(out: BinaryIO, tokenizer: Any, flags: argparse.Namespace, progr
         (20240520, 1, "<u2") if len(tokenizer) <= 1 << 16 else (20240801, 7, "<u4")
     )
     # Whatever the tokenizer puts before a text, such as Llama's start token.
-    start = (
-        tokenizer("a").input_ids[:1] == [tokenizer.bos_token_id] and [tokenizer.bos_token_id] or []
-    )
+    start = [token for token in tokenizer("a").input_ids[:1] if token == tokenizer.bos_token_id]
     end = [] if tokenizer.eos_token_id is None else [tokenizer.eos_token_id]
     count = documents = 0
     for document in read_documents(flags, progress):
@@ -197,7 +196,7 @@ def tokenize_chat(tokenizer: Any, messages: Any, where: str) -> tuple[list[int],
 
 def show_mask(tokenizer: Any, tokens: list[int], mask: list[bool]) -> str:
     cuts = [0, *(i for i in range(1, len(mask)) if mask[i] != mask[i - 1]), len(mask)]
-    parts = [(mask[a], tokenizer.decode(tokens[a:b])) for a, b in zip(cuts, cuts[1:])]
+    parts = [(mask[a], tokenizer.decode(tokens[a:b])) for a, b in itertools.pairwise(cuts)]
     return "".join(f"[[{text}]]" if is_target else text for is_target, text in parts)
 
 

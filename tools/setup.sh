@@ -1,16 +1,14 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2034
 # What the other scripts share: installing packages and building. Source it.
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 build=${TESSERA_BUILD_DIR:-$root/build}
-# shellcheck disable=SC2034
 mpirun=(mpirun --allow-run-as-root --oversubscribe)
 
 library_packages=(libabsl-dev libcli11-dev libdnnl-dev libhwy-dev libopenmpi-dev
   libtomlplusplus-dev libxxhash-dev nlohmann-json3-dev openmpi-bin)
 build_packages=(cmake g++ ninja-build "${library_packages[@]}")
 [[ $(uname -m) == x86_64 ]] || build_packages+=(libopenblas-dev)
-# shellcheck disable=SC2034
 test_packages=(libboost-context-dev libgmock-dev libgtest-dev python3-pytest)
 
 fail() {

@@ -7,36 +7,62 @@
 
 namespace tessera::ops {
 
+namespace {
+
+Tensor GeluOf(const Tensor& x) {
+  Tensor y = Tensor::EmptyLike(x);
+  Launch(kernels::GeluForward{.x = x, .y = y});
+  return y;
+}
+
+Tensor SwiGluOf(const Tensor& gate, const Tensor& up) {
+  Tensor y = Tensor::EmptyLike(gate);
+  Launch(kernels::SwiGluForward{.gate = gate, .up = up, .y = y});
+  return y;
+}
+
+// These results are the largest that a block would keep, and one pass over memory makes them again.
+Variable Remakable(Variable y, std::function<Tensor()> remake) {
+  if (y.edge().node != nullptr) y.edge().node->set_remake(std::move(remake));
+  return y;
+}
+
+}  // namespace
+
 Variable Gelu(const Variable& x) {
   RequireFloating("Gelu", x);
-  const Tensor y = Tensor::EmptyLike(x.tensor());
-  Launch(kernels::GeluForward{.x = x.tensor(), .y = y});
-  return Record("Gelu", y, {&x}, [x = Saved(x)](Gradients& g) {
+  const Saved saved(x.tensor());
+  const auto rule = [saved](Gradients& g) {
     const Tensor gradient = g.Take();
     const Tensor x_gradient = Recycle(gradient);
-    Launch(kernels::GeluBackward{.x = x.Get(), .y_gradient = gradient, .x_gradient = x_gradient});
+    Launch(
+        kernels::GeluBackward{.x = saved.Get(), .y_gradient = gradient, .x_gradient = x_gradient});
     g.Give(0, x_gradient);
-  });
+  };
+  return Remakable(Record("Gelu", GeluOf(x.tensor()), {&x}, rule),
+                   [saved] { return GeluOf(saved.Get()); });
 }
 
 Variable SwiGlu(const Variable& gate, const Variable& up) {
   RequireFloating("SwiGlu", gate);
   RequireCompatible(up && gate.shape() == up.shape() && gate.dtype() == up.dtype(), "SwiGlu", gate,
                     up);
-  const Tensor y = Tensor::EmptyLike(gate.tensor());
-  Launch(kernels::SwiGluForward{.gate = gate.tensor(), .up = up.tensor(), .y = y});
-  return Record("SwiGlu", y, {&gate, &up}, [gate = Saved(gate), up = Saved(up)](Gradients& g) {
+  const Saved saved_gate(gate.tensor());
+  const Saved saved_up(up.tensor());
+  const auto rule = [saved_gate, saved_up](Gradients& g) {
     const Tensor gradient = g.Take();
     const Tensor gate_gradient = Recycle(gradient);
-    const Tensor up_gradient = Recycle(up.Get());
-    Launch(kernels::SwiGluBackward{.gate = gate.Get(),
-                                   .up = up.Get(),
+    const Tensor up_gradient = Recycle(saved_up.Get());
+    Launch(kernels::SwiGluBackward{.gate = saved_gate.Get(),
+                                   .up = saved_up.Get(),
                                    .y_gradient = gradient,
                                    .gate_gradient = gate_gradient,
                                    .up_gradient = up_gradient});
     g.Give(0, gate_gradient);
     g.Give(1, up_gradient);
-  });
+  };
+  return Remakable(Record("SwiGlu", SwiGluOf(gate.tensor(), up.tensor()), {&gate, &up}, rule),
+                   [saved_gate, saved_up] { return SwiGluOf(saved_gate.Get(), saved_up.Get()); });
 }
 
 }  // namespace tessera::ops

@@ -11,12 +11,13 @@ namespace tessera::ops {
 
 // A tensor, or a number that stands for one.
 struct VariableOrNumber {
-  VariableOrNumber(double number) : number(number) {}  // NOLINT(google-explicit-constructor)
+  // NOLINTBEGIN(google-explicit-constructor)
+  VariableOrNumber(double number) : number(number) {}
   template <std::convertible_to<Variable> Source>
-  VariableOrNumber(const Source& source)
-      : variable(source) {  // NOLINT(google-explicit-constructor)
+  VariableOrNumber(const Source& source) : variable(source) {
     TESSERA_CHECK(variable, "an op was given an undefined tensor");
   }
+  // NOLINTEND(google-explicit-constructor)
 
   Variable variable;
   double number = 0;

@@ -36,7 +36,8 @@ Tensor Combined(const char* op, Formula formula, const Variable& x, const Variab
   DType dtype = Promote(x.dtype(), y.dtype());
   if (formula == Formula::kDiv && !IsFloating(dtype)) dtype = kFloat32;
   const bool adds = formula == Formula::kAdd;
-  if (!RepeatsAlong(x, y) || !(adds || (formula == Formula::kMul && x.dtype() == y.dtype()))) {
+  const bool is_tuned = adds || (formula == Formula::kMul && x.dtype() == y.dtype());
+  if (!is_tuned || !RepeatsAlong(x, y)) {
     return Apply(op, formula, dtype, x.tensor(), y.tensor());
   }
   Tensor out = Tensor::Empty(x.device(), x.shape(), dtype);

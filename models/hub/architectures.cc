@@ -109,6 +109,7 @@ absl::StatusOr<std::unique_ptr<LanguageModel>> BuildModel(ConfigReader& config,
   config.Require(config.Has("model_type"), "\"model_type\" is missing");
   const std::string type = config.Choice("model_type", {"llama", "qwen2", "qwen3", "gpt2"});
   config.Require(!config.Has("quantization_config"), "a quantized model cannot be trained");
+  config.Require(config.Switch("is_causal", true), "\"is_causal\" must be true");
   if (type == "gpt2") {
     const Gpt2Config gpt2 = ReadGpt2(config, dropout);
     TESSERA_RETURN_IF_ERROR(config.status());

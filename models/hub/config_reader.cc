@@ -10,8 +10,8 @@ namespace tessera {
 using Json = nlohmann::json;
 
 template <typename T, typename Predicate>
-T ConfigReader::Read(const std::string& key, std::optional<T> fallback, const std::string& expected,
-                     Predicate valid) {
+T ConfigReader::Read(const std::string& key, const std::optional<T>& fallback,
+                     const std::string& expected, Predicate valid) {
   const Json* value = Find(key);
   if (value != nullptr && valid(*value)) return value->get<T>();
   if (value != nullptr) {

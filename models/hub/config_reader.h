@@ -37,7 +37,7 @@ class ConfigReader {
  private:
   const nlohmann::json* Find(const std::string& key) const;
   template <typename T, typename Predicate>
-  T Read(const std::string& key, std::optional<T> fallback, const std::string& expected,
+  T Read(const std::string& key, const std::optional<T>& fallback, const std::string& expected,
          Predicate valid);
 
   nlohmann::json values_;

@@ -6,6 +6,8 @@
 #include <string>
 
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/strip.h"
 #include "tessera/tensor/io/json.h"
 #include "tessera/tensor/io/safetensors.h"
 
@@ -14,6 +16,8 @@ namespace {
 
 namespace fs = std::filesystem;
 using StoredTensors = std::map<std::string, StoredTensor>;
+
+constexpr const char* kHeadName = "lm_head.weight";
 
 // Also true of a link that leads nowhere, which must be reported rather than taken as "no weights".
 bool IsListed(const fs::path& path) {
@@ -59,17 +63,46 @@ absl::Status RefuseOtherWeights(const fs::path& folder) {
   return absl::OkStatus();
 }
 
-// Older files carry constants, and a second copy of a tied head.
+// Older files carry constants.
 bool IsDispensable(const std::string& name) {
-  return name == "lm_head.weight" || name.ends_with(".attn.bias") ||
-         name.ends_with(".attn.masked_bias") || name.ends_with("rotary_emb.inv_freq");
+  return name.ends_with(".attn.bias") || name.ends_with(".attn.masked_bias") ||
+         name.ends_with("rotary_emb.inv_freq");
 }
 
-absl::Status Attach(const Parameter& parameter, StoredTensors& tensors, const fs::path& folder) {
+// torch.compile and DistributedDataParallel put these into the names of what they wrap.
+StoredTensors WithoutWrappers(StoredTensors tensors) {
+  StoredTensors plain;
+  for (auto& [name, stored] : tensors) {
+    const std::string key =
+        absl::StrReplaceAll(absl::StripPrefix(name, "module."), {{"_orig_mod.", ""}});
+    plain[tensors.contains(key) ? name : key] = std::move(stored);
+  }
+  return plain;
+}
+
+// A file with a head of its own, under a config that ties it, would lose that head. The start of
+// the two tells, since training changes every row.
+absl::Status CheckIsCopy(const StoredTensor& head, const StoredTensor& embedding) {
+  bool same = head.is_floating() && head.extents == embedding.extents;
+  if (same) {
+    std::vector<float> heads(std::min(embedding.extents[0] * embedding.extents[1], 64 * kKiB));
+    std::vector<float> embeddings(heads.size());
+    TESSERA_RETURN_IF_ERROR(head.Read(0, heads));
+    TESSERA_RETURN_IF_ERROR(embedding.Read(0, embeddings));
+    same = heads == embeddings;
+  }
+  if (same) return absl::OkStatus();
+  return Refusal(head.file->name(), " has an ", kHeadName,
+                 " that differs from the embedding, but \"tie_word_embeddings\" is true");
+}
+
+absl::Status Attach(const Parameter& parameter, bool is_tied, StoredTensors& tensors,
+                    const fs::path& folder) {
   // A model saved without its head lacks the first part of each name.
   const std::string& name = parameter.name();
   auto entry = tensors.extract(name);
   if (entry.empty()) entry = tensors.extract(name.substr(name.find('.') + 1));
+  if (entry.empty() && is_tied) entry = tensors.extract(kHeadName);
   if (entry.empty()) {
     return Refusal("the weights in ", folder.string(), " lack ", name,
                    ", which config.json calls for");
@@ -82,6 +115,9 @@ absl::Status Attach(const Parameter& parameter, StoredTensors& tensors, const fs
   }
   if (!stored.is_floating()) {
     return Refusal(stored.file->name(), ": ", name, " is ", stored.dtype, ", not F32, F16 or BF16");
+  }
+  if (is_tied && tensors.contains(kHeadName)) {
+    TESSERA_RETURN_IF_ERROR(CheckIsCopy(tensors.extract(kHeadName).mapped(), stored));
   }
   parameter.set_init(Init::From(
       [stored](int64_t first, std::span<float> values) { return stored.Read(first, values); }));
@@ -102,8 +138,13 @@ absl::StatusOr<std::vector<std::string>> AttachWeights(const fs::path& folder,
                            IsListed(index) ? OpenIndexed(index) : OpenSafetensors(single));
   std::set<std::string> files;
   for (const auto& [name, stored] : tensors) files.insert(stored.file->name());
+  tensors = WithoutWrappers(std::move(tensors));
+  std::map<const void*, int> uses;
+  model.Walk([&](const Module& module) {
+    for (const Parameter& parameter : module.own_parameters()) ++uses[parameter.id()];
+  });
   for (const Parameter& parameter : model.Parameters()) {
-    TESSERA_RETURN_IF_ERROR(Attach(parameter, tensors, folder));
+    TESSERA_RETURN_IF_ERROR(Attach(parameter, uses[parameter.id()] > 1, tensors, folder));
   }
   for (const auto& [name, stored] : tensors) {
     if (IsDispensable(name)) continue;

@@ -71,7 +71,7 @@ absl::StatusOr<CheckpointStore::Resumed> CheckpointStore::Resume(
   std::vector<int64_t> damaged;
   for (const auto word : absl::StrSplit(listing, ' ', absl::SkipEmpty())) {
     const int64_t step = std::stoll(std::string(word));
-    const absl::Status status = load(step);
+    absl::Status status = load(step);
     if (status.ok()) {
       resumed.step = step;
       break;

@@ -40,8 +40,10 @@ absl::StatusOr<int> Dispatch(const std::shared_ptr<World>& world, const Applicat
   for (const Entry& entry : kCommands) {
     if (command != entry.name) continue;
     if (!leads && entry.run != TrainCommand) return 0;
-    return entry.run(
-        {world, application, program + " " + command, {words.begin() + 2, words.end()}});
+    return entry.run({world,
+                      application,
+                      absl::StrCat(program, " ", command),
+                      {words.begin() + 2, words.end()}});
   }
   const bool asks_help = command == "--help" || command == "-h" || command == "help";
   if (!asks_help && command != "--version") {

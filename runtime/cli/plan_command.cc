@@ -55,7 +55,7 @@ std::string AsText(const Answer& answer) {
       "peak      %s (%d bytes) on rank %d, in %s\n"
       "reserved  %s (%d bytes), and a reserve of %s outside the pool\n"
       "host      %s for each rank, with %s pinned\n"
-      "a step    %sFLOP, %s sent and %s copied to or from the host, on that rank\n"
+      "a step    %s FLOPs, %s sent and %s copied to or from the host, on that rank\n"
       "at the peak\n%s\n",
       answer.verdict, FormatCount(static_cast<double>(plan.parameters)),
       NameOf(setting.recipe.sharding.compute_dtype), setting.ranks, NameOf(setting.kind),
@@ -63,7 +63,7 @@ std::string AsText(const Answer& answer) {
       FormatBytes(plan.peak_bytes), plan.peak_bytes, plan.rank, plan.memory.peak_place,
       FormatBytes(plan.reserved_bytes), plan.reserved_bytes, FormatBytes(answer.reserve),
       FormatBytes(HostBytes(plan, setting.kind, answer.reserve)), FormatBytes(plan.pinned_bytes),
-      absl::StrFormat("%.4g G", plan.step.flops / 1e9), FormatBytes(plan.step.sent_bytes),
+      FormatCount(plan.step.flops), FormatBytes(plan.step.sent_bytes),
       FormatBytes(plan.step.copied_bytes), plan.memory.peak.ToString());
 }
 
@@ -135,7 +135,10 @@ absl::StatusOr<int> PlanCommand(const Invocation& invocation) {
   TESSERA_ASSIGN_OR_RETURN(const Placement placement, OpenDevice(*World::Alone(), here));
   DeviceTraits traits = placement.device->traits();
   if (flags.device == "cuda") traits.kind = DeviceKind::kCuda;
-  if (!flags.threads) traits.threads = std::max(1, traits.threads / static_cast<int>(ranks));
+  if (!flags.threads && parsed.given.contains("ranks")) {
+    // Open MPI binds one or two ranks to a core each.
+    traits.threads = ranks <= 2 ? 1 : std::max(1, traits.threads / static_cast<int>(ranks));
+  }
 
   TESSERA_ASSIGN_OR_RETURN(const Task task, OpenTask(invocation.application, Purpose::kPlan));
   const bool may_split = !flags.micro_batch;

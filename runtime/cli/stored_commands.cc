@@ -17,7 +17,7 @@ absl::StatusOr<int> WithOperands(const Invocation& invocation, Command command,
   command.name = invocation.name;
   TESSERA_ASSIGN_OR_RETURN(const Parsed parsed, ParseArguments(command, invocation.arguments));
   Print(parsed.help);
-  const absl::Status status = parsed.help.empty() ? body(parsed.operands) : absl::OkStatus();
+  absl::Status status = parsed.help.empty() ? body(parsed.operands) : absl::OkStatus();
   if (status.ok()) return 0;
   if (!absl::IsUnavailable(status)) return status;
   PrintError(std::string(status.message()));

@@ -119,7 +119,7 @@ absl::StatusOr<std::shared_ptr<DataSource>> OpenTokens(const std::vector<std::st
   }
   if (files.front().conversation_length > 0) return std::make_shared<Conversations>(files, options);
 
-  const auto stream = std::make_shared<TokenStream>(std::move(files), options);
+  auto stream = std::make_shared<TokenStream>(std::move(files), options);
   if (stream->size() == 0) {
     return Refusal(paths.front(), paths.size() > 1 ? " and the other files have " : " has ",
                    stream->items(), " tokens, but one sample needs ", options.length + 1,

@@ -9,7 +9,7 @@ std::string KeyOf(MemoryCategory category) {
 }
 
 nlohmann::json ToJson(const MemorySnapshot& snapshot) {
-  constexpr size_t kHoldersListed = 20;
+  constexpr size_t kHoldersListed = 10;
   nlohmann::json value = {{"bytes", snapshot.bytes()}, {"largest", nlohmann::json::array()}};
   for (int i = 0; i < kMemoryCategories; ++i) {
     const auto category = static_cast<MemoryCategory>(i);

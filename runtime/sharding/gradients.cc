@@ -124,7 +124,8 @@ void GroupGradients::Reduce(GradientSync sync) {
   const bool keeps_whole = in_place_ || (options.zero_stage < 2 && !options.reproducible);
   if (sync == GradientSync::kNone || (sync == GradientSync::kDeferred && keeps_whole)) return;
   const bool joins = sync == GradientSync::kFull && reducer_->leaves_replicas_apart();
-  if (!unreduced_ && !(joins && state_ == State::kThisReplica)) return;
+  const bool has_work = unreduced_ || (joins && state_ == State::kThisReplica);
+  if (!has_work) return;
 
   // Everything is allocated before the wait below, which then covers the blocks' earlier users.
   Device& device = setup_.device();

@@ -61,7 +61,7 @@ std::string ProgressView::Bar(const StepMetrics& metrics, int columns) const {
 
 std::string FormatCount(double count) {
   const char* suffix = "";
-  for (const char* larger : {"K", "M", "B", "T"}) {
+  for (const char* larger : {"K", "M", "B", "T", "P"}) {
     if (count < 999.5) break;
     count /= 1000;
     suffix = larger;

@@ -86,7 +86,7 @@ absl::StatusOr<std::string> RunFolder::Lock() {
   }
   std::array<char, 256> host{};
   gethostname(host.data(), host.size() - 1);
-  const std::string mark =
+  std::string mark =
       absl::StrCat("process ", getpid(), " on ", host.data(), "\n", std::random_device()(), "\n");
   TESSERA_RETURN_IF_ERROR(lock_->Truncate(0));
   TESSERA_RETURN_IF_ERROR(lock_->Append(mark));

@@ -18,6 +18,10 @@ namespace tessera::cpu {
 // A cache line, so that threads do not share one.
 inline constexpr int64_t kLineFloats = 16;
 
+// Scratch is sized for a multiple of four threads, so that a plan stays exact across the few that a
+// launcher's binding may or may not give a rank.
+inline int64_t ThreadSlots(int threads) { return RoundUp(threads, 4); }
+
 // The block of a bf16 product that is held in fp32 at a time.
 inline Product WideningTile(int64_t m, int64_t n, int64_t k) {
   return {.m = std::min<int64_t>(m, 1024),
@@ -77,11 +81,11 @@ inline int64_t WorkspaceBytes(const kernels::Gemm& k, int /*threads*/) {
 }
 
 inline int64_t WorkspaceBytes(const kernels::NormBackward& k, int threads) {
-  return threads * NormPartialFloats(k.x.columns()) * SizeOf(kFloat32);
+  return ThreadSlots(threads) * NormPartialFloats(k.x.columns()) * SizeOf(kFloat32);
 }
 
 inline int64_t AttentionBytes(const kernels::AttentionProblem& p, bool backward, int threads) {
-  return std::min<int64_t>(threads, p.batch * p.key_value_heads) *
+  return std::min(ThreadSlots(threads), p.batch * p.key_value_heads) *
          AttentionScratch(p, backward).floats() * SizeOf(kFloat32);
 }
 

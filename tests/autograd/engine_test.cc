@@ -57,6 +57,16 @@ TEST_F(Engine, BackwardDropsWhatWasSavedThoughTheGraphLives) {
   EXPECT_THAT(ErrorOf([&] { loss.Backward(); }), HasSubstr("run forward again"));
 }
 
+TEST_F(Engine, AnActivationsResultIsMadeAgainRatherThanKept) {
+  const Variable x = Ones();
+  const Variable weight = Ones();
+  const int64_t two_tensors = device().memory().live_bytes;
+  const Loss loss{ops::Sum(ops::SwiGlu(x, x) * weight)};
+  EXPECT_EQ(device().memory().live_bytes, two_tensors * 3 / 2);
+  loss.Backward();
+  EXPECT_EQ(ToFloats(weight.gradient()), ToFloats(ops::SwiGlu(x, x).tensor()));
+}
+
 TEST_F(Engine, AVeryLongChainNeedsNoRecursion) {
   const Variable x = Ones();
   Variable y = x;

@@ -1,4 +1,18 @@
-# These tests run the programs as a user does.
+# These tests run the programs as a user does. They build the examples themselves, against an
+# installed package; here, one is linked to the emulated GPU, and the linter gets to see the others.
+set(examples ${PROJECT_SOURCE_DIR}/examples)
+add_library(examples_to_lint OBJECT EXCLUDE_FROM_ALL
+  ${examples}/lora.cc ${examples}/mlp.cc ${examples}/moe.cc)
+tessera_configure(examples_to_lint)
+if(TARGET tessera_emulated)
+  add_executable(custom_emulated
+    ${examples}/custom.cc ${examples}/lion.cu ${examples}/squared_relu.cu)
+  tessera_configure(custom_emulated)
+  tessera_emulate_kernels(custom_emulated)
+  target_compile_options(custom_emulated PRIVATE -O0)
+  target_link_libraries(custom_emulated PRIVATE tessera_emulated)
+endif()
+
 find_program(TESSERA_PYTEST NAMES pytest-3 pytest)
 if(NOT TESSERA_PYTEST)
   message(WARNING "Without pytest, the commands are not tested")

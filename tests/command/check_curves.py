@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Trains the fixtures on some device and compares their curves, with nothing but Python itself.
 
-Usage: check_curves.py DEVICE COMMAND..., where the command is `tessera` with any launcher before it.
+Usage: check_curves.py DEVICE COMMAND..., which is `tessera` with any launcher before it.
 """
 
 import sys

@@ -9,7 +9,7 @@ import struct
 from array import array
 
 import pytest
-from harness import FIXTURES, TEXT, assert_fails, assert_follows_reference, curve
+from harness import FIXTURES, TEXT, assert_fails, assert_follows_reference, curve, read_safetensors
 
 TOKENS = list(TEXT.read_bytes())
 CODES = {"|u1": "B", "<u2": "H", "<i4": "i", "<u4": "I", "<i8": "q", "<f4": "f", ">u2": "H"}
@@ -84,7 +84,7 @@ def test_a_file_that_would_be_misread_is_named(tessera, name):
 
 
 def test_text_may_have_any_line_ending_and_language(tessera):
-    data = tessera.write("any.txt", "\ufeffΚαλημέρα\r\n世界\rdünya\n".encode() * 20)
+    data = tessera.write("any.txt", "\ufeffשלום\r\n世界\rdünya\n".encode() * 20)
     tessera.succeed("train --model tiny --steps 1 --seq-len 16 --data", data)
 
 
@@ -128,3 +128,46 @@ def test_a_folder_of_links_into_a_cache_with_a_config_as_people_save_it(tessera)
     text = "\ufeff\r\n" + json.dumps(config, indent=1).replace("\n", "\r\n")
     (model / "config.json").write_bytes(text.encode())
     assert_follows_reference(tessera.train(model=model), "llama3")
+
+
+def rewrite_weights(model, change):
+    header, body = {}, b""
+    for name, (dtype, shape, data) in change(read_safetensors(model / "model.safetensors")).items():
+        header[name] = {
+            "dtype": dtype,
+            "shape": shape,
+            "data_offsets": [len(body), len(body) + len(data)],
+        }
+        body += data
+    text = json.dumps(header).encode()
+    (model / "model.safetensors").write_bytes(struct.pack("<Q", len(text)) + text + body)
+
+
+def renamed(old, new):
+    return lambda tensors: {name.replace(old, new): value for name, value in tensors.items()}
+
+
+LAYOUTS = {
+    "no prefix": renamed("transformer.", ""),
+    "wrapped": renamed("transformer.", "module._orig_mod.transformer."),
+    "only the head": renamed("transformer.wte", "lm_head"),
+    "strays": lambda tensors: (
+        tensors
+        | {
+            "lm_head.weight": tensors["transformer.wte.weight"],
+            "h.0.attn.bias": ("BOOL", [1], b"1"),
+        }
+    ),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_weights_as_other_programs_name_them(tessera, layout):
+    model = tessera.copy_model("gpt2")
+    rewrite_weights(model, LAYOUTS[layout])
+    assert_follows_reference(tessera.train(model=model), "gpt2")
+
+
+def test_a_head_that_the_config_would_drop_is_refused(tessera):
+    model = tessera.copy_model("llama", tie_word_embeddings=True)
+    assert_fails(tessera.try_train(model=model), 2, "lm_head.weight", "tie_word_embeddings")

@@ -121,3 +121,12 @@ def test_custom_code_works_with_plan_and_checkpoints(examples, mode):
     )
     plan = json.loads(examples.succeed("plan --json --ranks 3", *flags, 10, program="custom"))
     assert plan["peak_bytes"] == examples.metrics()[-1]["peak_bytes"]
+
+
+@pytest.mark.parametrize("on_each_device", ["cuda"], indirect=True)
+def test_custom_kernels_give_on_cuda_what_they_give_on_the_cpu(on_each_device):
+    for device in ("cpu", "cuda"):
+        flags = ["train --steps 10 --dtype fp32 --check-streams --out", device, "--device", device]
+        on_each_device.succeed(*flags, program="custom", ranks=2)
+    cpu, cuda = ([step["loss"] for step in on_each_device.metrics(run)] for run in ("cpu", "cuda"))
+    assert cuda == pytest.approx(cpu, rel=1e-5)

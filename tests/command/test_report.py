@@ -1,5 +1,6 @@
 """The trace, and the page that is drawn from a run."""
 
+import itertools
 import json
 import shutil
 from pathlib import Path
@@ -22,7 +23,7 @@ def test_a_trace_has_each_rank_and_stream_and_changes_no_result(on_each_device):
     assert {e["args"]["step"] for e in slices} == {2, 3, 4}
     for track in {(e["pid"], e["tid"]) for e in slices}:
         own = [e for e in slices if (e["pid"], e["tid"]) == track]
-        assert all(0 <= a["dur"] <= b["ts"] - a["ts"] + 1e-3 for a, b in zip(own, own[1:]))
+        assert all(0 <= a["dur"] <= b["ts"] - a["ts"] + 1e-3 for a, b in itertools.pairwise(own))
     assert all(0 <= share <= 1 for share in trace["otherData"]["exposed_communication"])
 
     memory = json.loads((on_each_device.folder / "run/memory.json").read_text())

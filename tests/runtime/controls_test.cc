@@ -62,7 +62,7 @@ TEST_F(Controls, ReshardingToNeighboursKeepsTheirShareOfACopy) {
     Rig rig({.model = {.width = 96, .hidden = 96}, .shard = shard});
     const Loss loss = rig.Forward();
     if (neighbours == 1) whole = rig.Gathered();
-    EXPECT_NEAR(rig.Gathered(), whole / neighbours, whole / 50);
+    EXPECT_LE(std::abs(rig.Gathered() - whole / neighbours), whole / 50);
     loss.Backward();
     EXPECT_EQ(rig.Gathered(), 0);
   }

@@ -18,6 +18,7 @@ from runs import HERE, PRESETS, Failure, Job, Result, Runner
 SMALL = Job(PRESETS / "llama-1m", batch=8, length=64, steps=100)
 MEDIUM = Job(PRESETS / "llama-32m", batch=4, length=512, steps=7)
 WIDE = Job(PRESETS / "gpt2-124m", batch=4, length=64, steps=7)
+AVX2 = "DNNL_MAX_CPU_ISA=AVX2"
 
 
 def workloads(device: str, ranks: int) -> list[Job]:
@@ -73,9 +74,12 @@ def compare(runner: Runner, jobs: list[Job], quick: bool) -> None:
         workload = f"{job.model.name}, {job.batch} x {job.length}"
         limit = runner.plan(job)["flops"] / rate
         ours = runner.tessera(job)
-        for name, variant in [("Tessera", job), *peers(runner, job, quick)]:
+        results = {"Tessera": ours}
+        if runner.device == "cpu" and not quick:  # PyTorch's BLAS may go no further on this CPU.
+            results["Tessera, products on AVX2"] = runner.tessera(job.but(environment=AVX2))
+        for name, variant in [*((name, job) for name in results), *peers(runner, job, quick)]:
             try:
-                result = ours if name == "Tessera" else runner.peer(variant)
+                result = results.get(name) or runner.peer(variant)
             except Failure as failure:
                 row(workload, name, failure, *[""] * 5)
                 continue
@@ -87,14 +91,15 @@ def compare(runner: Runner, jobs: list[Job], quick: bool) -> None:
                 f"{job.batch * job.length / result.seconds:,.0f}",
                 f"{limit / result.seconds:.0%}",
                 f"{size(result) / 2**20:,.0f} MiB",
-                *(["", ""] if result is ours else ratios),
+                *(["", ""] if name in results else ratios),
             )
 
 
 def properties(runner: Runner) -> None:
     """What should hold on any CPU."""
     heading("Measure", "Figure")
-    rates = runner.rates(SMALL)
+    alone = SMALL.but(ranks=1)  # Two ranks would share the memory's bandwidth, at times.
+    rates = runner.rates(alone)
     row(
         "Host's cost for an operation, in dry mode",
         f"{rates['dry_seconds_per_operation'] * 1e6:.2f} µs",
@@ -104,9 +109,9 @@ def properties(runner: Runner) -> None:
         f"{rates['adam_bytes_per_s'] / rates['memory_bytes_per_s']:.0%}",
     )
     if runner.has("torch"):
-        for name, rate in json.loads(
-            runner.launch(SMALL, runner.python, HERE / "torch_adam.py")
-        ).items():
+        theirs = json.loads(runner.launch(alone, runner.python, HERE / "torch_rates.py"))
+        row("GEMM rate, against PyTorch's", f"{rates['gemm_flops'] / theirs['gemm_flops']:.2f}x")
+        for name, rate in theirs["adam_elements_per_s"].items():
             row(
                 f"CPU Adam's speed, against {name}'s", f"{rates['adam_elements_per_s'] / rate:.2f}x"
             )
@@ -120,7 +125,7 @@ def properties(runner: Runner) -> None:
     ratio("Time in bf16", MEDIUM, dtype="bf16")
     ratio(
         "The same without bf16 instructions",
-        MEDIUM.but(environment="DNNL_MAX_CPU_ISA=AVX2"),
+        MEDIUM.but(environment=AVX2),
         dtype="bf16",
     )
     ratio("Time on one thread, against two", MEDIUM.but(ranks=1, threads=2), threads=1)
