@@ -61,6 +61,21 @@ std::function<void(Bench&)> GemmTrial(const GemmCase& g, DType dtype) {
   };
 }
 
+TEST_P(GemmTest, ABatchOfProducts) {
+  const Array a = RandomArray({3, 5, 7}, dtype(), 1);
+  const Array b = RandomArray({3, 9, 7}, dtype(), 2);
+  const Values expected = Tabulate(3 * 5 * 9, [&](int64_t i) {
+    double sum = 0;
+    for (int p = 0; p < 7; ++p) sum += a[i / 9 * 7 + p] * b[(i / 45 * 9 + i % 9) * 7 + p];
+    return sum;
+  });
+  Verify([&](Bench& bench) {
+    const Tensor c = bench.Blank({3, 5, 9}, dtype());
+    Launch(kernels::Gemm{bench.Put(a), bench.Put(b), {}, c, 5, 9, 7, false, true, /*batch=*/3});
+    bench.Expect("c", c, expected, kLongSum);
+  });
+}
+
 TEST_P(GemmTest, EveryCombinationOfOptions) {
   for (int options = 0; options < 64; ++options) {
     SCOPED_TRACE(options);

@@ -1,6 +1,7 @@
 # What only the CUDA device does. Without a GPU, cuda_test runs the tests of loading libraries.
 tessera_suite(cuda EMULATED LIBRARIES GTest::gtest_main SOURCES backend_test.cc)
 target_sources(cuda_test PRIVATE loader_test.cc)
+target_include_directories(cuda_test SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 tessera_test(cuda cuda_test)
 tessera_test(cuda_emulated cuda_test_emulated)
 if(TARGET cuda_test_emulated)
@@ -15,6 +16,7 @@ endforeach()
 
 if(TESSERA_WITH_NCCL)
   target_compile_definitions(cuda_test PRIVATE TESSERA_WITH_NCCL)
+  target_include_directories(cuda_test SYSTEM PRIVATE ${NCCL_INCLUDE_DIR})
   tessera_suite(nccl_transport EMULATED SOURCES nccl_transport_test.cc)
   tessera_test(nccl_transport_emulated nccl_transport_test_emulated RANKS 3)
 endif()
