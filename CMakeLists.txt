@@ -17,6 +17,7 @@ endif()
 # Most of a file's compile time goes into headers, so files are compiled in batches.
 if(NOT DEFINED CMAKE_UNITY_BUILD)
   set(CMAKE_UNITY_BUILD ON)
+  set(CMAKE_UNITY_BUILD_BATCH_SIZE 16)
 endif()
 # A parent project that names no build type would get kernels that are far too slow.
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)

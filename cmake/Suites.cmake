@@ -1,8 +1,8 @@
 set(TESSERA_TEST_ENVIRONMENT
   # Tests share cores, where a spinning OpenMP thread only delays the one that it waits for.
   OMP_WAIT_POLICY=passive
-  # MPI has no frame pointers, so only the slow unwinder finds its libraries in a leak's stack.
-  LSAN_OPTIONS=fast_unwind_on_malloc=0:suppressions=${PROJECT_SOURCE_DIR}/tests/support/mpi_leaks.txt)
+  LSAN_OPTIONS=print_suppressions=0:suppressions=${PROJECT_SOURCE_DIR}/tests/support/mpi_leaks.txt
+  TSAN_OPTIONS=ignore_noninstrumented_modules=1:suppressions=${PROJECT_SOURCE_DIR}/tests/support/mpi_races.txt)
 
 # tessera_suite(<name> SOURCES <file>... [LIBRARIES <library>...] [EMULATED])
 # Makes the program <name>_test. With EMULATED, the same objects also make <name>_test_emulated

@@ -14,7 +14,8 @@ esac
 
 # run_tests <folder> [<CTest option>...]
 run_tests() {
-  ctest --test-dir "$@" --output-on-failure --no-tests=error --parallel $((($(nproc) + 2) / 2))
+  # Most tests spend much of their time waiting for MPI to start.
+  ctest --test-dir "$@" --output-on-failure --no-tests=error --parallel $(($(nproc) + 1))
 }
 
 install_packages "${build_packages[@]}" "${test_packages[@]}"
@@ -26,10 +27,11 @@ if [[ $* != --full ]]; then
 fi
 run_tests "$build" -C Full
 
-configure "$build-address" -DTESSERA_SANITIZE=address,undefined
+# The examples' build knows nothing of sanitizers.
+configure "$build-address" -DTESSERA_SANITIZE=address,undefined -DCMAKE_CXX_FLAGS_RELEASE=-O1
 compile "$build-address"
-run_tests "$build-address"
+run_tests "$build-address" --exclude-regex examples
 
-configure "$build-thread" -DTESSERA_SANITIZE=thread -DTESSERA_CUDA=OFF
+configure "$build-thread" -DTESSERA_SANITIZE=thread -DCMAKE_CXX_FLAGS_RELEASE=-O1 -DTESSERA_CUDA=OFF
 compile "$build-thread" tensor_test runtime_test
-run_tests "$build-thread" --tests-regex '^(tensor|runtime_1)$'
+run_tests "$build-thread" --tests-regex '^(tensor|runtime_[13])$'
