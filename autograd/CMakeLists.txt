@@ -1,5 +1,5 @@
 tessera_objects(autograd
-  engine.cc gradient_check.cc init.cc module.cc node.cc parameter.cc random_scope.cc saved.cc
+  engine.cc gradient_check.cc init.cc module.cc node.cc parameter.cc random_scope.cc recomputation.cc saved.cc
   trace.cc variable.cc
   ops/activation.cc ops/attention.cc ops/compare.cc ops/create.cc ops/cross_entropy.cc
   ops/dropout.cc ops/elementwise.cc ops/embedding.cc ops/indexing.cc ops/linear.cc ops/losses.cc

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "tessera/autograd/recomputation.h"
 #include "tessera/tensor/error.h"
 
 namespace tessera {
@@ -22,6 +23,7 @@ Variable Parameter::value() const {
   TESSERA_CHECK(state_->variable, "parameter ", name(), " has no memory: ",
                 state_->was_bound ? "its Sharding has been destroyed"
                                   : "call FullyShard on a module that contains it");
+  if (is_buffer()) return Recomputation::Read(*this, state_->variable.tensor());
   if (frozen()) return state_->variable.Detach();
   TESSERA_CHECK(state_->variable.requires_gradient(), "parameter ", name(),
                 " was frozen when it was sharded, so it has no memory for a gradient");

@@ -27,6 +27,9 @@ if(TESSERA_SANITIZE)
   set(flags -fsanitize=${TESSERA_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   target_compile_options(tessera_headers INTERFACE "$<$<COMPILE_LANGUAGE:CXX>:${flags}>")
   target_link_options(tessera_headers INTERFACE -fsanitize=${TESSERA_SANITIZE})
+  add_library(tessera_keep_plugins OBJECT tests/support/keep_plugins.cc)
+  target_link_libraries(tessera_headers INTERFACE
+    $<BUILD_INTERFACE:$<TARGET_OBJECTS:tessera_keep_plugins>>)
 endif()
 
 # Gives one of the project's own targets its headers and warnings.

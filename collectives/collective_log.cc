@@ -4,16 +4,19 @@
 
 namespace tessera {
 
-void CollectiveLog::Add(std::string description, Event start, Event end) {
-  Append({.description = std::move(description), .start = std::move(start), .end = std::move(end)});
-}
-
-void CollectiveLog::Enter(std::string description) {
-  Append({.description = std::move(description), .blocking = true});
-}
-
-void CollectiveLog::Leave() {
+void CollectiveLog::Enter(std::string description, Event start) {
   const std::lock_guard lock(mutex_);
+  // The watchdog only marks what has ended. Events are destroyed here, on the training thread,
+  // which in turn never polls them during a step.
+  for (; !entries_.empty() && entries_.front().ended; ++first_number_) entries_.pop_front();
+  unreported_.push_back(description);
+  entries_.push_back(
+      {.description = std::move(description), .start = std::move(start), .blocking = true});
+}
+
+void CollectiveLog::Leave(Event end) {
+  const std::lock_guard lock(mutex_);
+  entries_.back().end = std::move(end);
   entries_.back().blocking = false;
 }
 
@@ -48,15 +51,6 @@ CollectiveLog::Progress CollectiveLog::TakeProgress() {
     if (progress.error.empty()) progress.error = transport->PollError();
   }
   return progress;
-}
-
-void CollectiveLog::Append(Entry entry) {
-  const std::lock_guard lock(mutex_);
-  // The watchdog only marks what has ended. Events are destroyed here, on the training thread,
-  // which in turn never polls them during a step.
-  for (; !entries_.empty() && entries_.front().ended; ++first_number_) entries_.pop_front();
-  unreported_.push_back(entry.description);
-  entries_.push_back(std::move(entry));
 }
 
 }  // namespace tessera

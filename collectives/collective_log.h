@@ -24,11 +24,10 @@ class CollectiveLog {
     std::string error;  // That a transport has had in the background.
   };
 
-  // A collective that runs on a stream between two events.
-  void Add(std::string description, Event start, Event end);
-  // One that blocks the training thread from `Enter` to `Leave`.
-  void Enter(std::string description);
-  void Leave();
+  // Go around the call that makes a collective, which may block: NCCL connects on first use. One
+  // that runs on a stream has the events before and after it.
+  void Enter(std::string description, Event start = {});
+  void Leave(Event end = {});
   // Drops the events of collectives that have ended.
   void Prune();
 
@@ -46,8 +45,6 @@ class CollectiveLog {
     bool blocking = false;
     bool ended = false;
   };
-
-  void Append(Entry entry);
 
   std::mutex mutex_;
   std::deque<Entry> entries_;

@@ -3,6 +3,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/cleanup/cleanup.h"
 #include "tessera/collectives/collective_log.h"
 #include "tessera/collectives/transport.h"
 #include "tessera/tensor/kernels/copy.h"
@@ -93,11 +94,13 @@ void Communicator::Issue(const std::string& label, std::span<const Segment> segm
   const int rounds = kKind == CollectiveKind::kAllReduce ? 2 : 1;
   stream_.device().work().sent_bytes += rounds * (bytes - bytes / size_);
   if (transport_ == nullptr) return Launch(stream_, std::move(collective));
-  Event start = stream_.Record();
+  log_->Enter(absl::StrCat(NameOfKind(kKind), " of ", label, " (", bytes, " bytes in ",
+                           segments.size(), " pieces, ", size_, " ranks)"),
+              stream_.Record());
+  Event end;
+  const absl::Cleanup leave = [&] { log_->Leave(std::move(end)); };
   Launch(stream_, std::move(collective));
-  log_->Add(absl::StrCat(NameOfKind(kKind), " of ", label, " (", bytes, " bytes in ",
-                         segments.size(), " pieces, ", size_, " ranks)"),
-            std::move(start), stream_.Record());
+  end = stream_.Record();
 }
 
 void Communicator::AllGather(const std::string& label, std::span<const Segment> segments) {

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "tessera/collectives/collective_log.h"
 #include "tessera/collectives/mpi_transport.h"
 #include "tessera/collectives/nccl_transport.h"
 #include "tessera/tensor/error.h"
@@ -58,7 +59,10 @@ absl::StatusOr<std::unique_ptr<Communicator>> Mesh::Connect(int size, int stride
     TESSERA_ASSIGN_OR_RETURN(const std::string own_id,
                              world_->Agree(rank == 0 ? NewNcclId() : std::string()));
     const std::string id = world_->AllGather("NCCL's addresses", own_id)[members.front()];
-    TESSERA_ASSIGN_OR_RETURN(transport, world_->Agree(ConnectNccl(id, rank, size)));
+    world_->log().Enter("connecting NCCL");
+    auto connected = ConnectNccl(id, rank, size);
+    world_->log().Leave();
+    TESSERA_ASSIGN_OR_RETURN(transport, world_->Agree(std::move(connected)));
   }
   return std::make_unique<Communicator>(stream_, rank, size, std::move(transport), world_->log());
 }

@@ -56,8 +56,8 @@ class MovingAverage : public Companion {
   void AfterStep() override {
     const std::vector<StateTensor> weights = sharding_.State();
     for (size_t i = 0; i < weights.size(); ++i) {
-      const Variable average = averages_[i].local.rows;
-      ops::Assign(average, 0.9 * average + 0.1 * Variable(weights[i].local.rows));
+      const Tensor& average = averages_[i].local.rows;
+      ops::Assign(average, 0.9 * Variable(average) + 0.1 * Variable(weights[i].local.rows));
     }
   }
   std::vector<StateTensor> State() override { return averages_; }

@@ -22,7 +22,7 @@ fi
 
 # Two ranks cannot share a GPU.
 device=cpu
-if (($(nvidia-smi --list-gpus 2>/dev/null | wc -l) >= 2)); then device=auto; fi
+if (($(count_gpus) >= 2)); then device=auto; fi
 out=$(mktemp -d "$build/demo-XXXX")
 set -x
 "${mpirun[@]}" -n 2 "$build/bin/tessera" train --model tiny --data "$text" --out "$out" \

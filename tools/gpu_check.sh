@@ -13,8 +13,8 @@ case "$#:${1:-}:${2:-}" in
   2:--pack:*) exec "$root/tools/pack_bundle.sh" "$2" ;;
   *) sed -n '2,5s/^# //p' "$0" && exit 2 ;;
 esac
-gpus=$(nvidia-smi --list-gpus 2>/dev/null | wc -l) || true
-[[ $target != gpu ]] || ((gpus > 0)) || fail "nvidia-smi lists no GPU; --on emulator needs none"
+gpus=$(count_gpus)
+[[ $target != gpu ]] || ((gpus > 0)) || fail "no GPU is visible; --on emulator needs none"
 
 python=${PYTHON:-python3}
 options=(-DTESSERA_TESTS=ON)

@@ -11,6 +11,7 @@ import argparse
 import codecs
 import itertools
 import json
+import re
 import struct
 import sys
 from collections.abc import Iterator
@@ -28,7 +29,9 @@ PIECE_BYTES = 1 << 18  # Of text that is tokenized at a time.
 LONGEST_LINE = 64 << 20
 HEADER_BYTES = 1024  # In both formats.
 IGNORED = -100
-OPEN, CLOSE = "\ue000", "\ue001"  # Private-use characters that mark what the assistant says.
+# Marks what the assistant says. It is a lone surrogate, which no text that is taken can have.
+MARK = "\ud800"
+SURROGATE = re.compile("[\ud800-\udfff]")
 UNREADABLE = {
     b"\x1f\x8b": "compressed with gzip",
     b"\x28\xb5\x2f\xfd": "compressed with zstd",
@@ -80,6 +83,8 @@ def read_records(path: Path, field: str, progress: Any) -> Iterator[tuple[str, A
                 "add --chat" if isinstance(record, dict) and "messages" in record else "see --field"
             )
             raise Refusal(f'{where} has no "{field}"; {hint}')
+        if SURROGATE.search(json.dumps(record[field], ensure_ascii=False)):
+            raise Refusal(f"{where} has half of a surrogate pair, which is no character")
         yield where, record[field]
 
 
@@ -143,8 +148,8 @@ def write_tokens(out: BinaryIO, tokenizer: Any, flags: argparse.Namespace, progr
     return f"{count:,} tokens from {documents:,} documents"
 
 
-def tokenize_chat(tokenizer: Any, messages: Any, where: str) -> tuple[list[int], list[bool]]:
-    """Returns the tokens, and which are the assistant's: its words and the token that ends them."""
+def mark_chat(tokenizer: Any, messages: Any, where: str) -> str:
+    """Returns the conversation in its template, with MARK on each side of the assistant's words."""
     if not isinstance(messages, list) or not all(
         isinstance(m, dict) and isinstance(m.get("role"), str) and isinstance(m.get("content"), str)
         for m in messages
@@ -152,6 +157,9 @@ def tokenize_chat(tokenizer: Any, messages: Any, where: str) -> tuple[list[int],
         raise Refusal(
             f'{where} needs a list of messages, each with the strings "role" and "content"'
         )
+
+    if any(m.get("tool_calls") or m.get("function_call") for m in messages):
+        raise Refusal(f"{where} has a tool call, which is not supported")
 
     def render(conversation: list[dict[str, str]]) -> str:
         try:
@@ -163,20 +171,33 @@ def tokenize_chat(tokenizer: Any, messages: Any, where: str) -> tuple[list[int],
     def mark(content: str) -> str:
         thought, close, said = content.rpartition("</think>")
         words = said.strip()
-        return thought + close + (said.replace(words, OPEN + words + CLOSE, 1) if words else said)
+        return thought + close + (said.replace(words, MARK + words + MARK, 1) if words else said)
 
-    text = render(messages)
     marked = render(
         [m | {"content": mark(m["content"])} if m["role"] == "assistant" else m for m in messages]
     )
-    if marked.replace(OPEN, "").replace(CLOSE, "") != text:
+    if marked.replace(MARK, "") != render(messages) or marked.count(MARK) % 2 == 1:
         raise Refusal(f"{where} cannot be masked: the template changes what the assistant says")
+
+    # Reasoning that the template has kept is the assistant's too.
+    for m in messages:
+        thought = m.get("reasoning_content") or m["content"].rpartition("</think>")[0]
+        words = str(thought).strip().removeprefix("<think>").strip()
+        if m["role"] == "assistant" and words:
+            kept = rf"((?:<think>\s*)?{re.escape(words)}\s*</think>\s*){MARK}"
+            marked = re.sub(kept, MARK + r"\1", marked)
+    return marked
+
+
+def tokenize_chat(tokenizer: Any, marked: str) -> tuple[list[int], list[bool]]:
+    """Returns the tokens, and which are the assistant's: its words and the token that ends them."""
+    text = marked.replace(MARK, "")
     encoding = tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
     tokens, offsets = encoding.input_ids, encoding.offset_mapping
 
     mask = [False] * len(tokens)
     begin = index = 0
-    for number, part in enumerate(marked.replace(CLOSE, OPEN).split(OPEN)):
+    for number, part in enumerate(marked.split(MARK)):
         end = begin + len(part)
         while index < len(tokens) and (
             offsets[index][0] < end if number % 2 else offsets[index][1] <= end
@@ -209,7 +230,7 @@ def write_chats(out: BinaryIO, tokenizer: Any, flags: argparse.Namespace, progre
     sample = ""
     for path in flags.files:
         for where, messages in read_records(path, flags.field or "messages", progress):
-            tokens, mask = tokenize_chat(tokenizer, messages, where)
+            tokens, mask = tokenize_chat(tokenizer, mark_chat(tokenizer, messages, where))
             truncated += len(tokens) > length
             tokens, mask = tokens[:length], [False, *mask[1:length]]
             if not any(mask):

@@ -40,6 +40,16 @@ install_packages() {
     apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 
+# Prints how many GPUs CUDA may use. nvidia-smi itself does not heed CUDA_VISIBLE_DEVICES.
+count_gpus() {
+  local all visible
+  all=$(nvidia-smi --list-gpus 2>/dev/null | grep -c ^GPU) || true
+  [[ -v CUDA_VISIBLE_DEVICES ]] || { echo "$all" && return; }
+  # The list ends at its first negative entry.
+  visible=$(tr , '\n' <<<"$CUDA_VISIBLE_DEVICES" | sed '/^-/,$d' | grep -c .) || true
+  echo $((visible < all ? visible : all))
+}
+
 # configure <folder> [<CMake option>...]
 configure() {
   local folder=$1 options=()

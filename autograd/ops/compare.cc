@@ -1,7 +1,5 @@
 #include "tessera/autograd/ops/compare.h"
 
-#include <cmath>
-
 #include "tessera/autograd/ops/strided.h"
 
 namespace tessera::ops {
@@ -11,9 +9,10 @@ Variable Compare(const char* op, Formula formula, const VariableOrNumber& x,
                  const VariableOrNumber& y) {
   // A number is rounded as the tensor's own elements were, so that Eq(x, 0.1) can hold.
   const DType dtype = (x.variable ? x : y).variable.dtype();
-  double number = (x.variable ? y : x).number;
-  if (IsFloating(dtype)) number = static_cast<float>(number);
-  if (dtype == kBFloat16) number = static_cast<float>(BFloat16(static_cast<float>(number)));
+  Number number = (x.variable ? y : x).number;
+  const auto rounded = static_cast<float>(number.real);
+  if (IsFloating(dtype))
+    number = dtype == kFloat32 ? rounded : static_cast<float>(BFloat16(rounded));
   return Apply(op, formula, kUInt8, x.variable.tensor(), y.variable.tensor(), {}, number);
 }
 
@@ -50,13 +49,15 @@ Variable Where(const Variable& condition, const VariableOrNumber& x, const Varia
   TESSERA_CHECK(condition, "Where was given an undefined condition");
   if (!x.variable && !y.variable) {
     return Where(condition,
-                 Tensor::Full(condition.device(), {}, kFloat32, static_cast<float>(x.number)), y);
+                 Tensor::Full(condition.device(), {}, kFloat32, static_cast<float>(x.number.real)),
+                 y);
   }
-  const double number = (x.variable ? y : x).number;
-  DType dtype =
-      Promote((x.variable ? x : y).variable.dtype(), (y.variable ? y : x).variable.dtype());
-  if (!IsFloating(dtype) && (number != std::floor(number) || std::isinf(number))) dtype = kFloat32;
-  if (dtype == kUInt8 && (number < 0 || number > UINT8_MAX)) dtype = kInt32;
+  const Number number = (x.variable ? y : x).number;
+  const DType dtype = x.variable && y.variable
+                          ? Promote(x.variable.dtype(), y.variable.dtype())
+                          : Promote((x.variable ? x : y).variable.dtype(), number);
+  // Beside a float, the kernel would round large integers.
+  if (IsFloating(condition.dtype()) && dtype == kInt64) return Where(Ne(condition, 0), x, y);
   const Tensor out = Apply("Where", Formula::kWhere, dtype, condition.tensor(), x.variable.tensor(),
                            y.variable.tensor(), number);
   return Record(

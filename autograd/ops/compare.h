@@ -6,13 +6,15 @@
 
 #include "tessera/autograd/variable.h"
 #include "tessera/tensor/error.h"
+#include "tessera/tensor/number.h"
 
 namespace tessera::ops {
 
 // A tensor, or a number that stands for one.
 struct VariableOrNumber {
   // NOLINTBEGIN(google-explicit-constructor)
-  VariableOrNumber(double number) : number(number) {}
+  template <std::convertible_to<Number> Source>
+  VariableOrNumber(Source number) : number(number) {}
   template <std::convertible_to<Variable> Source>
   VariableOrNumber(const Source& source) : variable(source) {
     TESSERA_CHECK(variable, "an op was given an undefined tensor");
@@ -20,7 +22,7 @@ struct VariableOrNumber {
   // NOLINTEND(google-explicit-constructor)
 
   Variable variable;
-  double number = 0;
+  Number number;
 };
 
 Variable Eq(const Variable& x, const VariableOrNumber& y);
@@ -34,7 +36,7 @@ Variable LogicalAnd(const Variable& x, const Variable& y);
 Variable LogicalOr(const Variable& x, const Variable& y);
 Variable LogicalNot(const Variable& x);
 
-// x where the condition holds, and y elsewhere.
+// x where the condition holds, and y elsewhere. Two numbers give fp32.
 Variable Where(const Variable& condition, const VariableOrNumber& x, const VariableOrNumber& y);
 
 }  // namespace tessera::ops

@@ -1,11 +1,11 @@
 #include "tessera/autograd/ops/elementwise.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "tessera/autograd/ops/checks.h"
 #include "tessera/autograd/ops/compare.h"
 #include "tessera/autograd/ops/strided.h"
+#include "tessera/autograd/recomputation.h"
 #include "tessera/tensor/kernels/elementwise.h"
 #include "tessera/tensor/launch.h"
 
@@ -22,12 +22,7 @@ bool RepeatsAlong(const Variable& x, const Variable& y) {
          std::ranges::equal(inner, outer.last(inner.size()));
 }
 
-DType DTypeWith(const Variable& x, double number) {
-  if (IsFloating(x.dtype())) return x.dtype();
-  return number == std::floor(number) ? Promote(x.dtype(), kInt32) : kFloat32;
-}
-
-Tensor WithNumber(const char* op, Formula formula, DType dtype, const Variable& x, double number) {
+Tensor WithNumber(const char* op, Formula formula, DType dtype, const Variable& x, Number number) {
   return Apply(op, formula, dtype, x.tensor(), {}, {}, number);
 }
 
@@ -49,15 +44,25 @@ Tensor Combined(const char* op, Formula formula, const Variable& x, const Variab
   return out;
 }
 
+Variable Offset(const char* op, Formula formula, const Variable& x, Number y) {
+  return Record(op, WithNumber(op, formula, Promote(x.dtype(), y), x, y), {&x},
+                [](Gradients& g) { g.Give(0, g.Take()); });
+}
+
 Variable Extreme(const char* op, Formula formula, const Variable& x, const Variable& y) {
   return Record(op, Combined(op, formula, x, y), {&x, &y},
                 [formula, x = Saved(x), y = Saved(y)](Gradients& g) {
                   const Variable gradient = g.Take();
-                  const Variable wins =
-                      formula == Formula::kMaximum ? Gt(x.Get(), y.Get()) : Lt(x.Get(), y.Get());
-                  const Variable share = gradient * (Eq(x.Get(), y.Get()) * 0.5 + wins);
-                  GiveSummed(g, 0, x.Get().shape(), share.tensor());
-                  GiveSummed(g, 1, y.Get().shape(), (gradient - share).tensor());
+                  // Selected, not multiplied: an infinite gradient times zero would be NaN.
+                  const Variable share = Where(Eq(x.Get(), y.Get()), gradient * 0.5, gradient);
+                  const auto give = [&](int input, const Variable& own, const Variable& other) {
+                    if (!g.Needs(input)) return;
+                    const Variable loses =
+                        formula == Formula::kMaximum ? Lt(own, other) : Gt(own, other);
+                    GiveSummed(g, input, own.shape(), Where(loses, 0, share).tensor());
+                  };
+                  give(0, x.Get(), y.Get());
+                  give(1, y.Get(), x.Get());
                 });
 }
 
@@ -110,14 +115,20 @@ Variable Minimum(const Variable& x, const Variable& y) {
   return Extreme("Minimum", Formula::kMinimum, x, y);
 }
 
-Variable Add(const Variable& x, double y) {
-  return Record("Add", WithNumber("Add", Formula::kAdd, DTypeWith(x, y), x, y), {&x},
-                [](Gradients& g) { g.Give(0, g.Take()); });
+Variable Add(const Variable& x, Number y) { return Offset("Add", Formula::kAdd, x, y); }
+
+Variable Sub(const Variable& x, Number y) { return Offset("Sub", Formula::kSub, x, y); }
+
+Variable Div(const Variable& x, Number y) {
+  return Record("Div", WithNumber("Div", Formula::kDiv, Promote(x.dtype(), y.real), x, y), {&x},
+                [y](Gradients& g) { g.Give(0, Div(g.Take(), y).tensor()); });
 }
 
-Variable Mul(const Variable& x, double y) {
-  if (!x || !IsFloating(x.dtype())) return WithNumber("Mul", Formula::kMul, DTypeWith(x, y), x, y);
-  const auto factor = static_cast<float>(y);
+Variable Mul(const Variable& x, Number y) {
+  if (!x || !IsFloating(x.dtype())) {
+    return WithNumber("Mul", Formula::kMul, Promote(x.dtype(), y), x, y);
+  }
+  const auto factor = static_cast<float>(y.real);
   const Tensor out = Tensor::EmptyLike(x.tensor());
   Launch(kernels::ScaleAdd{.x = x.tensor(), .factor = factor, .out = out});
   return Record("Mul", out, {&x}, [factor](Gradients& g) {
@@ -128,18 +139,18 @@ Variable Mul(const Variable& x, double y) {
   });
 }
 
-Variable Pow(const Variable& x, double exponent) {
-  const DType dtype = DTypeWith(x, exponent < 0 ? 0.5 : exponent);
+Variable Pow(const Variable& x, Number exponent) {
+  const DType dtype = Promote(x.dtype(), exponent.real < 0 ? Number(exponent.real) : exponent);
   return Record(
       "Pow", WithNumber("Pow", Formula::kPow, dtype, x, exponent), {&x},
-      [exponent, x = Saved(x)](Gradients& g) {
+      [exponent = exponent.real, x = Saved(x)](Gradients& g) {
         const Variable gradient = Mul(g.Take(), exponent);
         g.Give(0, (exponent == 0 ? gradient : gradient * Pow(x.Get(), exponent - 1)).tensor());
       });
 }
 
-Variable Clamp(const Variable& x, double low, double high) {
-  const DType dtype = Promote(DTypeWith(x, low), DTypeWith(x, high));
+Variable Clamp(const Variable& x, Number low, Number high) {
+  const DType dtype = Promote(Promote(x.dtype(), low), high);
   const Tensor raised = WithNumber("Clamp", Formula::kMaximum, dtype, x, low);
   return Record(
       "Clamp", WithNumber("Clamp", Formula::kMinimum, dtype, raised, high), {&x},
@@ -157,22 +168,21 @@ Variable Cast(const Variable& x, DType dtype) {
   return Record("Cast", out, {&x}, [](Gradients& g) { g.Give(0, g.Take()); });
 }
 
-void Assign(const Variable& buffer, const Variable& value) {
-  TESSERA_CHECK(!buffer.requires_gradient(), "Assign cannot change what has a gradient");
-  const Shape& shape = buffer.shape();
-  RequireCompatible(
-      buffer && value && BroadcastShape("Assign", {buffer.tensor(), value.tensor()}) == shape,
-      "Assign", buffer, value);
-  CopyStrided(value.tensor(), StridesOf(value.shape(), shape), buffer.tensor(),
-              StridesOf(shape, shape), shape);
+void Assign(const Parameter& buffer, const Variable& value) {
+  TESSERA_CHECK(buffer && buffer.is_buffer(), "Assign changes only buffers, and ",
+                buffer ? buffer.name() : "an absent parameter", " is not one");
+  const Tensor tensor = buffer.value().tensor();
+  Recomputation::BeforeAssigning(buffer);
+  Assign(tensor, value);
+}
+
+void Assign(const Tensor& tensor, const Variable& value) {
+  const Shape& shape = tensor.shape();
+  RequireCompatible(tensor && value && BroadcastShape("Assign", {tensor, value.tensor()}) == shape,
+                    "Assign", tensor, value);
+  CopyStrided(value.tensor(), StridesOf(value.shape(), shape), tensor, StridesOf(shape, shape),
+              shape);
 }
 
 }  // namespace ops
-
-Variable operator/(const Variable& x, double y) {
-  const DType dtype = IsFloating(x.dtype()) ? x.dtype() : kFloat32;
-  return Record("Div", ops::WithNumber("Div", ops::Formula::kDiv, dtype, x, y), {&x},
-                [y](Gradients& g) { g.Give(0, (Variable(g.Take()) / y).tensor()); });
-}
-
 }  // namespace tessera

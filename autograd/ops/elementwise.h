@@ -1,7 +1,9 @@
 // Arithmetic, with PyTorch's names, broadcasting and promotion of dtypes.
 #pragma once
 
+#include "tessera/autograd/parameter.h"
 #include "tessera/autograd/variable.h"
+#include "tessera/tensor/number.h"
 
 namespace tessera {
 namespace ops {
@@ -14,17 +16,22 @@ Variable Div(const Variable& x, const Variable& y);
 Variable Maximum(const Variable& x, const Variable& y);
 Variable Minimum(const Variable& x, const Variable& y);
 
-// With a number, the result has the dtype of x, unless that is an integer and the number is not.
-Variable Add(const Variable& x, double y);
-Variable Mul(const Variable& x, double y);
-Variable Pow(const Variable& x, double exponent);
-Variable Clamp(const Variable& x, double low, double high);
+// With a number, the result has the dtype of x, if that is a float. See `Number` for integers.
+Variable Add(const Variable& x, Number y);
+Variable Sub(const Variable& x, Number y);
+Variable Div(const Variable& x, Number y);
+Variable Mul(const Variable& x, Number y);
+Variable Pow(const Variable& x, Number exponent);
+Variable Clamp(const Variable& x, Number low, Number high);
 
 // Returns x itself if it has that dtype, or is undefined. To an integer it rounds towards zero.
 Variable Cast(const Variable& x, DType dtype);
 
-// Overwrites a module's buffer with `value`, which broadcasts to it.
-void Assign(const Variable& buffer, const Variable& value);
+// Overwrites a module's buffer with `value`, which broadcasts to it. A recomputed module assigns
+// once, and sees in backward the values that it saw in forward.
+void Assign(const Parameter& buffer, const Variable& value);
+// The same for a tensor of your own, of which recomputation knows nothing.
+void Assign(const Tensor& tensor, const Variable& value);
 
 }  // namespace ops
 
@@ -33,13 +40,13 @@ inline Variable operator+(const Variable& x, const Variable& y) { return ops::Ad
 inline Variable operator-(const Variable& x, const Variable& y) { return ops::Sub(x, y); }
 inline Variable operator*(const Variable& x, const Variable& y) { return ops::Mul(x, y); }
 inline Variable operator/(const Variable& x, const Variable& y) { return ops::Div(x, y); }
-inline Variable operator+(const Variable& x, double y) { return ops::Add(x, y); }
-inline Variable operator-(const Variable& x, double y) { return ops::Add(x, -y); }
-inline Variable operator*(const Variable& x, double y) { return ops::Mul(x, y); }
-Variable operator/(const Variable& x, double y);
-inline Variable operator+(double x, const Variable& y) { return y + x; }
-inline Variable operator-(double x, const Variable& y) { return -y + x; }
-inline Variable operator*(double x, const Variable& y) { return y * x; }
-inline Variable operator/(double x, const Variable& y) { return ops::Pow(y, -1) * x; }
+inline Variable operator+(const Variable& x, Number y) { return ops::Add(x, y); }
+inline Variable operator-(const Variable& x, Number y) { return ops::Sub(x, y); }
+inline Variable operator*(const Variable& x, Number y) { return ops::Mul(x, y); }
+inline Variable operator/(const Variable& x, Number y) { return ops::Div(x, y); }
+inline Variable operator+(Number x, const Variable& y) { return y + x; }
+inline Variable operator-(Number x, const Variable& y) { return -y + x; }
+inline Variable operator*(Number x, const Variable& y) { return y * x; }
+inline Variable operator/(Number x, const Variable& y) { return ops::Pow(y, -1) * x; }
 
 }  // namespace tessera

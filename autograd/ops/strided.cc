@@ -1,6 +1,7 @@
 #include "tessera/autograd/ops/strided.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "tessera/autograd/ops/checks.h"
 #include "tessera/tensor/kernels/reduce.h"
@@ -59,8 +60,14 @@ DType Promote(DType a, DType b) {
   return kUInt8;
 }
 
+DType Promote(DType a, Number b) {
+  if (IsFloating(a)) return a;
+  if (!b.is_whole) return kFloat32;
+  return Promote(a, std::in_range<int32_t>(b.whole) ? kInt32 : kInt64);
+}
+
 Tensor Apply(const char* op, Formula formula, DType dtype, const Tensor& a, const Tensor& b,
-             const Tensor& c, double constant) {
+             const Tensor& c, Number constant) {
   const Shape shape = BroadcastShape(op, {a, b, c});
   TESSERA_CHECK(a || b, op, " was given an undefined tensor");
   Tensor out = Tensor::Empty((a ? a : b).device(), shape, dtype);

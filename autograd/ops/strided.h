@@ -22,10 +22,13 @@ kernels::Strides StridesOf(const Shape& shape, const Shape& extents);
 Shape BroadcastShape(const char* op, std::initializer_list<Tensor> tensors);
 // As in PyTorch: a float wins over an integer, and the wider over the narrower.
 DType Promote(DType a, DType b);
+// A number never widens a float. Beside a whole one, uint8 counts as the truth value that it mostly
+// is, and becomes int32.
+DType Promote(DType a, Number b);
 
 // A new tensor of formula(a, b, c), broadcast. An undefined operand is `constant`.
 Tensor Apply(const char* op, Formula formula, DType dtype, const Tensor& a, const Tensor& b = {},
-             const Tensor& c = {}, double constant = 0);
+             const Tensor& c = {}, Number constant = {});
 void CopyStrided(const Tensor& from, const kernels::Strides& from_strides, const Tensor& to,
                  const kernels::Strides& to_strides, const Shape& extents);
 

@@ -60,9 +60,11 @@ Variable Sigmoid(const Variable& x) {
 }
 
 Variable Relu(const Variable& x) {
-  // The missing second operand is zero.
-  return Unary("Relu", Formula::kMaximum, x, Keeps::kResult,
-               [](const Variable& y) { return Gt(y, 0); });
+  RequireFloating("Relu", x);
+  const Tensor y = Apply("Relu", Formula::kMaximum, x.dtype(), x.tensor(), {}, {}, 0);
+  return Record("Relu", y, {&x}, [y = Saved(y)](Gradients& g) {
+    g.Give(0, Where(Le(y.Get(), 0), 0, g.Take()).tensor());
+  });
 }
 
 Variable Silu(const Variable& x) { return x * Sigmoid(x); }

@@ -82,12 +82,16 @@ LlamaConfig ReadLlama(ConfigReader& in, const std::string& family, std::optional
 }
 
 Gpt2Config ReadGpt2(ConfigReader& in, std::optional<float> dropout) {
+  // transformers takes the other families' names too, and lets them win.
+  const auto key = [&](const char* own, const char* common) {
+    return in.Has(common) ? common : own;
+  };
   Gpt2Config config{.vocabulary = in.Count("vocab_size", 50257),
-                    .positions = in.Count("n_positions", 1024),
-                    .width = in.Count("n_embd", 768)};
+                    .positions = in.Count(key("n_positions", "max_position_embeddings"), 1024),
+                    .width = in.Count(key("n_embd", "hidden_size"), 768)};
   config.mlp_width = in.Count("n_inner", 4 * config.width);
-  config.layers = in.Count("n_layer", 12, kMostLayers);
-  config.heads = in.Count("n_head", 12, kMostHeads);
+  config.layers = in.Count(key("n_layer", "num_hidden_layers"), 12, kMostLayers);
+  config.heads = in.Count(key("n_head", "num_attention_heads"), 12, kMostHeads);
   in.Require(config.width % config.heads == 0, "\"n_head\" must divide \"n_embd\"");
   config.norm_epsilon = static_cast<float>(in.Positive("layer_norm_epsilon", 1e-5));
   config.init_deviation = static_cast<float>(in.Positive("initializer_range", 0.02));

@@ -5,6 +5,7 @@
 #include <set>
 #include <string>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
@@ -48,18 +49,24 @@ absl::StatusOr<StoredTensors> OpenIndexed(const fs::path& index_path) {
 
 // Starting from random values beside weights that we cannot read would be a silent disaster.
 absl::Status RefuseOtherWeights(const fs::path& folder) {
+  const std::set<std::string> formats = {".ckpt",  ".distcp",  ".gguf",        ".h5",
+                                         ".keras", ".msgpack", ".onnx",        ".ot",
+                                         ".pt",    ".pth",     ".safetensors", ".tflite"};
   std::error_code error;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
     const std::string name = entry.path().filename();
     const std::string extension = entry.path().extension();
-    if (extension == ".safetensors" || extension == ".pth" || extension == ".pt" ||
-        extension == ".gguf" || extension == ".h5" || extension == ".msgpack" ||
+    // Other files with these extensions hold tokens or a trainer's settings.
+    const bool is_ambiguous = extension == ".bin" || extension == ".npz";
+    const bool is_named_so = absl::StrContains(name, "model") || absl::StrContains(name, "weight");
+    if (formats.contains(extension) || (is_ambiguous && is_named_so) ||
         name.starts_with("pytorch_model")) {
       return Refusal(folder.string(), " has weights in ", name,
                      ", but Tessera reads only model.safetensors or the files that "
                      "model.safetensors.index.json lists; save the model with save_pretrained");
     }
   }
+  if (error) return Refusal("cannot list ", folder.string(), ": ", error.message());
   return absl::OkStatus();
 }
 

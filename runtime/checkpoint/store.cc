@@ -39,7 +39,15 @@ std::map<int64_t, std::filesystem::path> CheckpointStore::List(
   return found;
 }
 
-bool CheckpointStore::HasAny(const std::filesystem::path& folder) {
+absl::StatusOr<bool> CheckpointStore::HasAny(const std::filesystem::path& folder) {
+  std::error_code error;
+  if (std::filesystem::symlink_status(folder, error).type() ==
+      std::filesystem::file_type::not_found) {
+    return false;
+  }
+  // Such as a link to a file system that is not mounted. Taken as empty, it would restart the run.
+  const std::filesystem::directory_iterator listing(folder, error);
+  if (error) return Refusal("cannot list ", folder.string(), ": ", error.message());
   return !List(folder).empty() || std::ranges::any_of(StepEntries(folder), [](const auto& path) {
     return absl::StrContains(path.filename().string(), kDamagedSuffix);
   });
@@ -62,7 +70,8 @@ absl::StatusOr<CheckpointStore::Resumed> CheckpointStore::Resume(
   };
 
   // Rank 0's listing counts: a shared file system may show each host another.
-  std::string listing = HasAny(folder_) ? " " : "";
+  TESSERA_ASSIGN_OR_RETURN(const bool has_any, world_.Agree(HasAny(folder_)));
+  std::string listing = has_any ? " " : "";
   for (const auto& [step, path] : List(folder_)) listing.insert(0, absl::StrCat(step, " "));
   listing = world_.Broadcast("the list of checkpoints", listing);
   if (listing.empty()) return Resumed();

@@ -21,7 +21,7 @@ class CheckpointStore {
   // The whole checkpoints in a folder, by step.
   static std::map<int64_t, std::filesystem::path> List(const std::filesystem::path& folder);
   // Whether it has any checkpoint, be it one that was set aside.
-  static bool HasAny(const std::filesystem::path& folder);
+  static absl::StatusOr<bool> HasAny(const std::filesystem::path& folder);
 
   CheckpointStore(World& world, std::filesystem::path folder, int64_t keep,
                   Disk& disk = Disk::Real())

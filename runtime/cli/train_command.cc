@@ -70,11 +70,11 @@ class TrainJob {
     TESSERA_RETURN_IF_ERROR(CheckFolderIsFree());  // Its last holder may have just ended.
     store_.emplace(world_, PathOf(RunFolder::kCheckpoints), flags_.keep);
     Recipe recipe = CurrentSetting().recipe;
+    TESSERA_ASSIGN_OR_RETURN(
+        const bool has_saved,
+        world_.Agree(CheckpointStore::HasAny(PathOf(RunFolder::kCheckpoints))));
     recipe.resumes =
-        !world_
-             .Broadcast("whether there is a checkpoint",
-                        CheckpointStore::HasAny(PathOf(RunFolder::kCheckpoints)) ? "yes" : "")
-             .empty();
+        !world_.Broadcast("whether there is a checkpoint", has_saved ? "yes" : "").empty();
     TESSERA_ASSIGN_OR_RETURN(trainer_, Trainer::Create(mesh, task_, recipe));
     if (recipe.resumes) TESSERA_RETURN_IF_ERROR(Resume());
     return world_.Agree(folder_.Begin(ToToml(StoredFlags()), steps_done_));

@@ -1,12 +1,17 @@
 #include "tessera/runtime/data/token_data.h"
 
 #include <algorithm>
+#include <array>
 
 #include "tessera/runtime/data/token_file.h"
 #include "tessera/tensor/status.h"
 
 namespace tessera {
 namespace {
+
+// Every token is checked when it is read. Looking at the first ones at the start refuses most bad
+// data before the run, at a cost that does not grow with the data.
+constexpr int64_t kTokensCheckedAtStart = 8 * kMiB;
 
 // Files that follow each other, as one sequence of tokens or of conversations.
 class TokenFiles : public DataSource {
@@ -53,10 +58,8 @@ class TokenStream : public TokenFiles {
     return absl::OkStatus();
   }
 
-  // Every token is checked when it is read. Looking at the first ones now refuses most bad data
-  // before the run starts, at a cost that does not grow with the data.
   absl::Status CheckStart() const {
-    const int64_t count = std::min(items(), 8 * kMiB);
+    const int64_t count = std::min(items(), kTokensCheckedAtStart);
     std::vector<int32_t> tokens;
     for (int64_t first = 0; first < count; first += std::ssize(tokens)) {
       tokens.resize(std::min(64 * kKiB, count - first));
@@ -96,6 +99,16 @@ class Conversations : public TokenFiles {
     return file.Read((2 * number + 1) * stored + 1, targets.first(stored - 1), options().vocabulary,
                      /*labels=*/true);
   }
+
+  absl::Status CheckStart() const {
+    // Short rows count for more, since each takes two reads.
+    const int64_t most =
+        CeilDiv(kTokensCheckedAtStart, 2 * std::max<int64_t>(options().length, 256));
+    std::vector<int32_t> row(options().length);
+    const std::array<void*, 2> outputs = {row.data(), row.data()};
+    for (int64_t i = 0; i < std::min(size(), most); ++i) TESSERA_RETURN_IF_ERROR(Read(i, outputs));
+    return absl::OkStatus();
+  }
 };
 
 }  // namespace
@@ -117,7 +130,11 @@ absl::StatusOr<std::shared_ptr<DataSource>> OpenTokens(const std::vector<std::st
                      " would cut; give that, or prepare the file with a shorter one");
     }
   }
-  if (files.front().conversation_length > 0) return std::make_shared<Conversations>(files, options);
+  if (files.front().conversation_length > 0) {
+    auto conversations = std::make_shared<Conversations>(std::move(files), options);
+    TESSERA_RETURN_IF_ERROR(conversations->CheckStart());
+    return conversations;
+  }
 
   auto stream = std::make_shared<TokenStream>(std::move(files), options);
   if (stream->size() == 0) {

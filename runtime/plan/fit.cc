@@ -62,18 +62,25 @@ class Search {
     if (freedom_.stage) setting.recipe.sharding.zero_stage = 3;
     if (freedom_.recompute) setting.recipe.recompute = true;
     if (freedom_.offload) setting.recipe.sharding.offload = Offload::kAll;
-    TESSERA_ASSIGN_OR_RETURN(const Plan plan, PlanJob(task_, setting));
-    return plan.reserved_bytes <= bytes_;
+    TESSERA_ASSIGN_OR_RETURN(const std::optional<Plan> plan, PlanIfItFits(setting));
+    return plan.has_value();
   }
 
  private:
+  absl::StatusOr<std::optional<Plan>> PlanIfItFits(const Setting& setting) const {
+    absl::StatusOr<Plan> plan = PlanJob(task_, setting);
+    if (!plan.ok() && !absl::IsResourceExhausted(plan.status())) return plan.status();
+    if (!plan.ok() || plan->reserved_bytes > bytes_) return std::optional<Plan>();
+    return std::optional(*std::move(plan));
+  }
+
   absl::StatusOr<std::optional<Fit>> WithLargestMicroBatch(Setting setting) const {
     std::optional<Fit> fit;
     const auto fits = [&](int64_t micro_batch) -> absl::StatusOr<bool> {
       setting.recipe.micro_batch = micro_batch;
-      TESSERA_ASSIGN_OR_RETURN(Plan plan, PlanJob(task_, setting));
-      if (plan.reserved_bytes > bytes_) return false;
-      fit = {setting, std::move(plan)};  // Each that fits is larger than the last.
+      TESSERA_ASSIGN_OR_RETURN(std::optional<Plan> plan, PlanIfItFits(setting));
+      if (!plan) return false;
+      fit = {setting, *std::move(plan)};  // Each that fits is larger than the last.
       return true;
     };
     TESSERA_RETURN_IF_ERROR(

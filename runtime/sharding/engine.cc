@@ -135,26 +135,35 @@ absl::Status ShardingEngine::BuildGroups() {
   for (const ShardUnit& unit : units_) {
     for (const Parameter& parameter : unit.options.ignored) ignored.insert(parameter.id());
   }
-  enum class Kind : uint8_t { kSharded, kIgnored, kBuffer };
-  const auto kind_of = [&](const Parameter& parameter) {
-    if (parameter.is_buffer()) return Kind::kBuffer;
-    return ignored.contains(parameter.id()) ? Kind::kIgnored : Kind::kSharded;
-  };
   for (size_t i = 0; i < units_.size(); ++i) {
-    for (const Kind kind : {Kind::kSharded, Kind::kIgnored, Kind::kBuffer}) {
-      std::vector<Parameter> parameters = assigned[i];
-      std::erase_if(parameters, [&](auto& p) { return kind_of(p) != kind; });
-      if (parameters.empty()) continue;
-      GroupSetup setup{units_[i].name, WithOverrides(options_, units_[i].options), *mesh_};
-      if (kind == Kind::kIgnored) setup.options.zero_stage = 0;
-      if (kind == Kind::kBuffer) setup.options = {.zero_stage = 0, .seed = options_.seed};
-      ParameterGroup& group = units_[i].groups.emplace_back(setup, std::move(parameters), pending_);
-      for (size_t index = 0; index < group.parameters().size(); ++index) {
-        locations_[group.parameters()[index].id()] = {&group, index};
-      }
+    ShardUnit& unit = units_[i];
+    std::vector<Parameter> sharded;
+    std::vector<Parameter> whole;
+    std::vector<Parameter> buffers;
+    for (const Parameter& parameter : assigned[i]) {
+      const bool is_ignored = ignored.contains(parameter.id());
+      (parameter.is_buffer() ? buffers : is_ignored ? whole : sharded).push_back(parameter);
+    }
+    ShardingOptions options = WithOverrides(options_, unit.options);
+    AddGroup(unit, options, std::move(sharded));
+    options.zero_stage = 0;
+    AddGroup(unit, options, std::move(whole));
+    // Each has a storage of its own, or a write to one would count as a write to all.
+    for (const Parameter& buffer : buffers) {
+      AddGroup(unit, {.zero_stage = 0, .seed = options_.seed}, {buffer});
     }
   }
   return absl::OkStatus();
+}
+
+void ShardingEngine::AddGroup(ShardUnit& unit, const ShardingOptions& options,
+                              std::vector<Parameter> parameters) {
+  if (parameters.empty()) return;
+  ParameterGroup& group = unit.groups.emplace_back(GroupSetup{unit.name, options, *mesh_},
+                                                   std::move(parameters), pending_);
+  for (size_t index = 0; index < group.parameters().size(); ++index) {
+    locations_[group.parameters()[index].id()] = {&group, index};
+  }
 }
 
 std::string ShardingEngine::Describe(const std::vector<std::vector<Parameter>>& assigned) const {

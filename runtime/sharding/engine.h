@@ -47,6 +47,7 @@ class ShardingEngine : public ParameterOwner, public std::enable_shared_from_thi
   ModuleHooks HooksFor(ShardUnit& unit);
   void EndBackward(const BackwardEnd& end);
   absl::Status BuildGroups();
+  void AddGroup(ShardUnit& unit, const ShardingOptions& options, std::vector<Parameter> parameters);
   std::string Describe(const std::vector<std::vector<Parameter>>& assigned) const;
   void DestroyGroups();
 

@@ -46,7 +46,8 @@ absl::StatusOr<Evaluation> Evaluate(Mesh& mesh, Model& model, const DataSource& 
     if (dry && std::exchange(reserved_before, reserved) == reserved) {
       position = (data.size() - 1) / round * round;
     }
-    TESSERA_RETURN_IF_ERROR(runner.Stage(position, std::min(round, data.size() - position)));
+    const int64_t count = std::min(round, data.size() - position);
+    TESSERA_RETURN_IF_ERROR(mesh.world().Agree(runner.Stage(position, count)));
     runner.Run([&](const Batch& batch, const Pass& pass, bool /*last*/) {
       const RandomScope random({.seed = seed, .step = -1, .first_sample = position + pass.first});
       totals.Add(model(batch), pass.count > 0);

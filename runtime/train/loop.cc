@@ -24,9 +24,9 @@ class Loop {
     const size_t lead = device_.kind() == DeviceKind::kCuda ? 1 : 0;
     for (int64_t step = finished_ + 1; step <= last_step_; ++step) {
       const absl::Status staged = trainer_.Stage(step);
-      TESSERA_RETURN_IF_ERROR(FinishDownTo(staged.ok() && !PausesAfter(step - 1) ? lead : 0));
+      TESSERA_RETURN_IF_ERROR(FinishDownTo(PausesAfter(step - 1) ? 0 : lead));
+      if (!stopping_) StopOnBadData(trainer_.mesh().world().Agree(staged));
       if (stopping_) break;
-      TESSERA_RETURN_IF_ERROR(staged);
       if (options_.profiler != nullptr) options_.profiler->BeforeStep(step);
       queued_.push_back(trainer_.Queue(step));
       TESSERA_RETURN_IF_ERROR(FinishDownTo(1));
@@ -34,15 +34,29 @@ class Loop {
     TESSERA_RETURN_IF_ERROR(FinishDownTo(0));
 
     if (options_.profiler != nullptr) TESSERA_RETURN_IF_ERROR(options_.profiler->Finish());
-    if (options_.store == nullptr) return finished_;
-    if (saved_ < finished_ && (options_.saves_last_step || finished_ < last_step_)) {
-      TESSERA_RETURN_IF_ERROR(Save(/*in_background=*/false));
+    if (options_.store != nullptr) {
+      const bool will_go_on = finished_ < last_step_ && bad_data_.ok();
+      if (saved_ < finished_ && (options_.saves_last_step || will_go_on)) {
+        TESSERA_RETURN_IF_ERROR(Save(/*in_background=*/false));
+      }
+      TESSERA_RETURN_IF_ERROR(options_.store->Close());
     }
-    TESSERA_RETURN_IF_ERROR(options_.store->Close());
-    return finished_;
+    if (bad_data_.ok()) return finished_;
+    const bool is_saved = finished_ > 0 && saved_ == finished_;
+    return absl::Status(
+        bad_data_.code(),
+        absl::StrCat(
+            bad_data_.message(),
+            is_saved ? absl::StrCat("\n  The run is saved at step ", finished_, ".") : ""));
   }
 
  private:
+  // The weights are sound, so the run ends as it would on a signal. All ranks have the same status.
+  void StopOnBadData(const absl::Status& status) {
+    bad_data_.Update(status);
+    stopping_ = stopping_ || !status.ok();
+  }
+
   bool SavesAfter(int64_t step) const {
     return options_.store != nullptr && options_.save_every > 0 &&
            step % options_.save_every == 0 && step < last_step_;
@@ -79,7 +93,9 @@ class Loop {
                         .own = report.metrics};
     if (EndsProfile(finished_)) TESSERA_RETURN_IF_ERROR(options_.profiler->Finish());
     if (trainer_.NextEvaluation(finished_) == finished_) {
-      TESSERA_ASSIGN_OR_RETURN(metrics.evaluation, trainer_.Evaluate());
+      const absl::StatusOr<Evaluation> evaluation = trainer_.Evaluate();
+      if (evaluation.ok()) metrics.evaluation = *evaluation;
+      StopOnBadData(evaluation.status());
     }
 
     // Among the hosts, and not in the step's own all-reduce, which was queued a step or two ago.
@@ -127,6 +143,7 @@ class Loop {
   int skipped_ = 0;  // In a row.
   bool saving_ = false;
   bool stopping_ = false;
+  absl::Status bad_data_;
 };
 
 }  // namespace

@@ -46,7 +46,8 @@ int64_t BytesUpTo(const std::filesystem::path& metrics, int64_t last_step) {
 absl::Status RunFolder::CheckUnused(const std::filesystem::path& folder) {
   std::error_code missing;
   const bool has_steps = std::filesystem::file_size(folder / kMetrics, missing) > 0 && !missing;
-  if (!has_steps && !CheckpointStore::HasAny(folder / kCheckpoints)) return absl::OkStatus();
+  TESSERA_ASSIGN_OR_RETURN(const bool has_saved, CheckpointStore::HasAny(folder / kCheckpoints));
+  if (!has_steps && !has_saved) return absl::OkStatus();
   return Refusal(folder.string(), " holds a run already; add --resume, or choose another --out");
 }
 

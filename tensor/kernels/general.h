@@ -5,6 +5,7 @@
 #include <array>
 
 #include "tessera/tensor/kernel.h"
+#include "tessera/tensor/number.h"
 
 namespace tessera::kernels {
 
@@ -23,16 +24,16 @@ struct Strides {
   std::array<int64_t, Shape::kMaxRank> steps{};
 };
 
-// out = formula(a, b, c) at every position of `extents`, in fp32, or in fp64 if an operand is an
-// integer. Each operand has any dtype. An absent one is `constant`. No two positions share an
-// element of `out`.
+// out = formula(a, b, c) at every position of `extents`: in fp32 if all operands are floats, in
+// int64 if none is, and otherwise in fp64. Each has any dtype. An absent one is `constant`. No two
+// positions share an element of `out`.
 struct Map {
   In a;
   In b;
   In c;
   InOut out;
   Formula formula = Formula::kCopy;
-  double constant = 0;
+  Number constant;
   Shape extents;
   std::array<Strides, 4> strides;  // Of a, b, c and out.
   TESSERA_KERNEL(Map, out, a, b, c);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cmath>
+#include <type_traits>
 
 #include "tessera/tensor/kernels/general.h"
 
@@ -13,12 +14,12 @@ class Elements {
   explicit Elements(const In& in) : data_(const_cast<void*>(in.data())), dtype_(in.dtype()) {}
   explicit Elements(const Out& out) : data_(out.data()), dtype_(out.dtype()) {}
 
-  template <typename Real = double>
-  TESSERA_HOST_DEVICE Real Get(int64_t i, double otherwise = 0) const {
-    if (data_ == nullptr) return static_cast<Real>(otherwise);
+  template <typename Real>
+  TESSERA_HOST_DEVICE Real Get(int64_t i, Real otherwise = 0) const {
+    if (data_ == nullptr) return otherwise;
     switch (dtype_) {
-      case kFloat32: return At<float>(i);
-      case kBFloat16: return static_cast<float>(At<BFloat16>(i));
+      case kFloat32: return static_cast<Real>(At<float>(i));
+      case kBFloat16: return static_cast<Real>(static_cast<float>(At<BFloat16>(i)));
       case kInt32: return static_cast<Real>(At<int32_t>(i));
       case kInt64: return static_cast<Real>(At<int64_t>(i));
       default: return At<uint8_t>(i);
@@ -27,7 +28,13 @@ class Elements {
 
   template <typename Real>
   TESSERA_HOST_DEVICE void Set(int64_t i, Real value) const {
-    const auto whole = [&] { return fabs(value) < Real{0x1p63} ? static_cast<int64_t>(value) : 0; };
+    const auto whole = [&]() -> int64_t {
+      if constexpr (std::is_integral_v<Real>) {
+        return value;
+      } else {
+        return fabs(value) < Real{0x1p63} ? static_cast<int64_t>(value) : 0;
+      }
+    };
     switch (dtype_) {
       case kFloat32: At<float>(i) = static_cast<float>(value); break;
       case kBFloat16: At<BFloat16>(i) = BFloat16(static_cast<float>(value)); break;
@@ -57,12 +64,18 @@ TESSERA_HOST_DEVICE inline double Sine(double x, bool cosine) {
 }
 
 template <typename Real>
-TESSERA_HOST_DEVICE Real Evaluate(Formula formula, Real a, Real b, Real c, int64_t index) {
+TESSERA_HOST_DEVICE bool IsNan(Real x) {
+  if constexpr (std::is_integral_v<Real>) {
+    return false;
+  } else {
+    return std::isnan(x);
+  }
+}
+
+template <typename Real>
+TESSERA_HOST_DEVICE Real Calculate(Formula formula, Real a, Real b) {
   switch (formula) {
-    case Formula::kCopy: return a;
-    case Formula::kIndex: return static_cast<Real>(index);
     case Formula::kAbs: return std::abs(a);
-    case Formula::kSign: return a > 0 ? 1 : a < 0 ? -1 : a;
     case Formula::kExp: return std::exp(a);
     case Formula::kLog: return std::log(a);
     case Formula::kSqrt: return std::sqrt(a);
@@ -74,16 +87,42 @@ TESSERA_HOST_DEVICE Real Evaluate(Formula formula, Real a, Real b, Real c, int64
     case Formula::kSub: return a - b;
     case Formula::kMul: return a * b;
     case Formula::kDiv: return a / b;
-    case Formula::kPow: return std::pow(a, b);
-    case Formula::kMaximum: return a > b || std::isnan(a) ? a : b;
-    case Formula::kMinimum: return a < b || std::isnan(a) ? a : b;
+    default: return std::pow(a, b);
+  }
+}
+
+// Integers wrap around. No op asks for a fraction in them, or for a negative power.
+TESSERA_HOST_DEVICE inline int64_t Calculate(Formula formula, int64_t a, int64_t b) {
+  auto x = static_cast<uint64_t>(a);
+  auto y = static_cast<uint64_t>(b);
+  switch (formula) {
+    case Formula::kAbs: return static_cast<int64_t>(a < 0 ? 0 - x : x);
+    case Formula::kAdd: return static_cast<int64_t>(x + y);
+    case Formula::kSub: return static_cast<int64_t>(x - y);
+    case Formula::kMul: return static_cast<int64_t>(x * y);
+    default: break;
+  }
+  uint64_t power = 1;
+  for (; y != 0; y /= 2, x *= x) power *= y % 2 == 1 ? x : 1;
+  return static_cast<int64_t>(power);
+}
+
+template <typename Real>
+TESSERA_HOST_DEVICE Real Evaluate(Formula formula, Real a, Real b, Real c, int64_t index) {
+  switch (formula) {
+    case Formula::kCopy: return a;
+    case Formula::kIndex: return static_cast<Real>(index);
+    case Formula::kSign: return a > 0 ? 1 : a < 0 ? -1 : a;
+    case Formula::kMaximum: return a > b || IsNan(a) ? a : b;
+    case Formula::kMinimum: return a < b || IsNan(a) ? a : b;
     case Formula::kEq: return a == b;
     case Formula::kNe: return a != b;
     case Formula::kLt: return a < b;
     case Formula::kLe: return a <= b;
     case Formula::kAnd: return a != 0 && b != 0;
     case Formula::kOr: return a != 0 || b != 0;
-    default: return a != 0 ? b : c;
+    case Formula::kWhere: return a != 0 ? b : c;
+    default: return Calculate(formula, a, b);
   }
 }
 
@@ -91,8 +130,9 @@ template <typename Real>
 struct MapBody {
   // Dimensions are stored from the innermost on. One that continues the last in all operands is
   // joined to it, so that most elements cost no division.
-  explicit MapBody(const Map& k)
-      : a(k.a), b(k.b), c(k.c), out(k.out), formula(k.formula), constant(k.constant) {
+  explicit MapBody(const Map& k) : a(k.a), b(k.b), c(k.c), out(k.out), formula(k.formula) {
+    constant = k.constant.is_whole ? static_cast<Real>(k.constant.whole)
+                                   : static_cast<Real>(k.constant.real);
     for (size_t t = 0; t < 4; ++t) strides[t].start = k.strides[t].start;
     for (int d = k.extents.rank() - 1; d >= 0; --d) {
       if (k.extents[d] == 1) continue;
@@ -125,7 +165,7 @@ struct MapBody {
 
   Elements a, b, c, out;
   Formula formula;
-  double constant;
+  Real constant = 0;
   int rank = 0;
   std::array<int64_t, Shape::kMaxRank> extents{};
   std::array<Strides, 4> strides{};
@@ -141,10 +181,12 @@ struct Lines {
   TESSERA_HOST_DEVICE int64_t At(int64_t line, int64_t j) const {
     return (line / inner * length + j) * inner + line % inner;
   }
-  TESSERA_HOST_DEVICE double Get(int64_t line, int64_t j) const {
-    return elements.Get(At(line, j));
+  template <typename Real>
+  TESSERA_HOST_DEVICE Real Get(int64_t line, int64_t j) const {
+    return elements.Get<Real>(At(line, j));
   }
-  TESSERA_HOST_DEVICE void Set(int64_t line, int64_t j, double value) const {
+  template <typename Real>
+  TESSERA_HOST_DEVICE void Set(int64_t line, int64_t j, Real value) const {
     elements.Set(At(line, j), value);
   }
 
@@ -157,70 +199,84 @@ struct SumAlongBody {
   TESSERA_HOST_DEVICE void operator()(int64_t line) const {
     double sum = 0;
     for (int64_t j = 0, at = x.At(line, 0); j < x.length; ++j, at += x.inner)
-      sum += x.elements.Get(at);
+      sum += x.elements.Get<double>(at);
     out.Set(line, 0, sum);
   }
   Lines x, out;
 };
 
+template <typename Real>
 struct TopAlongBody {
-  TESSERA_HOST_DEVICE static bool Precedes(double a, int64_t i, double b, int64_t j) {
-    if (std::isnan(a) || std::isnan(b)) return std::isnan(a) && (!std::isnan(b) || i < j);
+  TESSERA_HOST_DEVICE static bool Precedes(Real a, int64_t i, Real b, int64_t j) {
+    if (IsNan(a) || IsNan(b)) return IsNan(a) && (!IsNan(b) || i < j);
     return a > b || (a == b && i < j);
   }
 
   // Each round finds the first of what comes after the last round's.
   TESSERA_HOST_DEVICE void operator()(int64_t line) const {
-    double last = NAN;
+    Real last = 0;
     int64_t last_index = -1;
     for (int64_t round = 0; round < values.length; ++round) {
-      double best = 0;
+      Real best = 0;
       int64_t best_index = -1;
       for (int64_t j = 0, at = x.At(line, 0); j < x.length; ++j, at += x.inner) {
-        const double value = x.elements.Get(at);
-        if (!Precedes(last, last_index, value, j)) continue;
+        const Real value = x.elements.Get<Real>(at);
+        if (round > 0 && !Precedes(last, last_index, value, j)) continue;
         if (best_index < 0 || Precedes(value, j, best, best_index)) best = value, best_index = j;
       }
       last = best;
       last_index = best_index;
       values.Set(line, round, best);
-      indices.Set(line, round, static_cast<double>(best_index));
+      indices.Set(line, round, best_index);
     }
   }
   Lines x, values, indices;
 };
 
+template <typename Real>
 struct GatherAlongBody {
   TESSERA_HOST_DEVICE void operator()(int64_t element) const {
     const int64_t line = element / (out.length * out.inner) * out.inner + element % out.inner;
-    const auto j = static_cast<int64_t>(indices.elements.Get(element));
-    out.elements.Set(element, j >= 0 && j < x.length ? x.Get(line, j) : outside);
+    const auto j = indices.elements.Get<int64_t>(element);
+    if (j < 0 || j >= x.length) return out.elements.Set(element, outside);
+    out.elements.Set(element, x.Get<Real>(line, j));
   }
   Lines x, indices, out;
   float outside;
 };
 
+template <typename Real>
 struct ScatterAddAlongBody {
   TESSERA_HOST_DEVICE void operator()(int64_t line) const {
     for (int64_t j = 0; j < x.length; ++j) {
-      const auto to = static_cast<int64_t>(indices.Get(line, j));
-      if (to >= 0 && to < out.length) out.Set(line, to, out.Get(line, to) + x.Get(line, j));
+      const auto to = indices.Get<int64_t>(line, j);
+      if (to < 0 || to >= out.length) continue;
+      out.Set(line, to, Calculate(Formula::kAdd, out.Get<Real>(line, to), x.Get<Real>(line, j)));
     }
   }
   Lines x, indices, out;
 };
 
+// Calls `for_each(count, body)` with a body whose numbers hold every value of `dtype`.
+template <template <typename> typename Body, typename ForEach, typename... Members>
+void RunExactly(DType dtype, ForEach for_each, int64_t count, const Members&... members) {
+  if (IsFloating(dtype)) {
+    for_each(count, Body<float>{members...});
+  } else {
+    for_each(count, Body<int64_t>{members...});
+  }
+}
+
 // Each of these calls `for_each(count, body)`.
 template <typename ForEach>
 void RunGeneral(const Map& k, ForEach for_each) {
-  const auto is_float = [](const Operand& operand) {
-    return !operand || IsFloating(operand.dtype());
-  };
-  if (is_float(k.a) && is_float(k.b) && is_float(k.c) && is_float(k.out)) {
-    for_each(k.extents.elements(), MapBody<float>(k));
-  } else {
-    for_each(k.extents.elements(), MapBody<double>(k));
+  bool has_float = !k.constant.is_whole;
+  bool has_integer = false;
+  for (const Operand* operand : std::array<const Operand*, 4>{&k.a, &k.b, &k.c, &k.out}) {
+    if (*operand) (IsFloating(operand->dtype()) ? has_float : has_integer) = true;
   }
+  if (has_float && has_integer) return for_each(k.extents.elements(), MapBody<double>(k));
+  RunExactly<MapBody>(k.out.dtype(), for_each, k.extents.elements(), k);
 }
 template <typename ForEach>
 void RunGeneral(const SumAlong& k, ForEach for_each) {
@@ -228,16 +284,18 @@ void RunGeneral(const SumAlong& k, ForEach for_each) {
 }
 template <typename ForEach>
 void RunGeneral(const TopAlong& k, ForEach for_each) {
-  for_each(Lines::CountIn(k.x), TopAlongBody{Lines(k.x), Lines(k.values), Lines(k.indices)});
+  RunExactly<TopAlongBody>(k.x.dtype(), for_each, Lines::CountIn(k.x), Lines(k.x), Lines(k.values),
+                           Lines(k.indices));
 }
 template <typename ForEach>
 void RunGeneral(const GatherAlong& k, ForEach for_each) {
-  for_each(k.out.elements(),
-           GatherAlongBody{Lines(k.x), Lines(k.indices), Lines(k.out), k.outside});
+  RunExactly<GatherAlongBody>(k.x.dtype(), for_each, k.out.elements(), Lines(k.x), Lines(k.indices),
+                              Lines(k.out), k.outside);
 }
 template <typename ForEach>
 void RunGeneral(const ScatterAddAlong& k, ForEach for_each) {
-  for_each(Lines::CountIn(k.x), ScatterAddAlongBody{Lines(k.x), Lines(k.indices), Lines(k.out)});
+  RunExactly<ScatterAddAlongBody>(k.out.dtype(), for_each, Lines::CountIn(k.x), Lines(k.x),
+                                  Lines(k.indices), Lines(k.out));
 }
 
 #define TESSERA_GENERAL_KERNELS(Apply) \

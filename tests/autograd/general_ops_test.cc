@@ -77,6 +77,46 @@ TEST_F(GeneralOps, DTypesArePromotedAndIntegersStayExact) {
   EXPECT_TRUE(Is(Of({2}, {-1.7, 2.9}, kInt64), "int64[2]", {-1, 2}));
 }
 
+TEST_F(GeneralOps, ANumbersTypeDecidesAndNotItsValue) {
+  const Variable mask = Counting({2}, kUInt8);
+  EXPECT_TRUE(Is(1 - mask, "int32[2]", {1, 0}));
+  EXPECT_TRUE(Is((1 - mask) * -1e30, "fp32[2]", {-1e30, 0}));
+  EXPECT_TRUE(Is(mask * 2.0, "fp32[2]", {0, 2}));
+  EXPECT_TRUE(Is(ops::Where(mask, mask, -1e30), "fp32[2]", {-1e30, 1}));
+  EXPECT_TRUE(Is(ops::Clamp(mask, -1e30, 0), "fp32[2]", {0, 0}));
+  EXPECT_TRUE(Is(mask * (int64_t{1} << 40), "int64[2]", {0, 0x1p40}));
+}
+
+TEST_F(GeneralOps, IntegersBeyondADoubleStayExact) {
+  constexpr int64_t kLarge = (int64_t{1} << 62) + 1;
+  const auto holds = [](const Variable& x, const std::vector<int64_t>& values) {
+    EXPECT_EQ(ToIntegers(x.tensor()), values);
+  };
+  const Variable x = Counting({2}, kInt64) + kLarge;
+  const Variable swap = 1 - Counting({2}, kInt32);
+  holds(ops::Cat({x - 1, -ops::Slice(x, 0, 1, 2)}, 0), {kLarge - 1, kLarge, -kLarge - 1});
+  holds(x * 4, {4, 8});
+  holds(ops::Pow(swap + Of({}, {2}, kInt64), 39), {4'052'555'153'018'976'267, int64_t{1} << 39});
+  holds(ops::Eq(x, kLarge), {1, 0});
+  holds(ops::Where(Counting({2}), x, kLarge + 2), {kLarge + 2, kLarge + 1});
+  holds(ops::Gather(x, 0, swap), {kLarge + 1, kLarge});
+  holds(ops::ScatterAdd(x, 0, swap, swap), {kLarge, kLarge + 2});
+  holds(ops::Max(x, 0), {kLarge + 1});
+}
+
+TEST_F(GeneralOps, AnInfiniteGradientStopsAtTheSideThatWasNotChosen) {
+  const Variable zero = Of({}, {0});
+  for (const Differentiable& positive :
+       std::vector<Differentiable>{[](Given in) { return ops::Relu(in[0]); },
+                                   [](Given in) { return ops::Clamp(in[0], 0, 9); },
+                                   [&](Given in) { return ops::Maximum(in[0], zero); },
+                                   [&](Given in) { return -ops::Minimum(zero, -in[0]); }}) {
+    const Variable x = Variable::Leaf(Of({2}, {-1, 4}).tensor());
+    Loss{ops::Sum(ops::Sqrt(positive({x})))}.Backward();
+    EXPECT_TRUE(Is(x.gradient(), "fp32[2]", {0, 0.25}));
+  }
+}
+
 TEST_F(GeneralOps, UnaryFunctions) {
   struct Case {
     Variable (*op)(const Variable&);

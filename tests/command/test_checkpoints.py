@@ -233,3 +233,12 @@ def test_a_run_of_format_version_1_opens_whole(tessera):
     assert tessera.weights().keys() == read_safetensors(FIXTURES / "gpt2/model.safetensors").keys()
     metrics = tessera.resume("--steps 20 --model", FIXTURES / "gpt2", "--data", TEXT, ranks=3)
     assert_follows_reference(metrics, "gpt2")
+
+
+def test_checkpoints_that_are_out_of_reach_do_not_restart_the_run(tessera):
+    before = tessera.train("--steps 2")
+    checkpoints = tessera.folder / "run/checkpoints"
+    shutil.rmtree(checkpoints)
+    checkpoints.symlink_to(tessera.folder / "not-mounted")
+    assert_fails(tessera.run("train --resume", ranks=2), 2, "cannot list", "run/checkpoints")
+    assert tessera.metrics() == before

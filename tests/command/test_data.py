@@ -9,7 +9,15 @@ import struct
 from array import array
 
 import pytest
-from harness import FIXTURES, TEXT, assert_fails, assert_follows_reference, curve, read_safetensors
+from harness import (
+    FIXTURES,
+    TEXT,
+    assert_fails,
+    assert_follows_reference,
+    curve,
+    read_safetensors,
+    wait_until,
+)
 
 TOKENS = list(TEXT.read_bytes())
 CODES = {"|u1": "B", "<u2": "H", "<i4": "i", "<u4": "I", "<i8": "q", "<f4": "f", ">u2": "H"}
@@ -73,6 +81,7 @@ BAD = {
     "huge.npy": (npy(TOKENS, shape=(1 << 40, 1 << 40)), "shape"),
     "header.npy": (b"\x93NUMPY\2\0\xff\xff\xff\x7f" + bytes(99), "64 KiB"),
     "text.npy": (bytes(TOKENS), "signature"),
+    "chats.npy": (npy([1] * 19 + [131], shape=(2, 2, 5)), "token 131"),
     "negative.npy": (npy([-1] * 99), "token -1"),
 }
 
@@ -84,7 +93,7 @@ def test_a_file_that_would_be_misread_is_named(tessera, name):
 
 
 def test_text_may_have_any_line_ending_and_language(tessera):
-    data = tessera.write("any.txt", "\ufeffשלום\r\n世界\rdünya\n".encode() * 20)
+    data = tessera.write("any.txt", "\ufeff안녕\r\n世界\rdünya\n".encode() * 20)
     tessera.succeed("train --model tiny --steps 1 --seq-len 16 --data", data)
 
 
@@ -171,3 +180,24 @@ def test_weights_as_other_programs_name_them(tessera, layout):
 def test_a_head_that_the_config_would_drop_is_refused(tessera):
     model = tessera.copy_model("llama", tie_word_embeddings=True)
     assert_fails(tessera.try_train(model=model), 2, "lm_head.weight", "tie_word_embeddings")
+
+
+def test_gpt2_takes_the_other_families_names_as_transformers_does(tessera):
+    heads = json.loads((FIXTURES / "gpt2/config.json").read_text())["n_head"]
+    model = tessera.copy_model("gpt2", n_head=1, num_attention_heads=heads)
+    assert_follows_reference(tessera.train(model=model), "gpt2")
+
+
+@pytest.mark.parametrize("victim", ["train.txt", "eval.txt"])
+def test_data_that_fails_under_way_loses_no_step(on_each_device, victim):
+    tessera = on_each_device
+    data = tessera.write("train.txt", bytes(TOKENS))
+    tessera.write("eval.txt", bytes(TOKENS[:99]))
+    flags = tessera.flags("--steps 1e8 --eval-data eval.txt --eval-every 3", data=data)
+    with tessera.started(tessera.command("train", *flags, ranks=2)) as job:
+        wait_until(lambda: tessera.steps_done() > 1)
+        os.truncate(tessera.folder / victim, 80)  # Not every rank reads beyond that at once.
+        result = tessera.finish(job)
+    step = tessera.metrics()[-1]["step"]
+    assert_fails(result, 1, victim, f"saved at step {step}.")
+    assert (tessera.folder / f"run/checkpoints/step-{step}/manifest.json").exists()

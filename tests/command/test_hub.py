@@ -132,3 +132,17 @@ def test_only_the_assistants_tokens_are_targets(tessera):
     assert metrics[0]["loss"] == pytest.approx(
         loss_in_transformers(model, rows[:, 0], rows[:, 1]), abs=1e-4
     )
+
+
+def test_reasoning_is_a_target_and_what_cannot_be_masked_is_refused(tessera):
+    model = download(CHAT_MODEL)
+
+    def prepare_answer(**answer):
+        messages = [{"role": "user", "content": "\ue000?"}, {"role": "assistant", **answer}]
+        tessera.write("chat.jsonl", "\n" + json.dumps({"messages": messages}))
+        return prepare(tessera, "--model", model, "--chat --out chat.npy chat.jsonl")
+
+    assert "line 2, has a tool call" in prepare_answer(content="", tool_calls=[{}]).stderr
+    assert "line 2, has half of a surrogate pair" in prepare_answer(content="\ud83d").stderr
+    thought = "<think>\nHm.\n</think>\n\nYes."
+    assert f"assistant\n[[{thought}<|im_end|>]]" in prepare_answer(content=thought).stdout

@@ -71,6 +71,8 @@ def test_fit_finds_flags_that_fit_and_spends_no_more_than_it_must(tessera):
     assert "--recompute" not in roomy["flags"]
     tight = tessera.plan("--fit 34MiB", model=model, ranks=2)
     assert tight["ranks"] == 2
+    limited = tessera.plan("--fit 1GiB --memory-limit 34MiB", model=model, ranks=2)
+    assert limited["reserved_bytes"] <= 34 << 20
     last = tessera.train(tight["flags"], "--steps 3", model=model, ranks=2)[-1]
     assert last["reserved_bytes"] <= 34 << 20
 

@@ -62,8 +62,11 @@ def test_weights_that_are_cut_short_or_in_another_format(tessera):
     weights = model / "model.safetensors"
     weights.write_bytes(weights.read_bytes()[:-1])
     assert_refused(tessera, tessera.try_train(model=model), "model.safetensors", "cut short")
-    weights.rename(model / "pytorch_model.bin")
-    assert_refused(tessera, tessera.try_train(model=model), "pytorch_model.bin")
+    for name in ("pytorch_model.bin", "model.bin", "last.ckpt", "decoder.onnx", "weights.npz"):
+        weights = weights.rename(model / name)
+        assert_refused(tessera, tessera.try_train(model=model), name)
+    weights.rename(model / "training_args.bin")
+    tessera.train("--steps 1", model=model)
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@
 #include "tessera/runtime/profile/timeline.h"
 #include "tessera/tessera.h"
 #include "tessera/tests/runtime/rig.h"
+#include "tessera/tests/support/test_device.h"
 #include "tessera/tests/support/values.h"
 
 namespace tessera::testing {
@@ -72,6 +73,52 @@ TEST(Buffers, StayWholeAndInFloat32InEveryMode) {
       optimizer.Step();
     }
     EXPECT_THAT(ToFloats(sharding.Master(model.calls).rows), ElementsAre(303, 303)) << mode.name;
+  }
+}
+
+// Each call scales by a constant and by the number of calls before it.
+class Growing : public Layer<Variable(Variable)> {
+ public:
+  using Layer::Layer;
+
+  Parameter calls = AddBuffer("calls", {1}, Init::Constant(2));
+  Parameter scale = AddBuffer("scale", {1}, Init::Constant(10));
+
+ private:
+  Variable Forward(const Variable& x) override {
+    Variable y = x * scale * (calls + 0);
+    ops::Assign(calls, calls + 1);
+    return y;
+  }
+};
+
+class Twice : public Layer<Variable(Variable)> {
+ public:
+  Growing inner{Child("inner")};
+  Parameter frozen = AddParameter("frozen", {1}, Init::Constant(0));
+
+ private:
+  Variable Forward(const Variable& x) override { return inner(inner(x)); }
+};
+
+TEST(Buffers, RecomputationNeitherAssignsAgainNorSeesLaterValues) {
+  for (const int recomputed : {0, 1, 2, 3}) {
+    const auto mesh = NewTestMesh();
+    Twice model;
+    model.set_recompute((recomputed & 1) != 0);
+    model.inner.set_recompute((recomputed & 2) != 0);
+    model.frozen.set_frozen(true);
+    Sharding sharding(mesh);
+    sharding.FullyShard(model);
+    const Variable x = Variable::Leaf(Tensor::Full(mesh->device(), {1}, kFloat32, 1));
+    Loss{ops::Sum(model(x))}.Backward();
+    EXPECT_THAT(ToFloats(x.gradient()), ElementsAre(20 * 30)) << recomputed;
+    EXPECT_THAT(ToFloats(model.inner.calls.value().tensor()), ElementsAre(4)) << recomputed;
+
+    EXPECT_THAT(ErrorOf([&] { ops::Assign(model.frozen, x); }), HasSubstr("frozen is not one"));
+    const Loss stale{ops::Sum(model(x))};
+    ops::Assign(model.inner.scale, x);
+    EXPECT_THAT(ErrorOf([&] { stale.Backward(); }), HasSubstr("has been overwritten since"));
   }
 }
 
