@@ -4,6 +4,7 @@ set(examples ${PROJECT_SOURCE_DIR}/examples)
 add_library(examples_to_lint OBJECT EXCLUDE_FROM_ALL
   ${examples}/lora.cc ${examples}/mlp.cc ${examples}/moe.cc)
 tessera_configure(examples_to_lint)
+set_target_properties(examples_to_lint PROPERTIES UNITY_BUILD OFF)
 if(TARGET tessera_emulated)
   add_executable(custom_emulated
     ${examples}/custom.cc ${examples}/lion.cu ${examples}/squared_relu.cu)
