@@ -20,8 +20,9 @@ int64_t DefaultChunkRows(const Device& device) {
   return device.kind() == DeviceKind::kCpu ? 256 : 4096;
 }
 
-// Keeps the rows of logits aligned whatever the vocabulary, as fast matrix products need.
-constexpr int64_t kLogitRowMultiple = 64;
+// An odd multiple of 64: aligned whatever the vocabulary, as fast matrix products need, and no
+// large power of two, which would put all rows into the same sets of a cache.
+int64_t LogitStride(int64_t classes) { return (CeilDiv(classes, 64) | 1) * 64; }
 
 // Returns [rows, 2] losses and counts, and fills those of the two gradients that are defined.
 Tensor RunChunks(const Tensor& hidden, const Tensor& weight, const Tensor& targets,
@@ -32,9 +33,8 @@ Tensor RunChunks(const Tensor& hidden, const Tensor& weight, const Tensor& targe
   const int64_t chunks = std::max<int64_t>(1, CeilDiv(rows, chunk_rows));
   const int64_t even_rows = CeilDiv(rows, chunks);
   Tensor losses = Tensor::Empty(hidden.device(), {rows, 2}, kFloat32);
-  const Tensor buffer =
-      Tensor::Empty(hidden.device(), {even_rows, RoundUp(classes, kLogitRowMultiple)},
-                    hidden.dtype(), {.category = MemoryCategory::kWorkspace});
+  const Tensor buffer = Tensor::Empty(hidden.device(), {even_rows, LogitStride(classes)},
+                                      hidden.dtype(), {.category = MemoryCategory::kWorkspace});
 
   for (int64_t chunk = 0; chunk < chunks; ++chunk) {
     const int64_t first = chunk * even_rows;

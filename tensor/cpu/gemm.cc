@@ -34,40 +34,71 @@ void ConvertInParallel(const KernelContext& context, const From* from, int64_t f
   });
 }
 
-// An fp32 copy of the [rows, columns] block of op(matrix) at (row, column).
-Matrix<float> Widen(const KernelContext& context, const Matrix<BFloat16>& matrix, int64_t row,
+// The [rows, columns] block of op(matrix) at (row, column): a copy in `buffer` if there is one.
+template <typename T>
+Matrix<float> Block(const KernelContext& context, const Matrix<T>& matrix, int64_t row,
                     int64_t column, int64_t rows, int64_t columns, float* buffer) {
   if (matrix.transposed) {
     std::swap(row, column);
     std::swap(rows, columns);
   }
-  ConvertInParallel(context, matrix.data + row * matrix.stride + column, matrix.stride, buffer,
-                    columns, rows, columns);
-  return {buffer, columns, matrix.transposed};
+  const T* first = matrix.data + row * matrix.stride + column;
+  if constexpr (std::is_same_v<T, float>) {
+    if (buffer == nullptr) return {first, matrix.stride, matrix.transposed};
+  }
+  const int64_t stride = GemmStaging::StrideFor(columns);
+  ConvertInParallel(context, first, matrix.stride, buffer, stride, rows, columns);
+  return {buffer, stride, matrix.transposed};
+}
+
+// An fp32 product, of whose operands one or both are better read from copies.
+void MultiplyRestrided(const KernelContext& context, const GemmStaging& staging,
+                       const Product& whole, const Matrix<float>& a, const Matrix<float>& b,
+                       float* c, int64_t c_stride, float* workspace) {
+  float* a_buffer = staging.copies_a ? workspace : nullptr;
+  float* b_buffer = staging.copies_b ? workspace + staging.a_floats : nullptr;
+  const Product& tile = staging.tile;
+  // The thin side is one tile or two, so each element of the long one is copied about once.
+  for (int64_t p = 0; p < whole.k; p += tile.k) {
+    const int64_t k = std::min(tile.k, whole.k - p);
+    Matrix<float> right;
+    for (int64_t i = 0; i < whole.m; i += tile.m) {
+      const int64_t m = std::min(tile.m, whole.m - i);
+      const Matrix<float> left = Block(context, a, i, p, m, k, a_buffer);
+      for (int64_t j = 0; j < whole.n; j += tile.n) {
+        const int64_t n = std::min(tile.n, whole.n - j);
+        if (i == 0 || n < whole.n) right = Block(context, b, p, j, k, n, b_buffer);
+        Multiply({.m = m, .n = n, .k = k, .accumulate = whole.accumulate || p > 0}, left, right,
+                 c + i * c_stride + j, c_stride);
+      }
+    }
+  }
 }
 
 // A bf16 product on a CPU that has no instructions for it: tiles are widened and multiplied in
 // fp32.
 template <typename Result>
-void MultiplyWidened(const KernelContext& context, const Product& whole, const Matrix<BFloat16>& a,
-                     const Matrix<BFloat16>& b, Result* c, int64_t c_stride, float* workspace) {
-  const Product tile = WideningTile(whole.m, whole.n, whole.k);
+void MultiplyWidened(const KernelContext& context, const GemmStaging& staging, const Product& whole,
+                     const Matrix<BFloat16>& a, const Matrix<BFloat16>& b, Result* c,
+                     int64_t c_stride, float* workspace) {
+  const Product& tile = staging.tile;
   float* a_buffer = workspace;
-  float* b_buffer = a_buffer + tile.m * tile.k;
-  float* sums = b_buffer + tile.k * tile.n;
+  float* b_buffer = a_buffer + staging.a_floats;
+  float* sums = b_buffer + staging.b_floats;
   for (int64_t i = 0; i < whole.m; i += tile.m) {
     for (int64_t j = 0; j < whole.n; j += tile.n) {
       const int64_t m = std::min(tile.m, whole.m - i);
       const int64_t n = std::min(tile.n, whole.n - j);
+      const int64_t stride = GemmStaging::StrideFor(n);
       Result* block = c + i * c_stride + j;
-      if (whole.accumulate) ConvertInParallel(context, block, c_stride, sums, n, m, n);
+      if (whole.accumulate) ConvertInParallel(context, block, c_stride, sums, stride, m, n);
       for (int64_t p = 0; p < whole.k; p += tile.k) {
         const int64_t k = std::min(tile.k, whole.k - p);
         Multiply({.m = m, .n = n, .k = k, .accumulate = whole.accumulate || p > 0},
-                 Widen(context, a, i, p, m, k, a_buffer), Widen(context, b, p, j, k, n, b_buffer),
-                 sums, n);
+                 Block(context, a, i, p, m, k, a_buffer), Block(context, b, p, j, k, n, b_buffer),
+                 sums, stride);
       }
-      ConvertInParallel(context, sums, n, block, c_stride, m, n);
+      ConvertInParallel(context, sums, stride, block, c_stride, m, n);
     }
   }
 }
@@ -77,14 +108,20 @@ void GemmAs(const kernels::Gemm& k, const KernelContext& context) {
   if (k.bias || k.k == 0) StartFromBias<T, Result>(k, context);
   if (k.m == 0 || k.n == 0 || k.k == 0) return;
   const Product product{.m = k.m, .n = k.n, .k = k.k, .accumulate = k.bias || k.c.accumulate()};
+  const GemmStaging staging(k);
+  auto* workspace = k.workspace.data<float>();
   for (int64_t i = 0; i < k.batch; ++i) {
     const Matrix<T> a{k.a.data<T>() + k.a.elements() / k.batch * i, k.a.columns(), k.transpose_a};
     const Matrix<T> b{k.b.data<T>() + k.b.elements() / k.batch * i, k.b.columns(), k.transpose_b};
     Result* c = k.c.data<Result>() + k.c.elements() / k.batch * i;
     if constexpr (std::is_same_v<T, float>) {
-      Multiply(product, a, b, c, k.c.columns());
+      if (staging.copies_a || staging.copies_b) {
+        MultiplyRestrided(context, staging, product, a, b, c, k.c.columns(), workspace);
+      } else {
+        Multiply(product, a, b, c, k.c.columns());
+      }
     } else if (!MultiplyNatively(product, a, b, c, k.c.dtype(), k.c.columns())) {
-      MultiplyWidened(context, product, a, b, c, k.c.columns(), k.workspace.data<float>());
+      MultiplyWidened(context, staging, product, a, b, c, k.c.columns(), workspace);
     }
   }
 }

@@ -22,12 +22,42 @@ inline constexpr int64_t kLineFloats = 16;
 // launcher's binding may or may not give a rank.
 inline int64_t ThreadSlots(int threads) { return RoundUp(threads, 4); }
 
-// The block of a bf16 product that is held in fp32 at a time.
-inline Product WideningTile(int64_t m, int64_t n, int64_t k) {
-  return {.m = std::min<int64_t>(m, 1024),
-          .n = std::min<int64_t>(n, 1024),
-          .k = std::min<int64_t>(k, 384)};
-}
+// How a product goes through fp32 copies of its tiles, if it does.
+class GemmStaging {
+ public:
+  explicit GemmStaging(const kernels::Gemm& k) : copies_result(k.a.dtype() == kBFloat16) {
+    // oneDNN reads the operands of a thin product in place. Where it walks down their columns, a
+    // stride of many powers of two lands in a few sets of the cache, and can halve the rate.
+    const bool is_thin = k.m >= 16 && k.n >= 16 && (k.m + k.n) * 270 >= k.m * k.n;
+    copies_a = copies_result || (is_thin && k.transpose_a && k.a.columns() % 256 == 0);
+    copies_b = copies_result ||
+               (is_thin && !k.transpose_b && k.b.columns() % (k.transpose_a ? 128 : 256) == 0);
+    const int64_t side = copies_result ? 1024 : 512;
+    tile = {std::min(k.m, side), std::min(k.n, side),
+            std::min<int64_t>(k.k, copies_result ? 384 : 256)};
+    if (copies_a) a_floats = Floats(tile.m, tile.k, k.transpose_a);
+    if (copies_b) b_floats = Floats(tile.k, tile.n, k.transpose_b);
+    if (copies_result) result_floats = Floats(tile.m, tile.n, /*transposed=*/false);
+  }
+
+  // An odd number of cache lines.
+  static int64_t StrideFor(int64_t columns) {
+    return (CeilDiv(columns, kLineFloats) | 1) * kLineFloats;
+  }
+
+  bool copies_result;  // In bf16, for a CPU that has no instructions for it.
+  bool copies_a = false;
+  bool copies_b = false;
+  Product tile;
+  int64_t a_floats = 0;
+  int64_t b_floats = 0;
+  int64_t result_floats = 0;
+
+ private:
+  static int64_t Floats(int64_t rows, int64_t columns, bool transposed) {
+    return transposed ? columns * StrideFor(rows) : rows * StrideFor(columns);
+  }
+};
 
 // One thread's sums for a norm's weight and bias.
 inline int64_t NormPartialFloats(int64_t width) { return RoundUp(2 * width, kLineFloats); }
@@ -75,9 +105,8 @@ int64_t WorkspaceBytes(const Kernel& /*kernel*/, int /*threads*/) {
 }
 
 inline int64_t WorkspaceBytes(const kernels::Gemm& k, int /*threads*/) {
-  if (k.a.dtype() != kBFloat16) return 0;
-  const Product tile = WideningTile(k.m, k.n, k.k);
-  return (tile.m * tile.k + tile.k * tile.n + tile.m * tile.n) * SizeOf(kFloat32);
+  const GemmStaging staging(k);
+  return (staging.a_floats + staging.b_floats + staging.result_floats) * SizeOf(kFloat32);
 }
 
 inline int64_t WorkspaceBytes(const kernels::NormBackward& k, int threads) {

@@ -11,6 +11,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from runs import HERE, PRESETS, Failure, Job, Result, Runner
@@ -19,6 +20,16 @@ SMALL = Job(PRESETS / "llama-1m", batch=8, length=64, steps=100)
 MEDIUM = Job(PRESETS / "llama-32m", batch=4, length=512, steps=7)
 WIDE = Job(PRESETS / "gpt2-124m", batch=4, length=64, steps=7)
 AVX2 = "DNNL_MAX_CPU_ISA=AVX2"
+
+
+def cpu_has(feature: str) -> bool:
+    return feature in Path("/proc/cpuinfo").read_text().split()
+
+
+def succeeded(outcome: Result | Failure) -> Result:
+    if isinstance(outcome, Failure):
+        raise outcome
+    return outcome
 
 
 def workloads(device: str, ranks: int) -> list[Job]:
@@ -53,7 +64,7 @@ def heading(*cells: str) -> None:
 
 
 def compare(runner: Runner, jobs: list[Job], quick: bool) -> None:
-    rate = runner.rates(jobs[0])["gemm_flops"]
+    rate = max(runner.rates(jobs[0])["gemm_flops"] for _ in range(runner.rounds))
     print(f"{jobs[0].ranks} ranks on {runner.device}; GEMM rate {rate / 1e9:,.0f} GFLOP/s a rank")
     memory = "Peak RSS" if runner.device == "cpu" else "Peak memory"
     heading(
@@ -73,15 +84,16 @@ def compare(runner: Runner, jobs: list[Job], quick: bool) -> None:
     for job in jobs:
         workload = f"{job.model.name}, {job.batch} x {job.length}"
         limit = runner.plan(job)["flops"] / rate
-        ours = runner.tessera(job)
-        results = {"Tessera": ours}
-        if runner.device == "cpu" and not quick:  # PyTorch's BLAS may go no further on this CPU.
-            results["Tessera, products on AVX2"] = runner.tessera(job.but(environment=AVX2))
-        for name, variant in [*((name, job) for name in results), *peers(runner, job, quick)]:
-            try:
-                result = results.get(name) or runner.peer(variant)
-            except Failure as failure:
-                row(workload, name, failure, *[""] * 5)
+        own = {"Tessera": partial(runner.tessera, job)}
+        # PyTorch's BLAS may go no further on such a CPU.
+        if runner.device == "cpu" and not quick and cpu_has("avx512f"):
+            own["Tessera, products on AVX2"] = partial(runner.tessera, job.but(environment=AVX2))
+        theirs = {name: partial(runner.peer, each) for name, each in peers(runner, job, quick)}
+        results = runner.in_turn(own | theirs)
+        ours = succeeded(results["Tessera"])
+        for name, result in results.items():
+            if isinstance(result, Failure):
+                row(workload, name, result, *[""] * 5)
                 continue
             ratios = [f"{result.seconds / ours.seconds:.2f}x", f"{size(ours) / size(result):.2f}x"]
             row(
@@ -91,7 +103,7 @@ def compare(runner: Runner, jobs: list[Job], quick: bool) -> None:
                 f"{job.batch * job.length / result.seconds:,.0f}",
                 f"{limit / result.seconds:.0%}",
                 f"{size(result) / 2**20:,.0f} MiB",
-                *(["", ""] if name in results else ratios),
+                *(["", ""] if name in own else ratios),
             )
 
 
@@ -118,16 +130,14 @@ def properties(runner: Runner) -> None:
 
     def ratio(name: str, job: Job, **changes: object) -> None:
         job = job.but(steps=min(job.steps, 5) if job.model != SMALL.model else job.steps)
-        row(
-            name, f"{runner.tessera(job.but(**changes)).seconds / runner.tessera(job).seconds:.2f}x"
-        )
+        runs = {"base": job, "changed": job.but(**changes)}
+        results = runner.in_turn({key: partial(runner.tessera, each) for key, each in runs.items()})
+        base, changed = map(succeeded, results.values())
+        row(name, f"{changed.seconds / base.seconds:.2f}x")
 
-    ratio("Time in bf16", MEDIUM, dtype="bf16")
-    ratio(
-        "The same without bf16 instructions",
-        MEDIUM.but(environment=AVX2),
-        dtype="bf16",
-    )
+    if cpu_has("avx512_bf16"):
+        ratio("Time in bf16, with bf16 instructions", MEDIUM, dtype="bf16")
+    ratio("Time in bf16, without bf16 instructions", MEDIUM.but(environment=AVX2), dtype="bf16")
     ratio("Time on one thread, against two", MEDIUM.but(ranks=1, threads=2), threads=1)
     ratio("Time on five ranks, against two, at batch 10", MEDIUM.but(batch=10), ranks=5)
     ratio("Time with --reproducible", MEDIUM, flags="--reproducible --micro-batch 2")
@@ -157,6 +167,7 @@ def main() -> None:
     parser.add_argument("--bin", type=Path, default=HERE.parents[1] / "build" / "bin")
     parser.add_argument("--only", help='a workload\'s name, or "properties"')
     parser.add_argument("--quick", action="store_true", help="compiled FSDP2 is the only peer")
+    parser.add_argument("--rounds", type=int, default=1, help="of each job; the fastest counts")
     parser.add_argument("--seconds", type=float, default=7200, help="in which to finish")
     flags = parser.parse_args()
     if not (flags.bin / "tessera-rates").exists():
@@ -172,6 +183,7 @@ def main() -> None:
             flags.device,
             Path(folder),
             time.monotonic() + flags.seconds,
+            max(1, flags.rounds),
         )
         try:
             if jobs:

@@ -7,6 +7,7 @@ import statistics
 import subprocess
 import sys
 import time
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -50,6 +51,7 @@ class Runner:
     device: str
     folder: Path
     deadline: float
+    rounds: int
 
     def __post_init__(self) -> None:
         self.data = self.folder / "data.txt"
@@ -89,6 +91,21 @@ class Runner:
 
     def peer(self, job: Job) -> Result:
         return self.measure(job, self.python, HERE / "torch_peer.py")
+
+    def in_turn(self, runs: Mapping[str, Callable[[], Result]]) -> dict[str, Result | Failure]:
+        """Keeps the fastest of each one's rounds, so that a machine's slow spell favours none."""
+        best: dict[str, Result | Failure] = {}
+        for _ in range(self.rounds):
+            for name, run in runs.items():
+                try:
+                    result = run()
+                except Failure as failure:
+                    best.setdefault(name, failure)
+                    continue
+                before = best.get(name)
+                if not isinstance(before, Result) or result.seconds < before.seconds:
+                    best[name] = result
+        return best
 
     def plan(self, job: Job) -> Any:
         command = [str(self.bin / "tessera"), "plan", "--json", "--ranks", str(job.ranks)]

@@ -104,5 +104,14 @@ TEST_P(GemmTest, CrossesTilesInEachDirection) {
       dtype()));
 }
 
+TEST_P(GemmTest, StridesThatArePowersOfTwo) {
+  Verify(GemmTrial({.m = 17, .n = 768, .k = 260, .bias = true}, dtype()));
+  Verify(
+      GemmTrial({.m = 768, .n = 17, .k = 260, .transpose_a = true, .transpose_b = true}, dtype()));
+  Verify(GemmTrial(
+      {.m = 700, .n = 60, .k = 260, .transpose_a = true, .accumulate = true, .padding = 68},
+      dtype()));
+}
+
 }  // namespace
 }  // namespace tessera::testing
