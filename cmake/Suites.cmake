@@ -14,7 +14,9 @@ function(tessera_suite name)
   # Tests are many lines that each run once.
   target_compile_options(tessera_${name}_tests PRIVATE -O0)
   add_executable(${name}_test)
-  target_link_libraries(${name}_test PRIVATE tessera_${name}_tests tessera)
+  # The support libraries call Tessera without naming which, so they must come before it.
+  target_link_libraries(${name}_test PRIVATE
+    tessera_${name}_tests ${arg_LIBRARIES} tessera_test_support tessera)
   if(arg_EMULATED AND TARGET tessera_emulated)
     add_executable(${name}_test_emulated)
     target_link_libraries(${name}_test_emulated PRIVATE tessera_${name}_tests tessera_emulated)
