@@ -195,9 +195,14 @@ Flag SizeFlag(std::string name, std::string help, std::optional<int64_t>& target
 }
 
 Flag DurationFlag(std::string name, std::string help, std::optional<double>& target) {
-  return NumberInto({std::move(name), "DURATION", std::move(help)}, target,
-                    {.low_is_allowed = false}, "a duration such as 90s, 3h50m or 03:50:00",
-                    ParseDuration);
+  Flag flag =
+      NumberInto({std::move(name), "DURATION", std::move(help)}, target, {.low_is_allowed = false},
+                 "a duration such as 90s, 3h50m or 03:50:00, or none", ParseDuration);
+  flag.set = [&target, set = flag.set](const std::string& text) {
+    target.reset();
+    return text == "none" ? "" : set(text);
+  };
+  return flag;
 }
 
 Flag ChoiceFlag(std::string name, std::string help, std::string& target,

@@ -22,19 +22,20 @@ Allocator::Allocator(Backend& backend, int64_t limit, std::function<void()> drai
     : backend_(backend), limit_(limit), drain_(std::move(drain)) {}
 
 Allocator::~Allocator() {
-  for (const auto& [id, segment] : segments_) backend_.FreeSegment(segment.data, segment.bytes);
+  for (const auto& [id, segment] : segments_) {
+    if (id != kArena) backend_.FreeSegment(segment.data, segment.bytes);
+  }
 }
 
-Block Allocator::Allocate(int64_t bytes, const MemoryTag& tag) {
+PoolBlock Allocator::Allocate(int64_t bytes, const MemoryTag& tag) {
   bytes = RoundUp(bytes, kAlignment);
   const bool small = bytes <= kLargestSmallBlock;
   FreeList& list = free_list(small);
-  auto fit = list.lower_bound({bytes, 0, 0});
+  auto fit = FindFit(bytes, small);
   if (fit == list.end()) {
-    const int64_t segment_bytes = RoundUp(bytes, kSegmentGranule);
-    if (!AddSegment(segment_bytes, small)) {
-      ReturnIdleSegments();
-      if (!AddSegment(segment_bytes, small)) {
+    if (!Grow(bytes, small)) {
+      ReturnIdleMemory();
+      if (!Grow(bytes, small)) {
         throw OutOfMemory(
             absl::StrCat("out of memory on ", backend_.Describe(), ": cannot allocate ",
                          FormatBytes(bytes), " for ", NameOf(tag.category), " with ",
@@ -43,7 +44,7 @@ Block Allocator::Allocate(int64_t bytes, const MemoryTag& tag) {
             Snapshot());
       }
     }
-    fit = list.lower_bound({bytes, 0, 0});
+    fit = FindFit(bytes, small);
   }
 
   const auto [available, id, offset] = *fit;
@@ -63,7 +64,7 @@ Block Allocator::Allocate(int64_t bytes, const MemoryTag& tag) {
           .number = number};
 }
 
-void Allocator::Free(const Block& block) {
+void Allocator::Free(const PoolBlock& block) {
   Segment& segment = segments_.at(block.segment);
   FreeList& list = free_list(segment.small);
   auto span = segment.spans.find(block.offset);
@@ -101,28 +102,71 @@ MemorySnapshot Allocator::Snapshot() const {
   return snapshot;
 }
 
+// The arena's end is the last choice. So where a block goes does not depend on how far the arena
+// has grown, and a step that repeats needs no more than it did the first time.
+Allocator::FreeList::iterator Allocator::FindFit(int64_t bytes, bool small) {
+  FreeList& list = free_list(small);
+  const auto fit = list.lower_bound({bytes, 0, 0});
+  if (fit == list.end() || std::next(fit) == list.end()) return fit;
+  const auto [available, id, offset] = *fit;
+  return id == kArena && offset + available == segments_.at(kArena).bytes ? std::next(fit) : fit;
+}
+
+bool Allocator::Grow(int64_t bytes, bool small) {
+  const int64_t used = segments_.at(kArena).bytes - ArenaRoom();
+  return (!small && ResizeArena(RoundUp(used + bytes, kSegmentGranule))) ||
+         AddSegment(RoundUp(bytes, kSegmentGranule), small);
+}
+
+int64_t Allocator::ArenaRoom() const {
+  const auto& spans = segments_.at(kArena).spans;
+  return !spans.empty() && spans.rbegin()->second.free ? spans.rbegin()->second.bytes : 0;
+}
+
+bool Allocator::ResizeArena(int64_t bytes) {
+  Segment& arena = segments_.at(kArena);
+  std::byte* data = MayReserve(bytes - arena.bytes) ? backend_.ResizeArena(bytes) : nullptr;
+  if (data == nullptr) return false;
+  const int64_t used = arena.bytes - ArenaRoom();
+  large_free_.erase({arena.bytes - used, kArena, used});
+  arena.spans.erase(used);
+  if (bytes > used) {
+    large_free_.emplace(bytes - used, kArena, used);
+    arena.spans[used] = {.bytes = bytes - used};
+  }
+  CountReserved(bytes - arena.bytes);
+  arena.data = data;
+  arena.bytes = bytes;
+  return true;
+}
+
 bool Allocator::AddSegment(int64_t bytes, bool small) {
-  if (limit_ > 0 && stats_.reserved_bytes + bytes > limit_) return false;
-  std::byte* data = backend_.AllocateSegment(bytes);
+  std::byte* data = MayReserve(bytes) ? backend_.AllocateSegment(bytes) : nullptr;
   if (data == nullptr) return false;
   const int64_t id = next_segment_++;
   segments_[id] = {.data = data, .bytes = bytes, .small = small, .spans = {{0, {.bytes = bytes}}}};
   free_list(small).emplace(bytes, id, 0);
-  stats_.reserved_bytes += bytes;
-  stats_.peak_reserved_bytes = std::max(stats_.peak_reserved_bytes, stats_.reserved_bytes);
+  CountReserved(bytes);
   return true;
 }
 
-void Allocator::ReturnIdleSegments() {
+void Allocator::ReturnIdleMemory() {
   drain_();
+  ResizeArena(RoundUp(segments_.at(kArena).bytes - ArenaRoom(), kSegmentGranule));
   std::erase_if(segments_, [this](const auto& entry) {
     const auto& [id, segment] = entry;
-    if (segment.spans.size() > 1 || !segment.spans.begin()->second.free) return false;
+    if (id == kArena || segment.spans.size() > 1 || !segment.spans.begin()->second.free)
+      return false;
     free_list(segment.small).erase({segment.bytes, id, 0});
     backend_.FreeSegment(segment.data, segment.bytes);
-    stats_.reserved_bytes -= segment.bytes;
+    CountReserved(-segment.bytes);
     return true;
   });
+}
+
+void Allocator::CountReserved(int64_t bytes) {
+  stats_.reserved_bytes += bytes;
+  stats_.peak_reserved_bytes = std::max(stats_.peak_reserved_bytes, stats_.reserved_bytes);
 }
 
 void Allocator::Count(MemoryCategory category, int64_t bytes) {

@@ -17,6 +17,8 @@ namespace tessera {
 //
 // Its decisions depend on the order of calls alone: it asks no stream about its progress, and picks
 // the smallest block that fits, breaking ties by segment and offset. Not thread-safe.
+//
+// Where the backend has an arena, large blocks all lie in that, so that any freed neighbours merge.
 class Allocator {
  public:
   // `limit` caps the reserved bytes; 0 means no cap. `drain` waits for the compute stream. It is
@@ -27,8 +29,8 @@ class Allocator {
   Allocator& operator=(const Allocator&) = delete;
 
   // Throws `OutOfMemory`. `bytes` is positive.
-  Block Allocate(int64_t bytes, const MemoryTag& tag);
-  void Free(const Block& block);
+  PoolBlock Allocate(int64_t bytes, const MemoryTag& tag);
+  void Free(const PoolBlock& block);
 
   const MemoryStats& stats() const { return stats_; }
   // Starts every high-water mark again from the present value.
@@ -51,15 +53,26 @@ class Allocator {
   using FreeList = std::set<std::tuple<int64_t, int64_t, int64_t>>;  // Bytes, segment, offset.
 
   FreeList& free_list(bool small) { return small ? small_free_ : large_free_; }
+  static constexpr int64_t kArena = 0;  // Its number among the segments.
+
+  FreeList::iterator FindFit(int64_t bytes, bool small);
+  bool Grow(int64_t bytes, bool small);
+  // The free bytes at the arena's end.
+  int64_t ArenaRoom() const;
+  bool ResizeArena(int64_t bytes);
   bool AddSegment(int64_t bytes, bool small);
-  void ReturnIdleSegments();
+  void ReturnIdleMemory();
+  bool MayReserve(int64_t bytes) const {
+    return limit_ <= 0 || stats_.reserved_bytes + bytes <= limit_;
+  }
+  void CountReserved(int64_t bytes);
   void Count(MemoryCategory category, int64_t bytes);
 
   Backend& backend_;
   int64_t limit_;
   std::function<void()> drain_;
-  std::map<int64_t, Segment> segments_;
-  int64_t next_segment_ = 0;
+  std::map<int64_t, Segment> segments_ = {{kArena, {}}};
+  int64_t next_segment_ = kArena + 1;
   FreeList small_free_;
   FreeList large_free_;
   MemoryStats stats_;

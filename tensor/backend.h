@@ -55,6 +55,10 @@ class Backend {
   // Memory aligned to `kAlignment`, or null when there is none.
   virtual std::byte* AllocateSegment(int64_t bytes) = 0;
   virtual void FreeSegment(std::byte* data, int64_t bytes) = 0;
+  // A backend may have one segment more, the arena, which changes its size and never its place.
+  // This returns its start, or null if it cannot have that size. It starts empty, and ends with the
+  // backend.
+  virtual std::byte* ResizeArena(int64_t /*bytes*/) { return nullptr; }
   // Of a device that has memory apart from the host's.
   virtual std::optional<SystemMemory> QueryMemory() const { return std::nullopt; }
 

@@ -1,5 +1,7 @@
 #include "tessera/tensor/dry_backend.h"
 
+#include "tessera/tensor/cpu/pages.h"
+
 namespace tessera {
 namespace {
 
@@ -24,7 +26,7 @@ class DryQueue : public Queue {
 
 class DryBackend : public Backend {
  public:
-  explicit DryBackend(DeviceTraits traits) : traits_(traits) {}
+  DryBackend(DeviceTraits traits, bool has_arena) : traits_(traits), has_arena_(has_arena) {}
 
   DeviceTraits traits() const override { return traits_; }
   std::string Describe() const override {
@@ -33,22 +35,27 @@ class DryBackend : public Backend {
   // Blocks are told apart by segment and offset, so one address that is never read serves all.
   std::byte* AllocateSegment(int64_t /*bytes*/) override { return &nowhere_; }
   void FreeSegment(std::byte* /*data*/, int64_t /*bytes*/) override {}
+  std::byte* ResizeArena(int64_t /*bytes*/) override { return has_arena_ ? &nowhere_ : nullptr; }
   std::unique_ptr<Queue> NewQueue(const std::string& /*name*/, StreamRole /*role*/) override {
     return std::make_unique<DryQueue>();
   }
   std::unique_ptr<Backend> NewHostBackend() override {
-    return NewDryBackend(DeviceKind::kCpu, traits_.threads);
+    DeviceTraits host = traits_;
+    host.kind = DeviceKind::kCpu;
+    return std::make_unique<DryBackend>(host, has_arena_);
   }
 
  private:
   DeviceTraits traits_;
+  bool has_arena_;  // Neither a GPU has one, nor its pinned host.
   std::byte nowhere_{};
 };
 
 }  // namespace
 
 std::unique_ptr<Backend> NewDryBackend(DeviceKind kind, int threads) {
-  return std::make_unique<DryBackend>(DeviceTraits{.kind = kind, .threads = threads, .dry = true});
+  return std::make_unique<DryBackend>(DeviceTraits{.kind = kind, .threads = threads, .dry = true},
+                                      kind == DeviceKind::kCpu && cpu::Arena::IsPossible());
 }
 
 }  // namespace tessera

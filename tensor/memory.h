@@ -34,7 +34,7 @@ struct MemoryTag {
 };
 
 // A piece of a pool. `segment` and `offset` identify it without reference to an address.
-struct Block {
+struct PoolBlock {
   std::byte* data = nullptr;
   int64_t segment = 0;
   int64_t offset = 0;

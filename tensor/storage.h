@@ -30,7 +30,7 @@ class Storage {
   Device& device() const { return *device_; }
   int64_t bytes() const { return bytes_; }
   const MemoryTag& tag() const { return tag_; }
-  const Block& block() const { return block_; }
+  const PoolBlock& block() const { return block_; }
 
   // Goes up with each queued write. Whoever writes the same contents again may set it back.
   int64_t version() const { return version_; }
@@ -40,7 +40,7 @@ class Storage {
   std::shared_ptr<Device> device_;
   int64_t bytes_;
   MemoryTag tag_;
-  Block block_;
+  PoolBlock block_;
   int64_t version_ = 0;
   bool allocated_ = false;
 };

@@ -85,7 +85,7 @@ void StreamChecker::Check(const Stream* stream, const char* name,
 }
 
 void StreamChecker::Touch(const Access& access, const Use& use) {
-  const Block& block = access.storage->block();
+  const PoolBlock& block = access.storage->block();
   Shadow& shadow = shadows_[{&access.storage->device(), block.segment}];
   const int64_t begin = block.offset + access.offset;
   const int64_t end = begin + access.bytes;

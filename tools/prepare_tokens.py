@@ -72,6 +72,7 @@ def read_records(path: Path, field: str, progress: Any) -> Iterator[tuple[str, A
     """Yields where each line of JSON is, and its value of `field`."""
     for number, line in enumerate(read_lines(path, LONGEST_LINE, progress), 1):
         where = f"{path}, line {number},"
+        line = line.removeprefix("\ufeff")  # Files that were joined have several.
         if not line.strip():
             continue
         try:
@@ -125,12 +126,20 @@ def write_tokens(out: BinaryIO, tokenizer: Any, flags: argparse.Namespace, progr
     # Whatever the tokenizer puts before a text, such as Llama's start token.
     start = [token for token in tokenizer("a").input_ids[:1] if token == tokenizer.bos_token_id]
     end = [] if tokenizer.eos_token_id is None else [tokenizer.eos_token_id]
+
+    def encode(text: str) -> list[int]:
+        return list(tokenizer(text, add_special_tokens=False, verbose=False).input_ids)
+
+    # Some tokenizers put a space before any text, so a later piece goes behind a word.
+    def encode_rest(text: str) -> list[int]:
+        word, joined = encode("a"), encode("a" + text)
+        return joined[len(word) :] if joined[: len(word)] == word else encode(text)
+
     count = documents = 0
     for document in read_documents(flags, progress):
         before = count
         for piece in filter(None, document):
-            tokens = tokenizer(piece, add_special_tokens=False, verbose=False).input_ids
-            tokens = (start if count == before else []) + tokens
+            tokens = start + encode(piece) if count == before else encode_rest(piece)
             out.write(numpy.array(tokens, dtype).tobytes())
             count += len(tokens)
         if count > before:
@@ -168,15 +177,18 @@ def mark_chat(tokenizer: Any, messages: Any, where: str) -> str:
             raise Refusal(f"{where} does not suit the chat template: {error}") from error
 
     # Templates may trim or drop a part of what is said, so the marks go where they survive.
-    def mark(content: str) -> str:
-        thought, close, said = content.rpartition("</think>")
+    def mark(message: dict[str, str], even_if_empty: bool) -> dict[str, str]:
+        thought, close, said = message["content"].rpartition("</think>")
         words = said.strip()
-        return thought + close + (said.replace(words, MARK + words + MARK, 1) if words else said)
+        if message["role"] != "assistant" or not (words or even_if_empty):
+            return message
+        return message | {"content": thought + close + said.replace(words, MARK + words + MARK, 1)}
 
-    marked = render(
-        [m | {"content": mark(m["content"])} if m["role"] == "assistant" else m for m in messages]
-    )
-    if marked.replace(MARK, "") != render(messages) or marked.count(MARK) % 2 == 1:
+    text = render(messages)
+    marked = render([mark(m, even_if_empty=True) for m in messages])
+    if marked.replace(MARK, "") != text:  # It may treat an empty turn in a way of its own.
+        marked = render([mark(m, even_if_empty=False) for m in messages])
+    if marked.replace(MARK, "") != text or marked.count(MARK) % 2 == 1:
         raise Refusal(f"{where} cannot be masked: the template changes what the assistant says")
 
     # Reasoning that the template has kept is the assistant's too.
@@ -189,7 +201,18 @@ def mark_chat(tokenizer: Any, messages: Any, where: str) -> str:
     return marked
 
 
-def tokenize_chat(tokenizer: Any, marked: str) -> tuple[list[int], list[bool]]:
+def find_endings(tokenizer: Any) -> set[int]:
+    """Returns the tokens that can end the assistant's turn, as opposed to starting the next."""
+    added = set(tokenizer.added_tokens_decoder)
+    chat = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hi"}]
+    try:
+        after = mark_chat(tokenizer, chat, "").rpartition(MARK)[2]
+    except Refusal:
+        return added
+    return added & {*tokenizer(after, add_special_tokens=False).input_ids, tokenizer.eos_token_id}
+
+
+def tokenize_chat(tokenizer: Any, marked: str, endings: set[int]) -> tuple[list[int], list[bool]]:
     """Returns the tokens, and which are the assistant's: its words and the token that ends them."""
     text = marked.replace(MARK, "")
     encoding = tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
@@ -208,7 +231,7 @@ def tokenize_chat(tokenizer: Any, marked: str) -> tuple[list[int], list[bool]]:
             closing = index
             while closing < len(tokens) - 1 and not text[slice(*offsets[closing])].strip():
                 closing += 1
-            if closing < len(tokens) and tokens[closing] in tokenizer.added_tokens_decoder:
+            if closing < len(tokens) and tokens[closing] in endings:
                 mask[index : closing + 1] = [True] * (closing + 1 - index)
                 index = closing + 1
         begin = end
@@ -228,9 +251,10 @@ def write_chats(out: BinaryIO, tokenizer: Any, flags: argparse.Namespace, progre
     length = flags.seq_len + 1
     rows = truncated = dropped = targets = 0
     sample = ""
+    endings = find_endings(tokenizer)
     for path in flags.files:
         for where, messages in read_records(path, flags.field or "messages", progress):
-            tokens, mask = tokenize_chat(tokenizer, mark_chat(tokenizer, messages, where))
+            tokens, mask = tokenize_chat(tokenizer, mark_chat(tokenizer, messages, where), endings)
             truncated += len(tokens) > length
             tokens, mask = tokens[:length], [False, *mask[1:length]]
             if not any(mask):

@@ -54,7 +54,7 @@ Variable Where(const Variable& condition, const VariableOrNumber& x, const Varia
   }
   const Number number = (x.variable ? y : x).number;
   const DType dtype = x.variable && y.variable
-                          ? Promote(x.variable.dtype(), y.variable.dtype())
+                          ? Promote(x.variable, y.variable)
                           : Promote((x.variable ? x : y).variable.dtype(), number);
   // Beside a float, the kernel would round large integers.
   if (IsFloating(condition.dtype()) && dtype == kInt64) return Where(Ne(condition, 0), x, y);

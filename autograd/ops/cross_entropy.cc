@@ -5,6 +5,7 @@
 #include "tessera/autograd/node.h"
 #include "tessera/autograd/ops/checks.h"
 #include "tessera/autograd/ops/elementwise.h"
+#include "tessera/autograd/ops/strided.h"
 #include "tessera/tensor/kernels/cross_entropy.h"
 #include "tessera/tensor/kernels/elementwise.h"
 #include "tessera/tensor/kernels/gemm.h"
@@ -84,16 +85,14 @@ Loss LinearCrossEntropy(const Variable& hidden, const Variable& weight, const Te
   RequireCompatible(hidden.shape().rank() >= 1 && weight.shape().rank() == 2 &&
                         weight.shape()[0] > 0 && weight.shape()[1] == hidden.shape()[-1],
                     kOp, hidden, weight);
-  RequireCompatible(
-      targets && targets.dtype() == kInt32 && targets.elements() == hidden.shape().rows(), kOp,
-      hidden, targets);
+  RequireCompatible(targets && targets.elements() == hidden.shape().rows(), kOp, hidden, targets);
 
   const Variable input = Cast(hidden, weight.dtype());
   const Tensor matrix = input.tensor().AsMatrix();
   const Tensor hidden_gradient = Differentiates({&input}) ? Tensor::EmptyLike(matrix) : Tensor();
   const Tensor weight_gradient = Differentiates({&weight}) ? NewDraft(weight) : Tensor();
   const Tensor totals = Tensor::Empty(hidden.device(), {2}, kFloat32);
-  const Tensor losses = RunChunks(matrix, weight.tensor(), targets.Flatten(),
+  const Tensor losses = RunChunks(matrix, weight.tensor(), AsInt32(kOp, targets).Flatten(),
                                   chunk_rows > 0 ? chunk_rows : DefaultChunkRows(hidden.device()),
                                   hidden_gradient, weight_gradient);
   Launch(kernels::SumRows{.x = losses, .out = totals});

@@ -28,7 +28,7 @@ Tensor WithNumber(const char* op, Formula formula, DType dtype, const Variable& 
 
 Tensor Combined(const char* op, Formula formula, const Variable& x, const Variable& y) {
   RequireCompatible(x && y, op, x, y);
-  DType dtype = Promote(x.dtype(), y.dtype());
+  DType dtype = Promote(x, y);
   if (formula == Formula::kDiv && !IsFloating(dtype)) dtype = kFloat32;
   const bool adds = formula == Formula::kAdd;
   const bool is_tuned = adds || (formula == Formula::kMul && x.dtype() == y.dtype());

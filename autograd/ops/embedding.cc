@@ -4,6 +4,7 @@
 
 #include "tessera/autograd/node.h"
 #include "tessera/autograd/ops/checks.h"
+#include "tessera/autograd/ops/strided.h"
 #include "tessera/tensor/kernels/copy.h"
 #include "tessera/tensor/kernels/embedding.h"
 #include "tessera/tensor/launch.h"
@@ -12,13 +13,13 @@ namespace tessera::ops {
 
 Variable Embedding(const Tensor& indices, const Variable& table, std::optional<int64_t> padding) {
   RequireFloating("Embedding", table);
-  RequireCompatible(indices && indices.dtype() == kInt32 && table.shape().rank() == 2, "Embedding",
-                    indices, table);
+  const Tensor rows = AsInt32("Embedding", indices);
+  RequireCompatible(table.shape().rank() == 2, "Embedding", indices, table);
   std::vector<int64_t> extents(indices.shape().extents().begin(), indices.shape().extents().end());
   extents.push_back(table.shape()[1]);
   const Tensor out = Tensor::Empty(table.device(), Shape(extents), table.dtype());
-  Launch(kernels::EmbeddingForward{.indices = indices, .table = table.tensor(), .out = out});
-  return Record("Embedding", out, {&table}, [indices = Saved(indices), padding](Gradients& g) {
+  Launch(kernels::EmbeddingForward{.indices = rows, .table = table.tensor(), .out = out});
+  return Record("Embedding", out, {&table}, [indices = Saved(rows), padding](Gradients& g) {
     const auto [table_gradient, accumulate] = g.Open(0, kFloat32);
     if (!accumulate) Launch(kernels::Fill{.out = table_gradient});
     // The padding's row may hold a gradient from another use of the table, such as a tied head.

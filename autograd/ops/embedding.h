@@ -6,8 +6,8 @@
 
 namespace tessera::ops {
 
-// The rows of `table` at int32 `indices`: [...] to [..., width]. The indices are on the device and
-// are not read back, so one outside the table is no error here: it gives NaN, and the step is
+// The rows of `table` at integer `indices`: [...] to [..., width]. The indices are on the device
+// and are not read back, so one outside the table is no error here: it gives NaN, and the step is
 // skipped.
 // Lookups of the row `padding` give it no gradient.
 Variable Embedding(const Tensor& indices, const Variable& table,

@@ -4,6 +4,7 @@
 #include "tessera/autograd/ops/checks.h"
 #include "tessera/autograd/ops/elementwise.h"
 #include "tessera/autograd/ops/reduce.h"
+#include "tessera/autograd/ops/strided.h"
 #include "tessera/tensor/kernels/copy.h"
 #include "tessera/tensor/kernels/cross_entropy.h"
 #include "tessera/tensor/kernels/elementwise.h"
@@ -24,7 +25,6 @@ Loss CrossEntropy(const Variable& logits, const Tensor& targets) {
   RequireFloating("CrossEntropy", logits);
   const Shape& shape = logits.shape();
   RequireCompatible(shape.rank() >= 1 && shape.columns() > 0 && targets &&
-                        targets.dtype() == kInt32 &&
                         targets.shape() == Shape(shape.extents().first(shape.rank() - 1)),
                     "CrossEntropy", logits, targets);
   // The kernel turns the logits into their gradient.
@@ -33,7 +33,7 @@ Loss CrossEntropy(const Variable& logits, const Tensor& targets) {
   const Tensor totals = Tensor::Empty(logits.device(), {2}, kFloat32);
   Launch(kernels::Copy{logits.tensor(), gradient});
   Launch(kernels::CrossEntropy{.logits = gradient.AsMatrix(),
-                               .targets = targets.Flatten(),
+                               .targets = AsInt32("CrossEntropy", targets).Flatten(),
                                .losses = losses,
                                .classes = shape.columns(),
                                .write_gradient = Differentiates({&logits})});

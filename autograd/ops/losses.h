@@ -8,7 +8,7 @@ namespace tessera::ops {
 // The weight is the number of elements.
 Loss MseLoss(const Variable& prediction, const Variable& target);
 
-// Of logits [..., classes] and int32 targets [...]. A negative target does not count. For a large
+// Of logits [..., classes] and integer targets [...]. A negative target does not count. For a large
 // vocabulary, `LinearCrossEntropy` needs far less memory.
 Loss CrossEntropy(const Variable& logits, const Tensor& targets);
 

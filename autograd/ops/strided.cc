@@ -60,6 +60,14 @@ DType Promote(DType a, DType b) {
   return kUInt8;
 }
 
+DType Promote(const Variable& a, const Variable& b) {
+  const bool one_is_scalar = (a.shape().rank() == 0) != (b.shape().rank() == 0);
+  if (one_is_scalar && IsFloating(a.dtype()) && IsFloating(b.dtype())) {
+    return (a.shape().rank() == 0 ? b : a).dtype();
+  }
+  return Promote(a.dtype(), b.dtype());
+}
+
 DType Promote(DType a, Number b) {
   if (IsFloating(a)) return a;
   if (!b.is_whole) return kFloat32;
@@ -81,6 +89,14 @@ Tensor Apply(const char* op, Formula formula, DType dtype, const Tensor& a, cons
                       {StridesOf(a.shape(), shape), StridesOf(b.shape(), shape),
                        StridesOf(c.shape(), shape), StridesOf(shape, shape)}});
   return out;
+}
+
+Tensor AsInt32(const char* op, const Tensor& indices) {
+  TESSERA_CHECK(indices && !IsFloating(indices.dtype()), op,
+                " takes indices of an integer dtype, not ", indices.Describe());
+  if (indices.dtype() == kInt32) return indices;
+  const Tensor raised = Apply(op, Formula::kMaximum, kInt64, indices, {}, {}, INT32_MIN);
+  return Apply(op, Formula::kMinimum, kInt32, raised, {}, {}, INT32_MAX);
 }
 
 void CopyStrided(const Tensor& from, const kernels::Strides& from_strides, const Tensor& to,

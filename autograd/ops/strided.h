@@ -22,9 +22,14 @@ kernels::Strides StridesOf(const Shape& shape, const Shape& extents);
 Shape BroadcastShape(const char* op, std::initializer_list<Tensor> tensors);
 // As in PyTorch: a float wins over an integer, and the wider over the narrower.
 DType Promote(DType a, DType b);
+// A float of no dimensions does not widen a float that has some.
+DType Promote(const Variable& a, const Variable& b);
 // A number never widens a float. Beside a whole one, uint8 counts as the truth value that it mostly
 // is, and becomes int32.
 DType Promote(DType a, Number b);
+
+// Indices as the tuned kernels take them. Those beyond int32 stay beyond any table.
+Tensor AsInt32(const char* op, const Tensor& indices);
 
 // A new tensor of formula(a, b, c), broadcast. An undefined operand is `constant`.
 Tensor Apply(const char* op, Formula formula, DType dtype, const Tensor& a, const Tensor& b = {},

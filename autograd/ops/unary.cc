@@ -1,6 +1,5 @@
 #include "tessera/autograd/ops/unary.h"
 
-#include "tessera/autograd/ops/checks.h"
 #include "tessera/autograd/ops/compare.h"
 #include "tessera/autograd/ops/elementwise.h"
 #include "tessera/autograd/ops/strided.h"
@@ -13,8 +12,8 @@ enum class Keeps : uint8_t { kInput, kResult };
 using Slope = Variable (*)(const Variable&);
 
 Variable Unary(const char* op, Formula formula, const Variable& x, Keeps keeps, Slope slope) {
-  RequireFloating(op, x);
-  const Tensor y = Apply(op, formula, x.dtype(), x.tensor());
+  const bool keeps_dtype = IsFloating(x.dtype()) || formula == Formula::kAbs;
+  const Tensor y = Apply(op, formula, keeps_dtype ? x.dtype() : kFloat32, x.tensor());
   return Record(op, y, {&x},
                 [slope, kept = Saved(keeps == Keeps::kInput ? x.tensor() : y)](Gradients& g) {
                   g.Give(0, Mul(g.Take(), slope(kept.Get())).tensor());
@@ -60,7 +59,6 @@ Variable Sigmoid(const Variable& x) {
 }
 
 Variable Relu(const Variable& x) {
-  RequireFloating("Relu", x);
   const Tensor y = Apply("Relu", Formula::kMaximum, x.dtype(), x.tensor(), {}, {}, 0);
   return Record("Relu", y, {&x}, [y = Saved(y)](Gradients& g) {
     g.Give(0, Where(Le(y.Get(), 0), 0, g.Take()).tensor());

@@ -1,4 +1,5 @@
-// Functions of each element of an fp32 or bf16 tensor.
+// Functions of each element of a tensor. Of integers, `Abs`, `Sign` and `Relu` give integers, and
+// the others fp32.
 #pragma once
 
 #include "tessera/autograd/variable.h"

@@ -104,6 +104,7 @@ Variable Transpose(const Variable& x, int first, int second) {
 
 Variable Narrow(const Variable& x, int dimension, int64_t first, int64_t count) {
   dimension = DimensionIn("Narrow", x.shape(), dimension);
+  if (first < 0 && first >= -x.shape()[dimension]) first += x.shape()[dimension];
   TESSERA_CHECK(first >= 0 && count >= 0 && first + count <= x.shape()[dimension],
                 "Narrow cannot take ", count, " entries from index ", first, " of dimension ",
                 dimension, " of ", x.tensor().Describe());

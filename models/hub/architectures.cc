@@ -20,7 +20,10 @@ void ScaleAsLlama3(ConfigReader& in, const std::string& rope, std::vector<float>
   const double factor = in.Positive(rope + "factor");
   const double low = in.Positive(rope + "low_freq_factor");
   const double high = in.Positive(rope + "high_freq_factor");
-  const double context = in.Positive(rope + "original_max_position_embeddings");
+  const std::string original = "original_max_position_embeddings";
+  const double context = in.Positive(in.Has(original)          ? original
+                                     : in.Has(rope + original) ? rope + original
+                                                               : "max_position_embeddings");
   in.Require(high > low, "\"high_freq_factor\" must exceed \"low_freq_factor\"");
   for (float& frequency : frequencies) {
     const double turns = context * frequency / (2 * std::numbers::pi);
@@ -34,9 +37,9 @@ std::vector<float> ReadRopeFrequencies(ConfigReader& in, int64_t head_dim) {
   const double theta = in.Positive(rope + "rope_theta", in.Positive("rope_theta", 10000));
   const std::string type = in.Choice(rope + (in.Has(rope + "rope_type") ? "rope_type" : "type"),
                                      {"default", "linear", "llama3"});
-  in.Require(
-      in.Positive(rope + "partial_rotary_factor", in.Positive("partial_rotary_factor", 1)) == 1,
-      "a \"partial_rotary_factor\" other than 1 is not supported");
+  in.Require(in.Positive(rope + "partial_rotary_factor", 1) == 1 &&
+                 in.Positive("partial_rotary_factor", 1) == 1,
+             "a \"partial_rotary_factor\" other than 1 is not supported");
   const double slowdown = type == "linear" ? in.Positive(rope + "factor") : 1;
   std::vector<float> frequencies(head_dim / 2);
   for (size_t i = 0; i < frequencies.size(); ++i) {
@@ -58,7 +61,8 @@ LlamaConfig ReadLlama(ConfigReader& in, const std::string& family, std::optional
                      .mlp_width = in.Count("intermediate_size"),
                      .layers = in.Count("num_hidden_layers", {}, kMostLayers),
                      .heads = in.Count("num_attention_heads", {}, kMostHeads)};
-  config.key_value_heads = in.Count("num_key_value_heads", is_llama ? config.heads : 32);
+  config.key_value_heads = in.Count(
+      "num_key_value_heads", is_llama || in.IsNull("num_key_value_heads") ? config.heads : 32);
   config.head_dim = in.Count("head_dim", is_qwen3 ? 128 : config.width / config.heads, 1 << 16);
   in.Require(config.heads % config.key_value_heads == 0,
              "\"num_key_value_heads\" must divide \"num_attention_heads\"");
@@ -66,7 +70,7 @@ LlamaConfig ReadLlama(ConfigReader& in, const std::string& family, std::optional
              absl::StrCat("rotary embeddings need an even \"head_dim\", not ", config.head_dim));
   config.rope_frequencies = ReadRopeFrequencies(in, config.head_dim);
   config.norm_epsilon = static_cast<float>(in.Positive("rms_norm_eps", 1e-6));
-  config.init_deviation = static_cast<float>(in.Positive("initializer_range", 0.02));
+  config.init_deviation = static_cast<float>(in.NotNegative("initializer_range", 0.02));
   config.attention_dropout = dropout.value_or(in.Probability("attention_dropout", 0));
   config.tied_head = in.Switch("tie_word_embeddings", false);
   config.output_bias = !is_qwen2 && in.Switch("attention_bias", false);
@@ -94,7 +98,7 @@ Gpt2Config ReadGpt2(ConfigReader& in, std::optional<float> dropout) {
   config.heads = in.Count(key("n_head", "num_attention_heads"), 12, kMostHeads);
   in.Require(config.width % config.heads == 0, "\"n_head\" must divide \"n_embd\"");
   config.norm_epsilon = static_cast<float>(in.Positive("layer_norm_epsilon", 1e-5));
-  config.init_deviation = static_cast<float>(in.Positive("initializer_range", 0.02));
+  config.init_deviation = static_cast<float>(in.NotNegative("initializer_range", 0.02));
   config.embedding_dropout = dropout.value_or(in.Probability("embd_pdrop", 0.1));
   config.attention_dropout = dropout.value_or(in.Probability("attn_pdrop", 0.1));
   config.residual_dropout = dropout.value_or(in.Probability("resid_pdrop", 0.1));

@@ -49,6 +49,11 @@ double ConfigReader::Positive(const std::string& key, std::optional<double> fall
               [](const Json& value) { return value.is_number() && value > 0; });
 }
 
+double ConfigReader::NotNegative(const std::string& key, double fallback) {
+  return Read<double>(key, fallback, "a number of at least 0",
+                      [](const Json& value) { return value.is_number() && value >= 0; });
+}
+
 float ConfigReader::Probability(const std::string& key, double fallback) {
   return static_cast<float>(
       Read<double>(key, fallback, "at least 0 and below 1",
@@ -76,7 +81,7 @@ const Json* ConfigReader::Find(const std::string& key) const {
   const Json* value = &values_;
   for (const std::string& part : std::vector<std::string>(absl::StrSplit(key, '.'))) {
     const auto found = value->find(part);
-    if (found == value->end() || found->is_null()) return nullptr;
+    if (found == value->end() || found->is_null() || *found == Json::object()) return nullptr;
     value = &*found;
   }
   return value;

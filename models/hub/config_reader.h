@@ -10,7 +10,8 @@
 namespace tessera {
 
 // Reads the values of a config.json. After a bad one it returns something harmless and remembers
-// the first complaint, so that its callers read like the file. A null counts as absent.
+// the first complaint, so that its callers read like the file. A null or an empty object
+// counts as absent.
 class ConfigReader {
  public:
   ConfigReader(nlohmann::json values, std::string source)
@@ -18,6 +19,7 @@ class ConfigReader {
 
   // Keys may have dots, to reach into objects.
   bool Has(const std::string& key) const { return Find(key) != nullptr; }
+  bool IsNull(const std::string& key) const { return values_.contains(key) && !Has(key); }
   // From 1 to `most`. With no fallback it is required.
   int64_t Count(const std::string& key, std::optional<int64_t> fallback = {},
                 int64_t most = 1 << 24);
@@ -26,6 +28,7 @@ class ConfigReader {
   // Whether a list has nothing but `text` in it, or is absent.
   bool AllAre(const std::string& key, const std::string& text) const;
   double Positive(const std::string& key, std::optional<double> fallback = {});
+  double NotNegative(const std::string& key, double fallback);
   float Probability(const std::string& key, double fallback);
   bool Switch(const std::string& key, bool fallback);
   // One of `choices`; the first if absent.

@@ -87,20 +87,19 @@ StoredTensors WithoutWrappers(StoredTensors tensors) {
   return plain;
 }
 
-// A file with a head of its own, under a config that ties it, would lose that head. The start of
-// the two tells, since training changes every row.
-absl::Status CheckIsCopy(const StoredTensor& head, const StoredTensor& embedding) {
-  bool same = head.is_floating() && head.extents == embedding.extents;
-  if (same) {
-    std::vector<float> heads(std::min(embedding.extents[0] * embedding.extents[1], 64 * kKiB));
-    std::vector<float> embeddings(heads.size());
-    TESSERA_RETURN_IF_ERROR(head.Read(0, heads));
-    TESSERA_RETURN_IF_ERROR(embedding.Read(0, embeddings));
-    same = heads == embeddings;
-  }
-  if (same) return absl::OkStatus();
-  return Refusal(head.file->name(), " has an ", kHeadName,
-                 " that differs from the embedding, but \"tie_word_embeddings\" is true");
+// A file with a head of its own, under a config that ties it, would lose that head. Each rank
+// compares the values that it reads.
+Init CheckingCopy(const StoredTensor& embedding, const StoredTensor& head) {
+  return Init::From([=](int64_t first, std::span<float> values) -> absl::Status {
+    TESSERA_RETURN_IF_ERROR(embedding.Read(first, values));
+    if (head.is_floating() && head.extents == embedding.extents) {
+      std::vector<float> copy(values.size());
+      TESSERA_RETURN_IF_ERROR(head.Read(first, copy));
+      if (std::ranges::equal(copy, values)) return absl::OkStatus();
+    }
+    return Refusal(head.file->name(), " has an ", kHeadName,
+                   " that differs from the embedding, but \"tie_word_embeddings\" is true");
+  });
 }
 
 absl::Status Attach(const Parameter& parameter, bool is_tied, StoredTensors& tensors,
@@ -124,7 +123,8 @@ absl::Status Attach(const Parameter& parameter, bool is_tied, StoredTensors& ten
     return Refusal(stored.file->name(), ": ", name, " is ", stored.dtype, ", not F32, F16 or BF16");
   }
   if (is_tied && tensors.contains(kHeadName)) {
-    TESSERA_RETURN_IF_ERROR(CheckIsCopy(tensors.extract(kHeadName).mapped(), stored));
+    parameter.set_init(CheckingCopy(stored, tensors.extract(kHeadName).mapped()));
+    return absl::OkStatus();
   }
   parameter.set_init(Init::From(
       [stored](int64_t first, std::span<float> values) { return stored.Read(first, values); }));

@@ -62,7 +62,13 @@ absl::StatusOr<CheckpointStore::Resumed> CheckpointStore::Resume(
     const std::function<absl::Status(const Notes&)>& accept) {
   const auto load = [&](int64_t step) -> absl::Status {
     TESSERA_ASSIGN_OR_RETURN(auto reader, world_.Agree(CheckpointReader::Open(PathOf(step))));
-    TESSERA_RETURN_IF_ERROR(world_.Agree(accept(reader.manifest().notes)));
+    const Notes& notes = reader.manifest().notes;
+    if (const auto own = notes.find("step");
+        own != notes.end() && own->second != absl::StrCat(step)) {
+      return Refusal(PathOf(step).string(), " holds step ", own->second, "; rename it to ",
+                     kStepPrefix, own->second, ", or move it away");
+    }
+    TESSERA_RETURN_IF_ERROR(world_.Agree(accept(notes)));
     const bool leads = world_.rank() == 0;
     TESSERA_RETURN_IF_ERROR(
         world_.Agree(leads ? reader.ReadAttachments().status() : absl::OkStatus()));

@@ -1,10 +1,12 @@
 #include "tessera/runtime/application.h"
 
+#include <algorithm>
 #include <cstdio>
 #include <filesystem>
 
 #include "absl/strings/str_format.h"
 #include "tessera/runtime/cli/commands.h"
+#include "tessera/runtime/cli/config_file.h"
 #include "tessera/runtime/cli/stop_request.h"
 
 namespace tessera {
@@ -47,7 +49,10 @@ absl::StatusOr<int> Dispatch(const std::shared_ptr<World>& world, const Applicat
   }
   const bool asks_help = command == "--help" || command == "-h" || command == "help";
   if (!asks_help && command != "--version") {
-    return Refusal("unknown command \"", command, "\"; see ", program, " --help");
+    std::vector<std::string> names(kCommands.size());
+    std::ranges::transform(kCommands, names.begin(), &Entry::name);
+    return Refusal("unknown command \"", command, "\"", Suggest(names, command, ""), "; see ",
+                   program, " --help");
   }
   if (leads) Print(asks_help ? Usage(program) : "tessera " TESSERA_VERSION "\n");
   return 0;

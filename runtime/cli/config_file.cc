@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "absl/strings/str_split.h"
 #include "tessera/runtime/train/metrics.h"
 #include "tessera/tensor/arithmetic.h"
 #include "tessera/tensor/io/file.h"
@@ -39,6 +40,8 @@ absl::Status SetFromToml(const Flag& flag, const toml::node& node, const std::st
     text = RoundTrip(number->get());
   } else if (const auto* boolean = node.as_boolean()) {
     text = boolean->get() ? "true" : "false";
+  } else if (const auto* time = node.as_time()) {
+    text = absl::StrCat(time->get().hour, ":", time->get().minute, ":", time->get().second);
   } else {
     return Refusal(where, flag.name, " takes a single string, number or boolean");
   }
@@ -80,18 +83,31 @@ absl::Status ApplyConfigFile(const std::string& path, const std::vector<Flag>& f
   return absl::OkStatus();
 }
 
+std::string Suggest(const std::vector<std::string>& names, const std::string& unknown,
+                    const char* prefix) {
+  if (names.empty()) return "";
+  // People use other programs' names as often as they mistype: "batch-size", "max-steps", "output"
+  // and "learning-rate" all have a name of ours in them.
+  const std::vector<std::string> words =
+      absl::StrSplit(unknown, absl::ByAnyChar("-_"), absl::SkipEmpty());
+  std::string initials;
+  for (const std::string& word : words) initials += word.front();
+  const auto distance = [&](const std::string& name) {
+    const bool is_related = name == initials || std::ranges::count(words, name) > 0 ||
+                            unknown.starts_with(name) ||
+                            (unknown.size() > 2 && name.starts_with(unknown));
+    return std::min<size_t>(2 * EditDistance(unknown, name), is_related ? 3 : SIZE_MAX);
+  };
+  const std::string& nearest = *std::ranges::min_element(names, {}, distance);
+  if (distance(nearest) > 2 * std::max<size_t>(2, unknown.size() / 3)) return "";
+  return absl::StrCat(" (did you mean ", prefix, nearest, "?)");
+}
+
 std::string SuggestFlag(const std::vector<Flag>& flags, const std::string& unknown,
                         const char* prefix) {
-  if (flags.empty()) return "";
-  // People add words as often as they mistype: "batch-size" means "batch".
-  const auto distance = [&](const Flag& flag) {
-    const bool extends = unknown.size() > 2 &&
-                         (unknown.starts_with(flag.name + "-") || flag.name.starts_with(unknown));
-    return std::min<size_t>(EditDistance(unknown, flag.name), extends ? 2 : SIZE_MAX);
-  };
-  const Flag& nearest = *std::ranges::min_element(flags, {}, distance);
-  if (distance(nearest) > std::max<size_t>(2, unknown.size() / 3)) return "";
-  return absl::StrCat(" (did you mean ", prefix, nearest.name, "?)");
+  std::vector<std::string> names(flags.size());
+  std::ranges::transform(flags, names.begin(), &Flag::name);
+  return Suggest(names, unknown, prefix);
 }
 
 std::string ToToml(const std::vector<Flag>& flags) {

@@ -18,7 +18,9 @@ absl::Status ApplyConfigFile(const std::string& path, const std::vector<Flag>& f
 // One `name = value` line for each flag that is set.
 std::string ToToml(const std::vector<Flag>& flags);
 
-// ` (did you mean --name?)` if some flag's name is close to `unknown`; `prefix` goes before it.
+// ` (did you mean --name?)` if some name is close to `unknown`; `prefix` goes before it.
+std::string Suggest(const std::vector<std::string>& names, const std::string& unknown,
+                    const char* prefix);
 std::string SuggestFlag(const std::vector<Flag>& flags, const std::string& unknown,
                         const char* prefix);
 

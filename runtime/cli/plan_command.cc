@@ -129,6 +129,8 @@ absl::StatusOr<int> PlanCommand(const Invocation& invocation) {
     return 0;
   }
 
+  TESSERA_RETURN_IF_ERROR(flags.Inherit(all, parsed.given, static_cast<int>(ranks)));
+
   // Without --device and --threads, the job is taken to run on this machine.
   PlacementOptions here = flags.ToPlacement();
   if (here.kind) here.kind = DeviceKind::kCpu;
@@ -141,7 +143,7 @@ absl::StatusOr<int> PlanCommand(const Invocation& invocation) {
   }
 
   TESSERA_ASSIGN_OR_RETURN(const Task task, OpenTask(invocation.application, Purpose::kPlan));
-  const bool may_split = !flags.micro_batch;
+  const bool may_split = flags.MaySplit();
   TESSERA_RETURN_IF_ERROR(flags.Resolve(task, traits.kind, static_cast<int>(ranks)));
   const Setting setting = flags.ToSetting(traits, static_cast<int>(ranks));
   const int64_t reserve = flags.reserve.value_or(DefaultReserve(traits.kind));

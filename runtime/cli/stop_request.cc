@@ -22,6 +22,7 @@ void ListenForStopSignals() {
     action.sa_flags = signal == SIGINT ? SA_RESTART | SA_RESETHAND : SA_RESTART;
     sigaction(signal, &action, nullptr);
   }
+  std::signal(SIGPIPE, SIG_IGN);  // A run is worth more than whoever has stopped reading its log.
 }
 
 bool StopWasSignalled() { return stop_signalled; }

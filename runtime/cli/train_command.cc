@@ -1,5 +1,3 @@
-#include <numeric>
-
 #include "absl/strings/str_format.h"
 #include "tessera/runtime/cli/commands.h"
 #include "tessera/runtime/cli/config_file.h"
@@ -30,16 +28,8 @@ class TrainJob {
         Parsed parsed, ParseArguments({invocation_.name,
                                        "Trains, sharded over the ranks that mpirun starts.", flags},
                                       invocation_.arguments));
-    std::error_code missing;
-    if (flags_.resume && std::filesystem::exists(PathOf(RunFolder::kConfig), missing)) {
-      const bool chose_replicas = parsed.given.contains("replicas");
-      parsed.given.insert({"out", "resume"});
-      TESSERA_RETURN_IF_ERROR(ApplyConfigFile(PathOf(RunFolder::kConfig), flags, parsed.given));
-      if (!chose_replicas) flags_.replicas = std::gcd<int64_t>(flags_.replicas, world_.size());
-    }
-    // What a run has chosen for itself is no longer a choice once it is in config.toml. But a job
-    // that comes back on fewer ranks may need smaller passes, and nobody is there to say so.
-    may_split_ = !flags_.micro_batch || (!flags_.reproducible && flags_.resume);
+    TESSERA_RETURN_IF_ERROR(flags_.Inherit(flags, parsed.given, world_.size()));
+    may_split_ = flags_.MaySplit();
     return parsed.help;
   }
 

@@ -2,7 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
+#include "tessera/runtime/cli/config_file.h"
+#include "tessera/runtime/train/run_folder.h"
 #include "tessera/tensor/stream_checker.h"
 
 namespace tessera {
@@ -100,6 +103,18 @@ absl::StatusOr<std::vector<Flag>> TrainFlags::After(std::vector<Flag> flags) {
     }
   }
   return flags;
+}
+
+absl::Status TrainFlags::Inherit(const std::vector<Flag>& all, std::set<std::string> given,
+                                 int ranks) {
+  const std::filesystem::path path = std::filesystem::path(out) / RunFolder::kConfig;
+  std::error_code missing;
+  if (!resume || !std::filesystem::exists(path, missing)) return absl::OkStatus();
+  const bool chose_replicas = given.contains("replicas");
+  given.insert({"out", "resume"});
+  TESSERA_RETURN_IF_ERROR(ApplyConfigFile(path, all, given));
+  if (!chose_replicas) replicas = std::gcd<int64_t>(replicas, ranks);
+  return absl::OkStatus();
 }
 
 absl::Status TrainFlags::Resolve(const Task& task, DeviceKind kind, int ranks) {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -57,6 +58,11 @@ struct TrainFlags {
 
   // An application's flags, and then these, which point into this object.
   absl::StatusOr<std::vector<Flag>> After(std::vector<Flag> flags);
+  // With --resume, sets those of `all` that were not `given` as the run had them.
+  absl::Status Inherit(const std::vector<Flag>& all, std::set<std::string> given, int ranks);
+  // Whether the micro-batch may be lowered to fit; ask before `Resolve`. A job that comes back on
+  // fewer ranks may need smaller passes than the run had, and nobody is there to say so.
+  bool MaySplit() const { return !micro_batch || (!reproducible && resume); }
   // Refuses flags that do not go together, or not with the task, and fills in the defaults.
   absl::Status Resolve(const Task& task, DeviceKind kind, int ranks);
 

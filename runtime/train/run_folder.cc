@@ -101,6 +101,12 @@ absl::Status RunFolder::Begin(const std::string& config, int64_t steps_done) {
   if (metrics_->size() > 0) {
     TESSERA_RETURN_IF_ERROR(metrics_->Truncate(BytesUpTo(folder_ / kMetrics, steps_done)));
   }
+  // Or a report would say of this job what happened to an earlier one.
+  std::error_code ignored;
+  for (const auto& entry : std::filesystem::directory_iterator(folder_, ignored)) {
+    if (!entry.path().filename().string().starts_with(kOutOfMemoryPrefix)) continue;
+    TESSERA_RETURN_IF_ERROR(Disk::Real().Remove(entry.path()));
+  }
   return Disk::Real().Replace(folder_ / kConfig, config);
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "tessera/tensor/backend.h"
+#include "tessera/tensor/cpu/pages.h"
 
 namespace tessera::cpu {
 
@@ -13,11 +14,13 @@ class CpuBackend : public Backend {
   std::string Describe() const override;
   std::byte* AllocateSegment(int64_t bytes) override;
   void FreeSegment(std::byte* data, int64_t bytes) override;
+  std::byte* ResizeArena(int64_t bytes) override { return arena_.Resize(bytes); }
   std::unique_ptr<Queue> NewQueue(const std::string& name, StreamRole role) override;
   std::unique_ptr<Backend> NewHostBackend() override;
 
  private:
   int threads_;
+  Arena arena_;
 };
 
 }  // namespace tessera::cpu

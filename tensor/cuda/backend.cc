@@ -19,6 +19,7 @@ class PinnedBackend : public cpu::CpuBackend {
  public:
   PinnedBackend(int gpu, int threads) : CpuBackend(threads), gpu_(gpu) {}
 
+  std::byte* ResizeArena(int64_t /*bytes*/) override { return nullptr; }  // It is not pinned.
   std::byte* AllocateSegment(int64_t bytes) override {
     SelectGpu(gpu_);
     void* data = nullptr;

@@ -87,6 +87,20 @@ TEST_F(GeneralOps, ANumbersTypeDecidesAndNotItsValue) {
   EXPECT_TRUE(Is(mask * (int64_t{1} << 40), "int64[2]", {0, 0x1p40}));
 }
 
+TEST_F(GeneralOps, IntegersAndScalarsGoWhereTheyDoInPyTorch) {
+  const Variable distance = Counting({3}, kInt64) - 1;
+  EXPECT_TRUE(Is(ops::Abs(distance), "int64[3]", {1, 0, 1}));
+  EXPECT_TRUE(Is(ops::Sqrt(ops::Relu(distance) * 4), "fp32[3]", {0, 0, 2}));
+  EXPECT_TRUE(Is(ops::Narrow(distance, 0, -2, 2), "int64[2]", {0, 1}));
+  EXPECT_TRUE(Is(Of({}, {3}) * Counting({2}, kBFloat16) + Of({}, {1}), "bf16[2]", {1, 4}));
+  EXPECT_TRUE(
+      Is(ops::Embedding(ops::Abs(distance).tensor(), Of({2, 1}, {7, 8})), "fp32[3, 1]", {8, 7, 8}));
+  const Loss loss = ops::CrossEntropy(Counting({3, 2}) * 0, distance.tensor());
+  EXPECT_TRUE(Is(loss.sum, "fp32[]", {2 * M_LN2}));
+  EXPECT_THAT(ErrorOf([&] { ops::Embedding(Of({1}, {0}).tensor(), Counting({1, 1})); }),
+              HasSubstr("indices of an integer dtype, not fp32[1]"));
+}
+
 TEST_F(GeneralOps, IntegersBeyondADoubleStayExact) {
   constexpr int64_t kLarge = (int64_t{1} << 62) + 1;
   const auto holds = [](const Variable& x, const std::vector<int64_t>& values) {

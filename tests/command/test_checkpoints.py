@@ -242,3 +242,29 @@ def test_checkpoints_that_are_out_of_reach_do_not_restart_the_run(tessera):
     checkpoints.symlink_to(tessera.folder / "not-mounted")
     assert_fails(tessera.run("train --resume", ranks=2), 2, "cannot list", "run/checkpoints")
     assert tessera.metrics() == before
+
+
+def test_a_checkpoint_under_another_steps_name_is_refused(tessera):
+    before = tessera.train("--steps 2")
+    shutil.copytree(
+        tessera.folder / "run/checkpoints/step-2", tessera.folder / "run/checkpoints/step-9"
+    )
+    assert_fails(tessera.run("train --resume --steps 12", ranks=2), 2, "step-9 holds step 2")
+    assert tessera.metrics() == before
+
+
+def test_a_later_job_sheds_the_time_limit_and_the_snapshot_of_the_last(tessera):
+    tessera.write("limit.toml", "time-limit = 03:50:00")
+    last = tessera.train("--steps 2 --config limit.toml")[-1]
+    assert "time-limit = 13800" in (tessera.folder / "run/config.toml").read_text()
+    assert json.loads(tessera.succeed("plan --json --resume"))["peak_bytes"] == last["peak_bytes"]
+    snapshot = tessera.write("run/out-of-memory-rank-0.json", "{}")
+    tessera.resume("--steps 3 --time-limit none")
+    assert "time-limit" not in (tessera.folder / "run/config.toml").read_text()
+    assert not snapshot.exists()
+
+
+def test_a_run_outlives_the_reader_of_its_log(tessera):
+    with tessera.started(tessera.command("train", *tessera.flags())) as job:
+        job.stdout.close()
+        assert job.wait(60) == 0

@@ -181,6 +181,32 @@ def test_a_head_that_the_config_would_drop_is_refused(tessera):
     model = tessera.copy_model("llama", tie_word_embeddings=True)
     assert_fails(tessera.try_train(model=model), 2, "lm_head.weight", "tie_word_embeddings")
 
+    def differ_in_the_last_value(tensors):
+        dtype, shape, data = tensors["model.embed_tokens.weight"]
+        return tensors | {"lm_head.weight": (dtype, shape, data[:-4] + bytes(4))}
+
+    rewrite_weights(model, differ_in_the_last_value)
+    assert_fails(tessera.try_train(model=model, ranks=3), 2, "rank 2", "lm_head.weight")
+
+
+def test_rope_keys_win_over_each_other_as_in_transformers(tessera):
+    rope = json.loads((FIXTURES / "llama3/config.json").read_text())["rope_parameters"]
+    key = "original_max_position_embeddings"
+    changes = {"rope_scaling": {}, "rope_parameters": rope | {key: 999}, key: rope[key]}
+    model = tessera.copy_model("llama3", initializer_range=0.0, **changes)
+    assert_follows_reference(tessera.train(model=model), "llama3")
+
+
+def test_named_chat_templates_reach_the_export(tessera):
+    model = tessera.copy_model("llama")
+    (model / "additional_chat_templates").mkdir()
+    tessera.write("llama/additional_chat_templates/tool_use.jinja", "{{ tools }}")
+    tessera.train("--steps 1", model=model)
+    tessera.succeed("export run out")
+    assert (
+        tessera.folder / "out/additional_chat_templates/tool_use.jinja"
+    ).read_text() == "{{ tools }}"
+
 
 def test_gpt2_takes_the_other_families_names_as_transformers_does(tessera):
     heads = json.loads((FIXTURES / "gpt2/config.json").read_text())["n_head"]

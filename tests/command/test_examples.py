@@ -64,6 +64,27 @@ def test_the_installed_command_trains_and_the_emulator_is_not_there(prefix, tmp_
     assert not list(prefix.rglob("*emulat*"))
 
 
+def blocks(page, language):
+    return re.findall(f"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+def test_the_code_in_the_manual_compiles_and_its_first_model_learns(prefix, examples):
+    tutorial = SOURCE / "docs/first-model.md"
+    pages = {SOURCE / "README.md", *SOURCE.glob("docs/*.md")} - {tutorial}
+    fragments = "".join(f"{{\n{code}}}\n" for page in pages for code in blocks(page, "cpp"))
+    given = "Model& model, const Batch& batch, Device& device, void RunOneStep()"
+    program = f"{blocks(tutorial, 'cpp')[0]}#include <iostream>\nvoid Use({given}) {{{fragments}}}"
+    examples.write("mine.cc", program)
+    examples.write("CMakeLists.txt", blocks(tutorial, "cmake")[0])
+    for command in (["-B", "build", f"-DCMAKE_PREFIX_PATH={prefix}"], ["--build", "build"]):
+        subprocess.run(["cmake", *command], cwd=examples.folder, check=True)
+    examples.bin = examples.folder / "build"
+    flags = "--steps 300 --reproducible --micro-batch 4"
+    one, three = losses_on_one_and_three_ranks(examples, "mine", flags)
+    assert one == three
+    assert one[-1] < 0.05 * one[0]
+
+
 def test_mlp(examples):
     outputs = [examples.succeed(program="mlp", ranks=ranks).splitlines() for ranks in (1, 3)]
     assert_falls_alike(*[[json.loads(line)["loss"] for line in lines] for lines in outputs], 0.3)

@@ -1,6 +1,7 @@
 """Against transformers itself. Run with:  python -m pytest -m hub tests/command/test_hub.py"""
 
 import json
+import re
 import sys
 from pathlib import Path
 
@@ -146,3 +147,41 @@ def test_reasoning_is_a_target_and_what_cannot_be_masked_is_refused(tessera):
     assert "line 2, has half of a surrogate pair" in prepare_answer(content="\ud83d").stderr
     thought = "<think>\nHm.\n</think>\n\nYes."
     assert f"assistant\n[[{thought}<|im_end|>]]" in prepare_answer(content=thought).stdout
+
+
+def test_an_empty_turn_ends_too_and_the_next_turns_start_is_no_target(tessera):
+    import transformers
+
+    turns = zip(["user", "assistant"] * 2, ["Hi", "", "Hm?", "Yes"])
+    tessera.write(
+        "c.jsonl", json.dumps({"messages": [{"role": r, "content": c} for r, c in turns]})
+    )
+    tokenizer = transformers.AutoTokenizer.from_pretrained(download(CHAT_MODEL))
+    tokenizer.save_pretrained(tessera.folder / "closed")
+    tokenizer.chat_template = (
+        "{% for m in messages %}<|im_start|>{{m.role}}: {{m.content}}\n{% endfor %}"
+    )
+    tokenizer.save_pretrained(tessera.folder / "open")
+    for name, targets in (("closed", ["<|im_end|>", "Yes<|im_end|>"]), ("open", ["Yes"])):
+        shown = prepare(tessera, f"--model {name} --chat --out {name}.npy c.jsonl").stdout
+        found = re.findall(r"\[\[(.*?)]]", shown, re.DOTALL)
+        assert [*filter(None, map(str.strip, found))] == targets
+
+
+def test_pieces_of_a_long_text_get_no_space_of_their_own(tessera):
+    import numpy
+    import tokenizers
+    import transformers
+
+    text = TEXT.read_text() * 100
+    core = tokenizers.Tokenizer(tokenizers.models.BPE())
+    core.pre_tokenizer = tokenizers.pre_tokenizers.Split(
+        tokenizers.Regex(r"\s"), "merged_with_next"
+    )
+    core.normalizer = tokenizers.normalizers.Prepend(" ")
+    core.train_from_iterator([text], tokenizers.trainers.BpeTrainer(vocab_size=200))
+    transformers.PreTrainedTokenizerFast(tokenizer_object=core).save_pretrained(
+        tessera.folder / "t"
+    )
+    assert prepare(tessera, "--model t --out t.bin", tessera.write("t.txt", text)).returncode == 0
+    assert [*numpy.fromfile(tessera.folder / "t.bin", "<u2", offset=1024)] == core.encode(text).ids

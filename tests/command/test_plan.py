@@ -127,3 +127,11 @@ def test_memory_is_flat_over_two_thousand_steps(tessera):
     metrics = tessera.train(*flags, ranks=2)
     assert [metrics[-1][size] for size in SIZES] == [metrics[1][size] for size in SIZES]
     assert metrics[-1]["max_rss_bytes"] - metrics[400]["max_rss_bytes"] < 1 << 20
+
+
+@pytest.mark.parametrize("mode", ["", "--dtype bf16", "--zero-stage 1", "--offload optimizer"])
+def test_the_pool_reserves_little_more_than_its_peak(tessera, mode):
+    for ranks, length in ((1, 256), (2, 64), (4, 256), (4, 1024)):
+        flags = ["--ranks", ranks, "--batch", 4 * ranks, "--seq-len", length, mode]
+        plan = json.loads(tessera.succeed("plan --json --model gpt2-124m --device cpu", *flags))
+        assert plan["reserved_bytes"] < 1.1 * plan["peak_bytes"]

@@ -4,7 +4,10 @@
 #include <vector>
 
 #include "gmock/gmock.h"
+#include "tessera/tensor/cpu/backend.h"
+#include "tessera/tensor/dry_backend.h"
 #include "tessera/tensor/kernels/random.h"
+#include "tessera/tensor/transfer.h"
 #include "tessera/tests/support/gate.h"
 #include "tessera/tests/support/test_device.h"
 #include "tessera/tests/support/values.h"
@@ -27,12 +30,13 @@ std::vector<std::pair<int64_t, int64_t>> PlacesOfRandomRun(Device& device) {
   for (uint64_t i = 0; i < 2000; ++i) {
     Tensor& slot = live[kernels::Mix(1, i) % live.size()];
     slot = Bytes(device, 1 + static_cast<int64_t>(kernels::Mix(2, i) % (1 << (8 + i % 14))));
-    const Block& block = slot.storage()->block();
+    const PoolBlock& block = slot.storage()->block();
     places.emplace_back(block.segment, block.offset);
+    if (device.traits().dry) continue;
     EXPECT_EQ(reinterpret_cast<intptr_t>(block.data) % kAlignment, 0);
     EXPECT_EQ(1, std::ranges::count_if(live, [&](const Tensor& other) {
                 if (!other) return false;
-                const Block& b = other.storage()->block();
+                const PoolBlock& b = other.storage()->block();
                 return b.data < block.data + block.bytes && block.data < b.data + b.bytes;
               }));
   }
@@ -40,9 +44,12 @@ std::vector<std::pair<int64_t, int64_t>> PlacesOfRandomRun(Device& device) {
 }
 
 TEST_F(AllocatorTest, BlocksNeverOverlapAndDependOnProgramOrderAlone) {
+  const auto places = PlacesOfRandomRun(device());
   const auto held_back = Device::Cpu();
   const Gate gate(held_back->compute());
-  EXPECT_EQ(PlacesOfRandomRun(device()), PlacesOfRandomRun(*held_back));
+  // A GPU's pool has no arena, and so is like no CPU's.
+  const auto dry = Device::Create(NewDryBackend(device().kind(), 1));
+  EXPECT_EQ(places, PlacesOfRandomRun(device().kind() == DeviceKind::kCpu ? *held_back : *dry));
 }
 
 TEST_F(AllocatorTest, FreedNeighboursMergeAndAreReused) {
@@ -82,6 +89,23 @@ TEST(AllocatorLimitTest, OutOfMemoryShowsWhatHoldsTheMemory) {
               AllOf(HasSubstr("cannot allocate 3.0 MiB"), HasSubstr("limit of 8.0 MiB"),
                     HasSubstr("6.0 MiB  activations of layers.3.mlp")));
   EXPECT_NO_THROW(Bytes(*device, 2 * kMiB));
+}
+
+TEST(ArenaTest, BlocksThatGrowTakeNoMoreThanTheLargest) {
+  const auto device = Device::Cpu();
+  for (int64_t size = 1; size <= 20; ++size) Bytes(*device, size * kMiB);
+  EXPECT_EQ(device->memory().peak_reserved_bytes, 20 * kMiB);
+}
+
+TEST(ArenaTest, GivesItsEndBackAndKeepsTheRest) {
+  const auto device =
+      Device::Create(std::make_unique<cpu::CpuBackend>(1), {.memory_limit = 8 * kMiB});
+  const Tensor kept = Tensor::Full(*device, {100'000}, kFloat32, 7);
+  Tensor::Full(*device, {7 * kMiB / 4}, kFloat32, 1);
+  const Tensor small = Bytes(*device, 1);
+  EXPECT_EQ(device->memory().reserved_bytes, 4 * kMiB);
+  EXPECT_THAT(ToFloats(Tensor::Full(*device, {kMiB}, kFloat32, 2)), ::testing::Each(2));
+  EXPECT_THAT(ToFloats(kept), ::testing::Each(7));
 }
 
 }  // namespace
