@@ -26,4 +26,4 @@ if (($(count_gpus) >= 2)); then device=auto; fi
 out=$(mktemp -d "$build/demo-XXXX")
 set -x
 "${mpirun[@]}" -n 2 "$build/bin/tessera" train --model tiny --data "$text" --out "$out" \
-  --device "$device" --steps 800
+  --device "$device" --steps 600

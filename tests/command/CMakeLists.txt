@@ -22,7 +22,7 @@ endif()
 
 file(GLOB files CONFIGURE_DEPENDS test_*.py)
 list(FILTER files EXCLUDE REGEX test_hub)
-set(pytest ${TESSERA_PYTEST} -q -p no:cacheprovider --bin ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+set(pytest ${TESSERA_PYTEST} -q -p no:cacheprovider --bin=${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
 foreach(file IN LISTS files)
   cmake_path(GET file STEM name)
   string(REPLACE test_ command_ name ${name})
