@@ -15,6 +15,10 @@ namespace {
 constexpr int64_t kSegmentGranule = 2 * kMiB;
 // Small blocks have segments of their own, so that a long-lived scalar never splits a large block.
 constexpr int64_t kLargestSmallBlock = 64 * kKiB;
+// Arrays that lie a large power of two apart evict each other from the first cache of AMD's CPUs,
+// which slows Adam severalfold. So blocks of a multiple of this size are made a little longer.
+constexpr int64_t kAliasingBytes = 32 * kMiB;
+constexpr int64_t kSkewBytes = 4 * kKiB + kAlignment;
 
 }  // namespace
 
@@ -29,6 +33,8 @@ Allocator::~Allocator() {
 
 PoolBlock Allocator::Allocate(int64_t bytes, const MemoryTag& tag) {
   bytes = RoundUp(bytes, kAlignment);
+  if (bytes % kAliasingBytes == 0 && backend_.traits().kind == DeviceKind::kCpu)
+    bytes += kSkewBytes;
   const bool small = bytes <= kLargestSmallBlock;
   FreeList& list = free_list(small);
   auto fit = FindFit(bytes, small);

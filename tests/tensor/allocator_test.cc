@@ -108,5 +108,12 @@ TEST(ArenaTest, GivesItsEndBackAndKeepsTheRest) {
   EXPECT_THAT(ToFloats(kept), ::testing::Each(7));
 }
 
+TEST(ArenaTest, LargeNeighboursStartInDifferentSetsOfACache) {
+  const auto device = Device::Cpu();
+  const Tensor first = Bytes(*device, 256 * kMiB);
+  const Tensor second = Bytes(*device, 256 * kMiB);
+  EXPECT_NE((second.storage()->block().data - first.storage()->block().data) % (4 * kKiB), 0);
+}
+
 }  // namespace
 }  // namespace tessera::testing
