@@ -43,8 +43,9 @@ void RunGrid(dim3 grid, dim3 block, const std::function<void()>& kernel, const S
 
 }  // namespace
 
-cudaError_t LaunchGrid(const cudaLaunchConfig_t& config, std::function<void()> kernel,
-                       std::initializer_list<std::span<std::byte>> arguments) {
+void* AddressInKernel(const void* address) { return BackingOrSame(address, CurrentGpu()); }
+
+cudaError_t LaunchGrid(const cudaLaunchConfig_t& config, std::function<void()> kernel) {
   Stream& stream = StreamOf(config.stream);
   const dim3 grid = config.gridDim;
   const dim3 block = config.blockDim;
@@ -61,7 +62,6 @@ cudaError_t LaunchGrid(const cudaLaunchConfig_t& config, std::function<void()> k
     Fault("dynamic shared memory and launch attributes are not emulated");
   }
   Count(&CallCounts::kernel_launches);
-  for (const std::span<std::byte> argument : arguments) ResolveArgument(argument, stream.gpu);
 
   const Schedule schedule = Scheduler::Get().ScheduleForLaunch();
   Scheduler::Get().Submit(stream, [=, gpu = stream.gpu, kernel = std::move(kernel)] {

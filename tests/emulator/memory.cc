@@ -141,16 +141,9 @@ std::byte* Resolve(const void* address, size_t bytes, int gpu, const char* name)
   return place->backing;
 }
 
-void ResolveArgument(std::span<std::byte> argument, int gpu) {
-  for (size_t at = 0; at + sizeof(void*) <= argument.size(); at += sizeof(void*)) {
-    const void* word = nullptr;
-    std::memcpy(static_cast<void*>(&word), &argument[at], sizeof word);
-    if (word == nullptr) continue;
-    // An address of another GPU's may be stale bytes in a struct's padding, so it is left alone.
-    if (const std::optional<Place> place = Locate(word); place && place->gpu == gpu) {
-      std::memcpy(&argument[at], static_cast<const void*>(&place->backing), sizeof word);
-    }
-  }
+void* BackingOrSame(const void* address, int gpu) {
+  const std::optional<Place> place = Locate(address);
+  return place && place->gpu == gpu ? place->backing : const_cast<void*>(address);
 }
 
 KernelAccess::KernelAccess(int gpu) { kernel_gpu = gpu; }

@@ -5,7 +5,6 @@
 
 #include <cstddef>
 #include <optional>
-#include <span>
 
 namespace tessera::emulator {
 
@@ -35,11 +34,11 @@ std::optional<Place> Locate(const void* address);
 // or of pinned memory.
 std::byte* Resolve(const void* address, size_t bytes, int gpu, const char* name);
 
-// Points every device address among a kernel's arguments at its backing.
-void ResolveArgument(std::span<std::byte> argument, int gpu);
+// For a kernel's pointer, which faults when it is used if it does not point into `gpu`'s memory.
+void* BackingOrSame(const void* address, int gpu);
 
-// Marks the calling thread as running a kernel. A kernel can still meet a device address, in a
-// table that was copied to the device; that allocation is then opened until the kernel ends.
+// Marks the calling thread as running a kernel. A kernel can still meet a device address, within a
+// struct or a table; that allocation is then opened until the kernel ends.
 class KernelAccess {
  public:
   explicit KernelAccess(int gpu);

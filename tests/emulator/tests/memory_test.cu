@@ -11,6 +11,12 @@ __global__ void WriteAt(float* data, int index) { data[index] = 1; }
 __global__ void WriteThroughTable(float* const* table) { *table[0] = 1; }
 __global__ void WriteVector(float* data) { *reinterpret_cast<float4*>(data) = {1, 2, 3, 4}; }
 
+struct Arguments {
+  uintptr_t* out;
+  uintptr_t number;
+};
+__global__ void WriteNumber(Arguments arguments) { *arguments.out = arguments.number; }
+
 float ReadOnHost(const volatile float* data) { return *data; }
 
 TEST_F(MemoryTest, FreshMemoryIsNan) { EXPECT_THAT(Download(Fresh(2000), 2000), Each(IsNan())); }
@@ -36,6 +42,13 @@ TEST_F(MemoryTest, AKernelFollowsPointersInDeviceMemoryAndTheHostStillCannot) {
   Ok(Launch(WriteThroughTable, 1, 1, Upload<float*>({data})));
   EXPECT_THAT(Download(data, 1), ElementsAre(1));
   EXPECT_DEATH(ReadOnHost(data), "host code touched device memory");
+}
+
+TEST_F(MemoryTest, ANumberThatSpellsADeviceAddressReachesTheKernelUnchanged) {
+  uintptr_t* out = Upload<uintptr_t>({0});
+  const auto number = reinterpret_cast<uintptr_t>(out);
+  Ok(Launch(WriteNumber, 1, 1, Arguments{out, number}));
+  EXPECT_THAT(Download(out, 1), ElementsAre(number));
 }
 
 TEST_F(MemoryTest, AKernelMustStayWithinItsAllocation) {
