@@ -54,12 +54,11 @@ absl::Status ReadTokenizerFiles(const std::filesystem::path& folder, ModelSource
     TESSERA_ASSIGN_OR_RETURN(source.files[name], ReadFile(folder / name, 64 * kMiB));
     if (std::ranges::count(tokenizers, name) > 0) source.has_tokenizer = true;
   }
-  // A checkpoint has no folders, so a dot stands for the slash until the export.
   const std::string templates = "additional_chat_templates";
   std::error_code missing;
   for (const auto& entry : std::filesystem::directory_iterator(folder / templates, missing)) {
     if (entry.path().extension() != ".jinja") continue;
-    TESSERA_ASSIGN_OR_RETURN(source.files[templates + "." + entry.path().filename().string()],
+    TESSERA_ASSIGN_OR_RETURN(source.files[templates + "/" + entry.path().filename().string()],
                              ReadFile(entry.path(), 64 * kMiB));
   }
   return absl::OkStatus();

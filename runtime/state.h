@@ -30,7 +30,7 @@ struct TrainingState {
   std::vector<StateTensor> tensors;
   // Rank 0's are saved, and all ranks get them back.
   std::map<std::string, std::string> notes;
-  // By name, the contents of small files that go along, such as config.json. They are only saved.
+  // By relative path, the small files that go along, such as config.json. They are only saved.
   std::map<std::string, std::string> files;
 
   void Add(const std::vector<StateTensor>& more) {

@@ -43,14 +43,8 @@ absl::Status WriteExport(CheckpointReader& reader, const Disk::Path& folder, DTy
 
   TESSERA_ASSIGN_OR_RETURN(const auto attachments, reader.ReadAttachments());
   for (const auto& [name, text] : attachments) {
-    const std::string templates = "additional_chat_templates";
-    Disk::Path path = folder / name;
-    if (name.starts_with(templates + ".") && name.ends_with(".jinja")) {
-      TESSERA_RETURN_IF_ERROR(disk.MakeFolders(folder / templates));
-      path = folder / templates / name.substr(templates.size() + 1);
-    }
     TESSERA_RETURN_IF_ERROR(
-        disk.Write(path, name == "config.json" ? ConfigFor(text, dtype) : text));
+        disk.Add(folder / name, name == "config.json" ? ConfigFor(text, dtype) : text));
   }
   TESSERA_ASSIGN_OR_RETURN(const auto file, disk.Create(folder / "model.safetensors"));
   TESSERA_RETURN_IF_ERROR(file->Append(SafetensorsHeader(headings)));

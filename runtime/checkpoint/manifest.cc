@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <stdexcept>
 
+#include "absl/strings/str_split.h"
 #include "tessera/tensor/io/checksum.h"
 #include "tessera/tensor/io/json.h"
 #include "tessera/tensor/status.h"
@@ -52,9 +53,11 @@ Manifest ReadManifest(const nlohmann::json& root) {
 
 }  // namespace
 
-bool IsPlainFileName(const std::string& name) {
-  return !name.empty() && name != "." && name != ".." && name != Manifest::kFileName &&
-         name.find_first_of(std::string_view("/\0", 2)) == std::string::npos;
+bool IsStorableName(const std::string& name) {
+  for (const absl::string_view part : absl::StrSplit(name, '/')) {
+    if (part.empty() || part == "." || part == ".." || part == Manifest::kFileName) return false;
+  }
+  return name.find('\0') == std::string::npos;
 }
 
 void Manifest::Merge(Manifest part) {
@@ -72,7 +75,7 @@ void Manifest::Merge(Manifest part) {
 
 absl::Status Manifest::CheckComplete() const {
   for (const auto& [name, file] : files) {
-    if (!IsPlainFileName(name) || file.head_bytes > std::min(file.bytes, kMostHeadBytes)) {
+    if (!IsStorableName(name) || file.head_bytes > std::min(file.bytes, kMostHeadBytes)) {
       return Refusal("it cannot have the file ", name);
     }
   }

@@ -60,7 +60,7 @@ struct Manifest {
   static absl::StatusOr<Manifest> Decode(const std::string& text, const std::string& source);
 };
 
-// Whether a checkpoint may have a file of this name, which cannot lead out of its folder.
-bool IsPlainFileName(const std::string& name);
+// Whether a checkpoint may have a file at this relative path, which cannot lead out of its folder.
+bool IsStorableName(const std::string& name);
 
 }  // namespace tessera

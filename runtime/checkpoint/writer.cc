@@ -26,7 +26,7 @@ using BlockSource = std::function<std::string_view(size_t index, int64_t offset,
 absl::StatusOr<Manifest> WritePart(Disk& disk, const Disk::Path& folder, RankPart part,
                                    const BlockSource& source) {
   for (const auto& [name, contents] : part.attachments) {
-    TESSERA_RETURN_IF_ERROR(disk.Write(folder / name, contents));
+    TESSERA_RETURN_IF_ERROR(disk.Add(folder / name, contents));
     part.manifest.files[name] = {std::ssize(contents), std::ssize(contents), Checksum(contents)};
   }
   if (part.headings.empty()) return std::move(part.manifest);
@@ -60,7 +60,7 @@ absl::Status CheckSavable(const TrainingState& state) {
     TESSERA_RETURN_IF_ERROR(CountLocalRows(tensor).status());
   }
   for (const auto& [name, contents] : state.files) {
-    if (!IsPlainFileName(name) || name.ends_with(".safetensors")) {
+    if (!IsStorableName(name) || name.ends_with(".safetensors")) {
       return Refusal("a checkpoint cannot hold a file named ", name);
     }
   }

@@ -88,22 +88,13 @@ absl::StatusOr<Answer> SearchFor(int64_t size, const Task& task, const Setting& 
 }
 
 // As `train` would go about it, were the memory limit the only one.
-absl::StatusOr<Answer> PlanAsTrained(const Task& task, Setting setting, bool may_split,
+absl::StatusOr<Answer> PlanAsTrained(const Task& task, const Setting& setting, bool may_split,
                                      int64_t reserve) {
-  std::optional<Fit> fit;
-  absl::Status refusal;
-  const auto fits = [&](int64_t micro_batch) -> absl::StatusOr<bool> {
-    setting.recipe.micro_batch = micro_batch;
-    absl::StatusOr<Plan> plan = PlanJob(task, setting);
-    refusal = plan.status();
-    if (plan.ok()) fit = {setting, *std::move(plan)};
-    if (refusal.ok() || absl::IsResourceExhausted(refusal)) return refusal.ok();
-    return refusal;
-  };
-  const int64_t most = setting.recipe.micro_batch;
-  TESSERA_RETURN_IF_ERROR(may_split ? FitMicroBatch(most, fits).status() : fits(most).status());
-  if (!fit) return Refusal("the job does not fit: ", refusal.message(), "\n  ", kWaysToNeedLess);
-  return Answer{*fit, reserve};
+  const absl::StatusOr<Fit> fit =
+      FitMicroBatch(setting, may_split, [&](const Setting& each) { return PlanJob(task, each); });
+  if (fit.ok()) return Answer{*fit, reserve};
+  if (!absl::IsResourceExhausted(fit.status())) return fit.status();
+  return Refusal("the job does not fit: ", fit.status().message(), "\n  ", kWaysToNeedLess);
 }
 
 }  // namespace

@@ -92,29 +92,14 @@ int64_t HostCapacity() {
 }
 
 absl::StatusOr<Admission> Admit(World& world, const Placement& placement, const Task& task,
-                                Setting setting, int64_t reserve, bool may_split) {
+                                const Setting& setting, int64_t reserve, bool may_split) {
   const Doorkeeper doorkeeper(world, placement, task, reserve);
-  Admission admission{.micro_batch = setting.recipe.micro_batch};
-  absl::Status refusal;
-  const auto fits = [&](int64_t micro_batch) -> absl::StatusOr<bool> {
-    setting.recipe.micro_batch = micro_batch;
-    absl::StatusOr<Plan> plan = world.Agree(doorkeeper.Try(setting));
-    if (plan.ok()) {
-      admission = {micro_batch, *std::move(plan)};
-      return true;
-    }
-    refusal = plan.status();
-    if (absl::IsResourceExhausted(refusal)) return false;
-    return refusal;
-  };
-  const absl::Status searched = may_split ? FitMicroBatch(admission.micro_batch, fits).status()
-                                          : fits(admission.micro_batch).status();
-  if (absl::IsFailedPrecondition(searched)) {
-    admission.warning = absl::StrCat(searched.message(), "; it goes on unchecked");
-  } else if (!admission.plan) {
-    return refusal;
-  }
-  return admission;
+  absl::StatusOr<Fit> fit = FitMicroBatch(
+      setting, may_split, [&](const Setting& each) { return world.Agree(doorkeeper.Try(each)); });
+  if (fit.ok()) return Admission{fit->setting.recipe.micro_batch, std::move(fit->plan)};
+  if (!absl::IsFailedPrecondition(fit.status())) return fit.status();
+  return Admission{.micro_batch = setting.recipe.micro_batch,
+                   .warning = absl::StrCat(fit.status().message(), "; it goes on unchecked")};
 }
 
 }  // namespace tessera

@@ -31,6 +31,6 @@ struct Admission {
 // Each rank plans itself, against its device and against its share of its host. If `may_split`, the
 // micro-batch is lowered as far as is needed. All ranks get the same micro-batch or refusal.
 absl::StatusOr<Admission> Admit(World& world, const Placement& placement, const Task& task,
-                                Setting setting, int64_t reserve, bool may_split);
+                                const Setting& setting, int64_t reserve, bool may_split);
 
 }  // namespace tessera

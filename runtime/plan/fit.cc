@@ -62,32 +62,27 @@ class Search {
     if (freedom_.stage) setting.recipe.sharding.zero_stage = 3;
     if (freedom_.recompute) setting.recipe.recompute = true;
     if (freedom_.offload) setting.recipe.sharding.offload = Offload::kAll;
-    TESSERA_ASSIGN_OR_RETURN(const std::optional<Plan> plan, PlanIfItFits(setting));
-    return plan.has_value();
+    TESSERA_ASSIGN_OR_RETURN(const std::optional<Fit> fit, Try(setting, /*may_split=*/false));
+    return fit.has_value();
   }
 
  private:
-  absl::StatusOr<std::optional<Plan>> PlanIfItFits(const Setting& setting) const {
-    absl::StatusOr<Plan> plan = PlanJob(task_, setting);
-    if (!plan.ok() && !absl::IsResourceExhausted(plan.status())) return plan.status();
-    if (!plan.ok() || plan->reserved_bytes > bytes_) return std::optional<Plan>();
-    return std::optional(*std::move(plan));
+  absl::StatusOr<std::optional<Fit>> WithLargestMicroBatch(Setting setting) const {
+    if (freedom_.micro_batch) {
+      setting.recipe.micro_batch = CeilDiv(setting.recipe.batch, setting.ranks);
+    }
+    return Try(setting, freedom_.micro_batch);
   }
 
-  absl::StatusOr<std::optional<Fit>> WithLargestMicroBatch(Setting setting) const {
-    std::optional<Fit> fit;
-    const auto fits = [&](int64_t micro_batch) -> absl::StatusOr<bool> {
-      setting.recipe.micro_batch = micro_batch;
-      TESSERA_ASSIGN_OR_RETURN(std::optional<Plan> plan, PlanIfItFits(setting));
-      if (!plan) return false;
-      fit = {setting, *std::move(plan)};  // Each that fits is larger than the last.
-      return true;
-    };
-    TESSERA_RETURN_IF_ERROR(
-        freedom_.micro_batch
-            ? FitMicroBatch(CeilDiv(setting.recipe.batch, setting.ranks), fits).status()
-            : fits(setting.recipe.micro_batch).status());
-    return fit;
+  absl::StatusOr<std::optional<Fit>> Try(const Setting& setting, bool may_split) const {
+    absl::StatusOr<Fit> fit = FitMicroBatch(setting, may_split, [&](const Setting& each) {
+      absl::StatusOr<Plan> plan = PlanJob(task_, each);
+      if (plan.ok() && plan->reserved_bytes > bytes_) plan = absl::ResourceExhaustedError("");
+      return plan;
+    });
+    if (fit.ok()) return std::optional(*std::move(fit));
+    if (absl::IsResourceExhausted(fit.status())) return std::optional<Fit>();
+    return fit.status();
   }
 
   const Task& task_;
@@ -97,17 +92,24 @@ class Search {
 
 }  // namespace
 
-absl::StatusOr<std::optional<int64_t>> FitMicroBatch(int64_t share, const Predicate& fits) {
-  std::map<int64_t, bool> known;  // Many numbers of passes have the same micro-batch.
-  TESSERA_ASSIGN_OR_RETURN(const auto passes,
-                           Least(1, share, [&](int64_t count) -> absl::StatusOr<bool> {
-                             const int64_t micro_batch = CeilDiv(share, count);
-                             if (!known.contains(micro_batch)) {
-                               TESSERA_ASSIGN_OR_RETURN(known[micro_batch], fits(micro_batch));
-                             }
-                             return known[micro_batch];
-                           }));
-  return passes ? std::optional(CeilDiv(share, *passes)) : std::nullopt;
+absl::StatusOr<Fit> FitMicroBatch(Setting setting, bool may_split, const Planner& planner) {
+  const int64_t share = setting.recipe.micro_batch;
+  std::map<int64_t, absl::StatusOr<Plan>> plans;  // Many numbers of passes have one micro-batch.
+  const auto plan_for = [&](int64_t passes) -> absl::StatusOr<Plan>& {
+    const auto [entry, is_new] =
+        plans.try_emplace(setting.recipe.micro_batch = CeilDiv(share, passes));
+    if (is_new) entry->second = planner(setting);
+    return entry->second;
+  };
+  const auto fits_in = [&](int64_t passes) -> absl::StatusOr<bool> {
+    const absl::Status& status = plan_for(passes).status();
+    if (status.ok() || absl::IsResourceExhausted(status)) return status.ok();
+    return status;
+  };
+  const int64_t most_passes = may_split ? share : 1;
+  TESSERA_ASSIGN_OR_RETURN(const auto passes, Least(1, most_passes, fits_in));
+  TESSERA_ASSIGN_OR_RETURN(Plan plan, std::move(plan_for(passes.value_or(most_passes))));
+  return Fit{setting, std::move(plan)};
 }
 
 absl::StatusOr<std::optional<Fit>> FindFit(const Task& task, const Setting& wanted, Freedom freedom,

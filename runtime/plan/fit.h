@@ -8,10 +8,6 @@
 
 namespace tessera {
 
-// The micro-batch that takes a rank's `share` of samples in the fewest passes, of those that fit.
-absl::StatusOr<std::optional<int64_t>> FitMicroBatch(
-    int64_t share, const std::function<absl::StatusOr<bool>(int64_t)>& fits);
-
 // What a search may change. The rest stays as the user gave it.
 struct Freedom {
   bool micro_batch = true;
@@ -24,6 +20,13 @@ struct Fit {
   Setting setting;
   Plan plan;
 };
+
+// Gives ResourceExhausted for a setting that does not fit.
+using Planner = std::function<absl::StatusOr<Plan>(const Setting&)>;
+
+// The setting, if it fits. If `may_split`, its micro-batch is first lowered to take the same
+// samples in as few passes as fit. Where nothing fits, the status is that of the smallest.
+absl::StatusOr<Fit> FitMicroBatch(Setting setting, bool may_split, const Planner& planner);
 
 inline constexpr int kMostRanksSearched = 4096;
 

@@ -72,6 +72,12 @@ absl::Status Disk::Write(const Path& path, std::string_view bytes) {
   return Sync(*file);
 }
 
+absl::Status Disk::Add(const Path& path, std::string_view bytes) {
+  TESSERA_RETURN_IF_ERROR(MakeFolders(ParentOf(path)));
+  TESSERA_RETURN_IF_ERROR(Write(path, bytes));
+  return SyncFolder(ParentOf(path));
+}
+
 absl::Status Disk::Replace(const Path& path, std::string_view bytes) {
   const Path partial = path.string() + ".partial";
   TESSERA_RETURN_IF_ERROR(Write(partial, bytes));

@@ -29,7 +29,9 @@ class Disk {
   absl::Status MakeFolders(const Path& path);
   // Creates, fills and syncs a file.
   absl::Status Write(const Path& path, std::string_view bytes);
-  // The same, so that a crash leaves the old contents or the new.
+  // The same, with any folders that are missing, and so that its name too survives a crash.
+  absl::Status Add(const Path& path, std::string_view bytes);
+  // Writes so that a crash leaves the old contents or the new.
   absl::Status Replace(const Path& path, std::string_view bytes);
   // Renames, and syncs the folder that `to` is in.
   absl::Status Publish(const Path& from, const Path& to);

@@ -137,6 +137,15 @@ TEST(Checkpoint, IsNeverOverwrittenAndFitsOnlyItsOwnModel) {
   EXPECT_THAT(Load(deeper, scratch / "saved").ToString(), HasSubstr("lacks weights/blocks.3"));
 }
 
+TEST(Checkpoint, AFileThatWouldLieOutsideItOrReplaceItsOwnIsRefused) {
+  const Scratch scratch;
+  for (const char* name :
+       {"", "../file", "/file", "a/../../file", "a//file", "manifest.json", "a.safetensors"}) {
+    EXPECT_THAT(SaveCheckpoint(*TestWorld(), scratch / "saved", {.files = {{name, ""}}}).ToString(),
+                HasSubstr("cannot hold a file named"));
+  }
+}
+
 TEST(Checkpoint, RowsThatNoRankOrTwoRanksSaveAreRefused) {
   const Scratch scratch;
   const auto device = Device::Cpu();

@@ -54,7 +54,8 @@ class FaultyDisk : public Disk {
   absl::Status Rename(const Path& from, const Path& to) override {
     TESSERA_RETURN_IF_ERROR(Begin(from));
     const auto moved = [&](const Path& path) {
-      return path.parent_path() == from ? to / path.filename() : path;
+      const bool is_below = path.string().starts_with(from.string() + "/");
+      return is_below ? to / path.lexically_relative(from) : path;
     };
     for (Entry& entry : unsynced_entries_) entry.path = moved(entry.path);
     for (const Path& path : std::exchange(unsynced_files_, {})) unsynced_files_.insert(moved(path));
@@ -103,7 +104,7 @@ class Crash : public ::testing::Test {
  protected:
   // Each rank has one row of two tensors, filled with the step.
   TrainingState StateAt(int64_t step) {
-    TrainingState state{.files = {{"config.json", "{}"}}};
+    TrainingState state{.files = {{"config.json", "{}"}, {"templates/chat", "text"}}};
     for (const char* name : {"a", "b"}) {
       state.tensors.push_back({name,
                                {world_->size(), 2},
