@@ -1,6 +1,5 @@
 #include "tessera/collectives/mpi_support.h"
 
-#include <algorithm>
 #include <array>
 #include <chrono>
 #include <thread>
@@ -18,10 +17,11 @@ void CheckMpi(int code, const char* call) {
 }
 
 void AwaitRequests(std::vector<MPI_Request>& requests) {
-  using std::chrono::microseconds;
   using Clock = std::chrono::steady_clock;
-  constexpr microseconds kYieldFor(300);
-  constexpr Clock::duration kLongestSleep = microseconds(1000);
+  // Long enough for the usual gap between two ranks. A core that has gone idle wakes late, and with
+  // cold caches, above all in a virtual machine.
+  constexpr std::chrono::milliseconds kYieldFor(50);
+  constexpr std::chrono::milliseconds kSleep(1);
 
   // Whenever something arrives, more is likely to follow soon.
   Clock::time_point last_arrival = Clock::now();
@@ -38,7 +38,7 @@ void AwaitRequests(std::vector<MPI_Request>& requests) {
     } else if (idle < kYieldFor) {
       std::this_thread::yield();
     } else {
-      std::this_thread::sleep_for(std::min(idle / 8, kLongestSleep));
+      std::this_thread::sleep_for(kSleep);
     }
   }
 }

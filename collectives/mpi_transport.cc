@@ -13,22 +13,32 @@
 namespace tessera {
 namespace {
 
+// `out` may be either of the terms.
+template <typename Accumulator, typename Left, typename Right, typename Result>
+void AddArrays(const Left* left, const Right* right, Result* out, int64_t count) {
+#pragma omp simd
+  for (int64_t i = 0; i < count; ++i) {
+    out[i] =
+        static_cast<Result>(static_cast<Accumulator>(left[i]) + static_cast<Accumulator>(right[i]));
+  }
+}
+
 // out[i] = the sum of terms[...][i], in order. `out` may be one of the terms.
 template <typename T, typename Accumulator>
 void SumTerms(std::span<const std::byte* const> terms, std::byte* out, int64_t bytes) {
   constexpr int64_t kBlock = 1024;
   const int64_t count = bytes / sizeof(T);
+  const size_t last = terms.size() - 1;
   std::array<Accumulator, kBlock> sums;
   for (int64_t first = 0; first < count; first += kBlock) {
     const int64_t length = std::min(kBlock, count - first);
     const auto term = [&](size_t t) { return reinterpret_cast<const T*>(terms[t]) + first; };
-    for (int64_t i = 0; i < length; ++i) sums[i] = static_cast<Accumulator>(term(0)[i]);
-    for (size_t t = 1; t < terms.size(); ++t) {
-      const T* values = term(t);
-      for (int64_t i = 0; i < length; ++i) sums[i] += static_cast<Accumulator>(values[i]);
-    }
-    T* result = reinterpret_cast<T*>(out) + first;
-    for (int64_t i = 0; i < length; ++i) result[i] = static_cast<T>(sums[i]);
+    const auto add = [&](const auto* sum, size_t t) {
+      if (t < last) return AddArrays<Accumulator>(sum, term(t), sums.data(), length);
+      AddArrays<Accumulator>(sum, term(t), reinterpret_cast<T*>(out) + first, length);
+    };
+    add(term(0), 1);
+    for (size_t t = 2; t <= last; ++t) add(sums.data(), t);
   }
 }
 
@@ -129,7 +139,9 @@ class MpiTransport : public Transport {
       Send(for_rank(peer), peer);
     });
     const auto own = for_rank(rank_);
-    if (own.data() != parts[rank_].data()) std::ranges::copy(own, parts[rank_].data());
+    // std::ranges::copy would be a plain loop, which reads each line before it overwrites it.
+    std::byte* place = parts[rank_].data();
+    if (!own.empty() && own.data() != place) std::memcpy(place, own.data(), own.size());
   }
 
   // Sums this rank's part, in rounds that fill the scratch. Small transfers share a round.

@@ -23,11 +23,12 @@ class Head {
   Head(T* data, int64_t width, const AttentionProblem& p, int64_t sample, int64_t column)
       : data_(data + sample * p.length * width + column), width_(width), head_dim_(p.head_dim) {}
 
+  T* row(int64_t position) const { return data_ + position * width_; }
   void Read(int64_t first, int64_t rows, float* to) const {
-    ConvertBlock(data_ + first * width_, width_, to, head_dim_, rows, head_dim_);
+    ConvertBlock(row(first), width_, to, head_dim_, rows, head_dim_);
   }
   void Write(const float* from, int64_t first, int64_t rows) const {
-    ConvertBlock(from, head_dim_, data_ + first * width_, width_, rows, head_dim_);
+    ConvertBlock(from, head_dim_, row(first), width_, rows, head_dim_);
   }
 
  private:
@@ -43,7 +44,7 @@ auto HeadOf(const Mode& operand, const AttentionProblem& p, int64_t sample, int6
               first_column + head * p.head_dim);
 }
 
-// Some queries of one head. Its score matrices are [rows, keys()].
+// Some queries of one head. Its score matrices are [rows, keys()], in rows of stride().
 struct Tile {
   int64_t sample;
   int64_t head;
@@ -51,6 +52,9 @@ struct Tile {
   int64_t rows;
 
   int64_t keys() const { return first + rows; }
+  int64_t stride() const { return SpreadStride(keys()); }
+  // The keys that a row sees, and the masked ones that share the last vector with them.
+  int64_t reach(int64_t row) const { return (first + row + kLanes) / kLanes * kLanes; }
 };
 
 // Calls `body(sample, key_value_head, scratch)` for every pair, with the keys and values loaded.
@@ -82,7 +86,7 @@ void ForTiles(const Kernel& k, int64_t sample, int64_t key_value_head,
       const Tile tile{sample, head, first, std::min(height, p.length - first)};
       HeadOf<T>(k.query, p, sample, head, p.query_column).Read(first, tile.rows, s.queries);
       Multiply({.m = tile.rows, .n = tile.keys(), .k = d}, {s.queries, d}, {s.keys, d, true},
-               s.scores, tile.keys());
+               s.scores, tile.stride());
       body(tile);
     }
   }
@@ -92,47 +96,69 @@ int64_t StatisticIndex(const AttentionProblem& p, const Tile& tile, int64_t row)
   return (tile.sample * p.heads + tile.head) * p.length + tile.first + row;
 }
 
-// Calls `body(at, factor)` along a row of scores, with each element's dropout factor.
+// Calls `body(at, factor)` along a row's reach, with each element's dropout factor.
 template <typename Body>
-void ForDropoutFactors(const AttentionProblem& p, const Tile& tile, int64_t row, Body body) {
+HWY_INLINE void ForDropoutFactors(const AttentionProblem& p, const Tile& tile, int64_t row,
+                                  Body body) {
+  const int64_t reach = tile.reach(row);
   if (p.dropout.probability == 0) {
-    return ForVectors(0, tile.keys(), [&](auto at) { body(at, Real(1.0F)); });
+    for (Whole at; at.index < reach; at.index += kLanes) body(at, Real(1.0F));
+    return;
   }
   const uint64_t key = p.dropout.RowKey(tile.sample, tile.head * p.length + tile.first + row);
-  ForVectors(0, tile.keys(), [&](auto at) {
+  for (Whole at; at.index < reach; at.index += kLanes) {
     body(at, FromIndex(at, [&](int64_t i) { return p.dropout.Factor(key, i); }));
-  });
+  }
 }
 
-// Masks a row of scores. Later passes run over all of it, which spares each of them a tail.
-float* MaskedRow(float* scores, const Tile& tile, int64_t row) {
-  float* begin = scores + row * tile.keys();
-  std::fill(begin + tile.first + row + 1, begin + tile.keys(), -INFINITY);
-  return begin;
+// Sets what a row must not see to `masked` within its reach, and to zero beyond.
+HWY_INLINE float* MaskRow(float* matrix, const Tile& tile, int64_t row, float masked) {
+  float* values = matrix + row * tile.stride();
+  Whole at{tile.reach(row) - kLanes};
+  const Tail seen{.count = tile.first + row + 1 - at.index};
+  at.Store(seen.Padded(at.Load(values), masked), values);
+  for (at.index += kLanes; at.index < tile.keys(); at.index += kLanes) at.Store(Real(), values);
+  return values;
 }
 
+// Each step goes over all rows before the next starts, so that the rows' latencies overlap.
 template <typename T>
 void ForwardTile(const kernels::AttentionForward& k, const Tile& tile,
                  const AttentionScratch::Buffers& s) {
   const AttentionProblem& p = k.problem;
+  const float scale = p.scale;
+  std::array<float, AttentionScratch::kMostTileRows> largest;
+  std::array<float, AttentionScratch::kMostTileRows> sums;
   for (int64_t row = 0; row < tile.rows; ++row) {
-    float* scores = MaskedRow(s.scores, tile, row);
-    const float largest = MaxOver(scores, tile.keys());
-    const float sum = SumOver(tile.keys(), [&](auto at) {
-      const Real power = Exp((at.Load(scores) - largest) * p.scale);
+    largest[row] = MaxOver(MaskRow(s.scores, tile, row, -INFINITY), tile.reach(row));
+  }
+  for (int64_t row = 0; row < tile.rows; ++row) {
+    float* scores = s.scores + row * tile.stride();
+    sums[row] = SumOver(tile.reach(row), [=, shift = largest[row]](auto at) {
+      const Real power = Exp((at.Load(scores) - shift) * scale);
       at.Store(power, scores);
       return power;
     });
-    const float inverse = 1 / sum;
-    ForDropoutFactors(p, tile, row, [&](auto at, Real factor) {
-      at.Store(at.Load(scores) * inverse * factor, scores);
-    });
-    k.log_sum_exp.data<float>()[StatisticIndex(p, tile, row)] = largest * p.scale + std::log(sum);
+    if (p.dropout.probability == 0) continue;
+    ForDropoutFactors(p, tile, row,
+                      [&](auto at, Real factor) { at.Store(at.Load(scores) * factor, scores); });
   }
+  ForVectors(0, tile.rows, [&](auto at) {
+    at.Store(at.Load(largest.data()) * scale + Log(at.Load(sums.data())),
+             k.log_sum_exp.data<float>() + StatisticIndex(p, tile, 0));
+  });
+
   const int64_t d = p.head_dim;
-  Multiply({.m = tile.rows, .n = d, .k = tile.keys()}, {s.scores, tile.keys()}, {s.values, d},
+  Multiply({.m = tile.rows, .n = d, .k = tile.keys()}, {s.scores, tile.stride()}, {s.values, d},
            s.result, d);
-  HeadOf<T>(k.output, p, tile.sample, tile.head).Write(s.result, tile.first, tile.rows);
+  const auto output = HeadOf<T>(k.output, p, tile.sample, tile.head);
+  for (int64_t row = 0; row < tile.rows; ++row) {
+    ForVectors(0, d,
+               [inverse = 1 / sums[row], from = s.result + row * d,
+                to = output.row(tile.first + row)](auto at) {
+                 at.Store(at.Load(from) * inverse, to);
+               });
+  }
 }
 
 template <typename T>
@@ -141,30 +167,34 @@ void BackwardTile(const kernels::AttentionBackward& k, const Tile& tile,
   const AttentionProblem& p = k.problem;
   const int64_t d = p.head_dim;
   const int64_t keys = tile.keys();
-  HeadOf<T>(k.output, p, tile.sample, tile.head).Read(tile.first, tile.rows, s.result);
+  const int64_t stride = tile.stride();
+  const auto output = HeadOf<T>(k.output, p, tile.sample, tile.head);
   HeadOf<T>(k.output_gradient, p, tile.sample, tile.head)
       .Read(tile.first, tile.rows, s.output_gradients);
+  std::array<float, AttentionScratch::kMostTileRows> expected;
+  for (int64_t row = 0; row < tile.rows; ++row) {
+    expected[row] = SumOver(d, [&](auto at) {
+      return at.Load(output.row(tile.first + row)) * at.Load(s.output_gradients + row * d);
+    });
+  }
   Multiply({.m = tile.rows, .n = keys, .k = d}, {s.output_gradients, d}, {s.values, d, true},
-           s.score_gradients, keys);
+           s.score_gradients, stride);
 
   for (int64_t row = 0; row < tile.rows; ++row) {
-    float* scores = MaskedRow(s.scores, tile, row);
-    float* gradients = s.score_gradients + row * keys;
+    float* scores = MaskRow(s.scores, tile, row, -INFINITY);
+    float* gradients = MaskRow(s.score_gradients, tile, row, 0);
     const float log_sum_exp = k.log_sum_exp.data<float>()[StatisticIndex(p, tile, row)];
-    const float expected = SumOver(d, [&](auto at) {
-      return at.Load(s.result + row * d) * at.Load(s.output_gradients + row * d);
-    });
-    ForDropoutFactors(p, tile, row, [&](auto at, Real factor) {
-      const Real probability = Exp(at.Load(scores) * p.scale - log_sum_exp);
+    ForDropoutFactors(p, tile, row, [=, scale = p.scale, mean = expected[row]](auto at, Real factor) {
+      const Real probability = Exp(at.Load(scores) * scale - log_sum_exp);
       at.Store(probability * factor, scores);
-      at.Store(probability * (at.Load(gradients) * factor - expected) * p.scale, gradients);
+      at.Store(probability * ((at.Load(gradients) * factor - mean) * scale), gradients);
     });
   }
 
   const Product over_queries{.m = keys, .n = d, .k = tile.rows, .accumulate = true};
-  Multiply(over_queries, {s.scores, keys, true}, {s.output_gradients, d}, s.value_gradients, d);
-  Multiply(over_queries, {s.score_gradients, keys, true}, {s.queries, d}, s.key_gradients, d);
-  Multiply({.m = tile.rows, .n = d, .k = keys}, {s.score_gradients, keys}, {s.keys, d}, s.result,
+  Multiply(over_queries, {s.scores, stride, true}, {s.output_gradients, d}, s.value_gradients, d);
+  Multiply(over_queries, {s.score_gradients, stride, true}, {s.queries, d}, s.key_gradients, d);
+  Multiply({.m = tile.rows, .n = d, .k = keys}, {s.score_gradients, stride}, {s.keys, d}, s.result,
            d);
   HeadOf<T>(k.query_gradient, p, tile.sample, tile.head, p.query_column)
       .Write(s.result, tile.first, tile.rows);

@@ -46,7 +46,7 @@ Matrix<float> Block(const KernelContext& context, const Matrix<T>& matrix, int64
   if constexpr (std::is_same_v<T, float>) {
     if (buffer == nullptr) return {first, matrix.stride, matrix.transposed};
   }
-  const int64_t stride = GemmStaging::StrideFor(columns);
+  const int64_t stride = SpreadStride(columns);
   ConvertInParallel(context, first, matrix.stride, buffer, stride, rows, columns);
   return {buffer, stride, matrix.transposed};
 }
@@ -89,7 +89,7 @@ void MultiplyWidened(const KernelContext& context, const GemmStaging& staging, c
     for (int64_t j = 0; j < whole.n; j += tile.n) {
       const int64_t m = std::min(tile.m, whole.m - i);
       const int64_t n = std::min(tile.n, whole.n - j);
-      const int64_t stride = GemmStaging::StrideFor(n);
+      const int64_t stride = SpreadStride(n);
       Result* block = c + i * c_stride + j;
       if (whole.accumulate) ConvertInParallel(context, block, c_stride, sums, stride, m, n);
       for (int64_t p = 0; p < whole.k; p += tile.k) {

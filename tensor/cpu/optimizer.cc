@@ -11,6 +11,13 @@ namespace {
 
 #include "tessera/tensor/kernels/optimizer_math.inc"
 
+// For an array that is too long for the caches.
+template <typename At>
+HWY_INLINE Real LoadStreaming(At at, const float* array) {
+  hwy::Prefetch(array + at.index + kAheadBytes / SizeOf(kFloat32));
+  return at.Load(array);
+}
+
 // Stores `step(at, master, gradient)` as the item's new master, and as its copy.
 template <typename Step>
 void UpdateMasters(const kernels::UpdateItem& item, const KernelContext& context, Step step) {
@@ -18,7 +25,7 @@ void UpdateMasters(const kernels::UpdateItem& item, const KernelContext& context
   const auto* gradient = item.gradient.data<float>();
   auto* copy = item.copy.data<BFloat16>();
   ParallelForVectors(context, item.master.elements(), [=](auto at) {
-    const Real updated = step(at, at.Load(master), at.Load(gradient));
+    const Real updated = step(at, LoadStreaming(at, master), LoadStreaming(at, gradient));
     at.Store(updated, master);
     if (copy != nullptr) at.Store(updated, copy);
   });
@@ -34,8 +41,8 @@ void RunAdamWUpdate(const kernels::AdamWUpdate& k, const KernelContext& context)
     auto* first_moment = item.first_moment.data<float>();
     auto* second_moment = item.second_moment.data<float>();
     UpdateMasters(item, context, [=](auto at, Real master, Real gradient) {
-      Real first = at.Load(first_moment);
-      Real second = at.Load(second_moment);
+      Real first = LoadStreaming(at, first_moment);
+      Real second = LoadStreaming(at, second_moment);
       const Real updated = AdamWStep(factors, master, gradient, first, second);
       at.Store(first, first_moment);
       at.Store(second, second_moment);
@@ -51,7 +58,7 @@ void RunSgdUpdate(const kernels::SgdUpdate& k, const KernelContext& context) {
     const kernels::SgdFactors factors{scale, item.learning_rate, item.weight_decay, k.momentum};
     auto* buffer = item.first_moment.data<float>();
     UpdateMasters(item, context, [=](auto at, Real master, Real gradient) {
-      Real velocity = buffer != nullptr ? at.Load(buffer) : Real();
+      Real velocity = buffer != nullptr ? LoadStreaming(at, buffer) : Real();
       const Real updated = SgdStep(factors, master, gradient, velocity);
       if (buffer != nullptr) at.Store(velocity, buffer);
       return updated;

@@ -12,7 +12,9 @@
 #include <array>
 #include <cmath>
 #include <cstring>
+#include <numbers>
 
+#include "hwy/cache_control.h"
 #include "hwy/contrib/math/math-inl.h"
 #include "hwy/highway.h"
 #include "tessera/tensor/dtype.h"
@@ -63,13 +65,32 @@ TESSERA_MATH Real Cos(Real x) { return hn::Cos(Floats(), x.lanes); }
 TESSERA_MATH float LaneSum(Real x) { return hn::GetLane(hn::SumOfLanes(Floats(), x.lanes)); }
 TESSERA_MATH float LaneMax(Real x) { return hn::GetLane(hn::MaxOfLanes(Floats(), x.lanes)); }
 
-// Keeps NaN. Its range stops short of denormals, which are slow in whatever multiplies them next.
+// Within one unit in the last place, and keeps NaN. It is zero below -60 and constant above 60, far
+// from denormals, which are slow in whatever multiplies them next. Highway's own covers the whole
+// range, and takes twice as long.
 TESSERA_MATH Real Exp(Real x) {
-  const auto low = Real(-60.0F).lanes;
-  const auto power = hn::Exp(Floats(), hn::Clamp(x.lanes, low, Real(60.0F).lanes));
-  return hn::IfThenElse(hn::Ge(x.lanes, low), power,
-                        hn::IfThenZeroElse(hn::Lt(x.lanes, low), x.lanes));
+  const auto vanishes = hn::Lt(x.lanes, Real(-60.0F).lanes);
+  const auto high = Real(60.0F).lanes;
+  x = hn::IfThenZeroElse(vanishes, hn::IfThenElse(hn::Gt(x.lanes, high), high, x.lanes));
+
+  // x = n ln 2 + r. This sum rounds n, and leaves the biased exponent of 2^n in its lowest bits.
+  constexpr float kShifter = 0x1.8p23F + 127;
+  const Real shifted = MulAdd(x, std::numbers::log2e_v<float>, kShifter);
+  const Real n = shifted - kShifter;
+  const Real r = MulAdd(n, -1.42860682e-6F, MulAdd(n, -0.693145751953125F, x));
+  const Real power = hn::IfThenZeroElse(
+      vanishes, hn::BitCast(Floats(), hn::ShiftLeft<23>(hn::BitCast(Words(), shifted.lanes))));
+
+  // A minimax fit of (e^r - 1 - r) / r^2.
+  const Real square = r * r;
+  const Real upper = MulAdd(square, 0.00138145394F, MulAdd(r, 0.00836874545F, 0.041668389F));
+  const Real rest = MulAdd(square, upper, MulAdd(r, 0.166665211F, 0.49999994F));
+  return MulAdd(MulAdd(square, rest, r), power, power);
 }
+
+// How far ahead a kernel that streams from memory asks for it. The CPU's own prefetcher stops at
+// every page, and at the end of each row of a block.
+inline constexpr int64_t kAheadBytes = kKiB;
 
 // The position of a whole vector in some arrays.
 struct Whole {
@@ -175,8 +196,12 @@ HWY_INLINE float MaxOver(const T* values, int64_t count) {
 template <typename From, typename To>
 void ConvertBlock(const From* from, int64_t from_stride, To* to, int64_t to_stride, int64_t rows,
                   int64_t columns) {
+  const int64_t ahead = (kAheadBytes / (columns * sizeof(From) + 1) + 1) * from_stride;
   for (int64_t row = 0; row < rows; ++row, from += from_stride, to += to_stride) {
-    ForVectors(0, columns, [&](auto at) { at.Store(at.Load(from), to); });
+    ForVectors(0, columns, [&](auto at) {
+      hwy::Prefetch(from + ahead + at.index);
+      at.Store(at.Load(from), to);
+    });
   }
 }
 

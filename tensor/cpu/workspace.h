@@ -18,6 +18,11 @@ namespace tessera::cpu {
 // A cache line, so that threads do not share one.
 inline constexpr int64_t kLineFloats = 16;
 
+// An odd number of cache lines, so that the rows of a matrix spread over all sets of a cache.
+constexpr int64_t SpreadStride(int64_t columns) {
+  return (CeilDiv(columns, kLineFloats) | 1) * kLineFloats;
+}
+
 // Scratch is sized for a multiple of four threads, so that a plan stays exact across the few that a
 // launcher's binding may or may not give a rank.
 inline int64_t ThreadSlots(int threads) { return RoundUp(threads, 4); }
@@ -40,11 +45,6 @@ class GemmStaging {
     if (copies_result) result_floats = Floats(tile.m, tile.n, /*transposed=*/false);
   }
 
-  // An odd number of cache lines.
-  static int64_t StrideFor(int64_t columns) {
-    return (CeilDiv(columns, kLineFloats) | 1) * kLineFloats;
-  }
-
   bool copies_result;  // In bf16, for a CPU that has no instructions for it.
   bool copies_a = false;
   bool copies_b = false;
@@ -55,7 +55,7 @@ class GemmStaging {
 
  private:
   static int64_t Floats(int64_t rows, int64_t columns, bool transposed) {
-    return transposed ? columns * StrideFor(rows) : rows * StrideFor(columns);
+    return transposed ? columns * SpreadStride(rows) : rows * SpreadStride(columns);
   }
 };
 
@@ -70,15 +70,17 @@ class AttentionScratch {
     float *key_gradients, *value_gradients, *output_gradients, *score_gradients;  // Backward only.
   };
 
+  static constexpr int64_t kMostTileRows = 128;
+
   // Short tiles waste less on the masked half of the diagonal; tall ones multiply faster.
   static int64_t TileRows(const kernels::AttentionProblem& p) {
-    return std::min<int64_t>(p.length, p.length <= 512 ? 64 : 128);
+    return std::min<int64_t>(p.length, p.length <= 512 ? 64 : kMostTileRows);
   }
 
   AttentionScratch(const kernels::AttentionProblem& p, bool backward)
       : head_(RoundUp(p.length * p.head_dim, kLineFloats)),
         tile_(RoundUp(TileRows(p) * p.head_dim, kLineFloats)),
-        scores_(RoundUp(TileRows(p) * p.length, kLineFloats)),
+        scores_(TileRows(p) * SpreadStride(p.length)),
         backward_(backward) {}
 
   int64_t floats() const {
