@@ -6,7 +6,7 @@ is measured if it is there too. Nothing else should be running.
 """
 
 import argparse
-import json
+import statistics
 import sys
 import tempfile
 import time
@@ -14,22 +14,22 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from runs import HERE, PRESETS, Failure, Job, Result, Runner
-
-SMALL = Job(PRESETS / "llama-1m", batch=8, length=64, steps=100)
-MEDIUM = Job(PRESETS / "llama-32m", batch=4, length=512, steps=7)
-WIDE = Job(PRESETS / "gpt2-124m", batch=4, length=64, steps=7)
-AVX2 = "DNNL_MAX_CPU_ISA=AVX2"
-
-
-def cpu_has(feature: str) -> bool:
-    return feature in Path("/proc/cpuinfo").read_text().split()
-
-
-def succeeded(outcome: Result | Failure) -> Result:
-    if isinstance(outcome, Failure):
-        raise outcome
-    return outcome
+from properties import report_properties
+from runs import (
+    AVX2,
+    HERE,
+    MEDIUM,
+    PRESETS,
+    SMALL,
+    WIDE,
+    Failure,
+    Job,
+    Result,
+    Runner,
+    cpu_has,
+    succeeded,
+)
+from table import heading, row, spread
 
 
 def workloads(device: str, ranks: int) -> list[Job]:
@@ -53,19 +53,10 @@ def peers(runner: Runner, job: Job, quick: bool) -> Iterator[tuple[str, Job]]:
         yield "PyTorch, unsharded", job.but(ranks=1, threads=job.ranks, flags="--sharding none")
 
 
-def row(*cells: object) -> None:
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
-
-
-def heading(*cells: str) -> None:
-    print()
-    row(*cells)
-    print("|---" * len(cells) + "|")
-
-
 def compare(runner: Runner, jobs: list[Job], quick: bool) -> None:
-    rate = max(runner.rates(jobs[0])["gemm_flops"] for _ in range(runner.rounds))
-    print(f"{jobs[0].ranks} ranks on {runner.device}; GEMM rate {rate / 1e9:,.0f} GFLOP/s a rank")
+    rates = [runner.rates(jobs[0])["gemm_flops"] for _ in range(runner.rounds)]
+    shown = spread((rate / 1e9 for rate in rates), "{:,.0f}")
+    print(f"{jobs[0].ranks} ranks on {runner.device}; GEMM rate {shown} GFLOP/s a rank")
     memory = "Peak RSS" if runner.device == "cpu" else "Peak memory"
     heading(
         "Workload",
@@ -78,85 +69,34 @@ def compare(runner: Runner, jobs: list[Job], quick: bool) -> None:
         "Its memory",
     )
 
-    def size(result: Result) -> int:
-        return result.rss_bytes if runner.device == "cpu" else result.peak_bytes
+    def size(results: list[Result]) -> int:
+        return max(r.rss_bytes if runner.device == "cpu" else r.peak_bytes for r in results)
 
     for job in jobs:
         workload = f"{job.model.name}, {job.batch} x {job.length}"
-        limit = runner.plan(job)["flops"] / rate
+        limit = runner.plan(job)["flops"] / max(rates)
         own = {"Tessera": partial(runner.tessera, job)}
         # PyTorch's BLAS may go no further on such a CPU.
         if runner.device == "cpu" and not quick and cpu_has("avx512f"):
             own["Tessera, products on AVX2"] = partial(runner.tessera, job.but(environment=AVX2))
         theirs = {name: partial(runner.peer, each) for name, each in peers(runner, job, quick)}
-        results = runner.in_turn(own | theirs)
-        ours = succeeded(results["Tessera"])
-        for name, result in results.items():
-            if isinstance(result, Failure):
-                row(workload, name, result, *[""] * 5)
+        outcomes = runner.in_turn(own | theirs)
+        ours = succeeded(outcomes["Tessera"])
+        for name, results in outcomes.items():
+            if isinstance(results, Failure):
+                row(workload, name, results, *[""] * 5)
                 continue
-            ratios = [f"{result.seconds / ours.seconds:.2f}x", f"{size(ours) / size(result):.2f}x"]
+            seconds = statistics.median(result.seconds for result in results)
+            speed = spread(b.seconds / a.seconds for a, b in zip(ours, results))
             row(
                 workload,
                 name,
-                f"{result.seconds * 1000:,.1f} ms",
-                f"{job.batch * job.length / result.seconds:,.0f}",
-                f"{limit / result.seconds:.0%}",
-                f"{size(result) / 2**20:,.0f} MiB",
-                *(["", ""] if name in own else ratios),
+                f"{seconds * 1000:,.1f} ms",
+                f"{job.batch * job.length / seconds:,.0f}",
+                f"{limit / seconds:.0%}",
+                f"{size(results) / 2**20:,.0f} MiB",
+                *(["", ""] if name in own else [speed, f"{size(ours) / size(results):.2f}x"]),
             )
-
-
-def properties(runner: Runner) -> None:
-    """What should hold on any CPU."""
-    heading("Measure", "Figure")
-    alone = SMALL.but(ranks=1)  # Two ranks would share the memory's bandwidth, at times.
-    rates = runner.rates(alone)
-    row(
-        "Host's cost for an operation, in dry mode",
-        f"{rates['dry_seconds_per_operation'] * 1e6:.2f} µs",
-    )
-    row(
-        "CPU Adam, of the memory bandwidth",
-        f"{rates['adam_bytes_per_s'] / rates['memory_bytes_per_s']:.0%}",
-    )
-    if runner.has("torch"):
-        theirs = json.loads(runner.launch(alone, runner.python, HERE / "torch_rates.py"))
-        row("GEMM rate, against PyTorch's", f"{rates['gemm_flops'] / theirs['gemm_flops']:.2f}x")
-        for name, rate in theirs["adam_elements_per_s"].items():
-            row(
-                f"CPU Adam's speed, against {name}'s", f"{rates['adam_elements_per_s'] / rate:.2f}x"
-            )
-
-    def ratio(name: str, job: Job, **changes: object) -> None:
-        job = job.but(steps=min(job.steps, 5) if job.model != SMALL.model else job.steps)
-        runs = {"base": job, "changed": job.but(**changes)}
-        results = runner.in_turn({key: partial(runner.tessera, each) for key, each in runs.items()})
-        base, changed = map(succeeded, results.values())
-        row(name, f"{changed.seconds / base.seconds:.2f}x")
-
-    if cpu_has("avx512_bf16"):
-        ratio("Time in bf16, with bf16 instructions", MEDIUM, dtype="bf16")
-    ratio("Time in bf16, without bf16 instructions", MEDIUM.but(environment=AVX2), dtype="bf16")
-    ratio("Time on one thread, against two", MEDIUM.but(ranks=1, threads=2), threads=1)
-    ratio("Time on five ranks, against two, at batch 10", MEDIUM.but(batch=10), ranks=5)
-    ratio("Time with --reproducible", MEDIUM, flags="--reproducible --micro-batch 2")
-
-    deeper = runner.folder / "deeper"
-    deeper.mkdir()
-    config = json.loads((SMALL.model / "config.json").read_text())
-    config["num_hidden_layers"] *= 10
-    (deeper / "config.json").write_text(json.dumps(config))
-    ratio("Time with ten times the layers", SMALL.but(steps=40), model=deeper)
-    totals = [runner.tessera(SMALL.but(steps=steps)).total_seconds for steps in (60, 600)]
-    row("Whole job's time with ten times the steps", f"{totals[1] / totals[0]:.2f}x")
-    runner.data.write_bytes(runner.data.read_bytes() * 10)
-    row(
-        "Whole job's time with ten times the data",
-        f"{runner.tessera(SMALL.but(steps=60)).total_seconds / totals[0]:.2f}x",
-    )
-    peaks = [runner.plan(MEDIUM.but(length=length))["peak_bytes"] for length in (1024, 10240)]
-    row("Peak with ten times the sequence length", f"{peaks[1] / peaks[0]:.2f}x")
 
 
 def main() -> None:
@@ -167,7 +107,7 @@ def main() -> None:
     parser.add_argument("--bin", type=Path, default=HERE.parents[1] / "build" / "bin")
     parser.add_argument("--only", help='a workload\'s name, or "properties"')
     parser.add_argument("--quick", action="store_true", help="compiled FSDP2 is the only peer")
-    parser.add_argument("--rounds", type=int, default=1, help="of each job; the fastest counts")
+    parser.add_argument("--rounds", type=int, default=1, help="of each job; the median counts")
     parser.add_argument("--seconds", type=float, default=7200, help="in which to finish")
     flags = parser.parse_args()
     if not (flags.bin / "tessera-rates").exists():
@@ -189,7 +129,7 @@ def main() -> None:
             if jobs:
                 compare(runner, jobs, flags.quick)
             if flags.device == "cpu" and not flags.quick and flags.only in (None, "properties"):
-                properties(runner)
+                report_properties(runner)
         except Failure as failure:
             sys.exit(f"benchmark: a job {'ran ' if 'time' in str(failure) else ''}{failure}")
 

@@ -10,10 +10,11 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 HERE = Path(__file__).resolve().parent
 PRESETS = HERE.parents[1] / "models" / "presets"
+T = TypeVar("T")
 
 
 class Failure(Exception):
@@ -31,9 +32,20 @@ class Job:
     flags: str = ""
     threads: int = 1
     environment: str = ""
+    data: Path | None = None
 
     def but(self, **changes: Any) -> "Job":
         return replace(self, **changes)
+
+
+SMALL = Job(PRESETS / "llama-1m", batch=8, length=64, steps=100)
+MEDIUM = Job(PRESETS / "llama-32m", batch=4, length=512, steps=6)
+WIDE = Job(PRESETS / "gpt2-124m", batch=4, length=64, steps=6)
+AVX2 = "DNNL_MAX_CPU_ISA=AVX2"
+
+
+def cpu_has(feature: str) -> bool:
+    return feature in Path("/proc/cpuinfo").read_text().split()
 
 
 @dataclass(frozen=True)
@@ -42,6 +54,12 @@ class Result:
     rss_bytes: int
     peak_bytes: int
     total_seconds: float
+
+
+def succeeded(outcome: T | Failure) -> T:
+    if isinstance(outcome, Failure):
+        raise outcome
+    return outcome
 
 
 @dataclass
@@ -72,7 +90,7 @@ class Runner:
     def recipe(self, job: Job) -> list[str]:
         sizes = f"--batch {job.batch} --seq-len {job.length} --steps {job.steps} --lr 1e-3"
         machine = f"--device {self.device} --dtype {job.dtype} --threads {job.threads}"
-        files = ["--model", str(job.model), "--data", str(self.data), "--out", "run"]
+        files = ["--model", str(job.model), "--data", str(job.data or self.data), "--out", "run"]
         return [*files, *f"{sizes} {machine} {job.flags}".split()]
 
     def measure(self, job: Job, *command: object) -> Result:
@@ -92,27 +110,29 @@ class Runner:
     def peer(self, job: Job) -> Result:
         return self.measure(job, self.python, HERE / "torch_peer.py")
 
-    def in_turn(self, runs: Mapping[str, Callable[[], Result]]) -> dict[str, Result | Failure]:
-        """Keeps the fastest of each one's rounds, so that a machine's slow spell favours none."""
-        best: dict[str, Result | Failure] = {}
+    def in_turn(self, runs: Mapping[str, Callable[[], T]]) -> dict[str, list[T] | Failure]:
+        """Each one's results by round. Within a round, all meet much the same machine."""
+        results: dict[str, list[T] | Failure] = {name: [] for name in runs}
         for _ in range(self.rounds):
             for name, run in runs.items():
-                try:
-                    result = run()
-                except Failure as failure:
-                    best.setdefault(name, failure)
+                so_far = results[name]
+                if isinstance(so_far, Failure):
                     continue
-                before = best.get(name)
-                if not isinstance(before, Result) or result.seconds < before.seconds:
-                    best[name] = result
-        return best
+                try:
+                    so_far.append(run())
+                except Failure as failure:
+                    results[name] = failure
+        return results
 
     def plan(self, job: Job) -> Any:
         command = [str(self.bin / "tessera"), "plan", "--json", "--ranks", str(job.ranks)]
         return json.loads(subprocess.check_output([*command, *self.recipe(job)], cwd=self.folder))
 
+    def figures(self, job: Job, *command: object) -> Any:
+        return json.loads(self.launch(job, *command))
+
     def rates(self, job: Job) -> Any:
-        return json.loads(self.launch(job, self.bin / "tessera-rates", self.device, job.dtype))
+        return self.figures(job, self.bin / "tessera-rates", self.device, job.dtype)
 
     def has(self, module: str) -> bool:
         code = f"import importlib.util as u, sys; sys.exit(not u.find_spec('{module}'))"
