@@ -13,6 +13,10 @@ namespace tessera {
 // Named tensors, with the samples along the first dimension of each.
 struct Batch {
   std::map<std::string, Tensor> tensors;
+  // `Main` sets these, for a model whose ranks exchange their samples. No rank has more samples in
+  // this pass than `micro_batch`, and one that has none gets a stand-in whose loss does not count.
+  int64_t micro_batch = 0;
+  bool is_stand_in = false;
 
   const Tensor& operator[](const std::string& name) const {
     const auto found = tensors.find(name);

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "tessera/autograd/recomputation.h"
 #include "tessera/autograd/trace.h"
 #include "tessera/tensor/error.h"
@@ -10,11 +12,15 @@
 namespace tessera {
 namespace {
 
+thread_local bool in_training = true;
+
 std::string JoinPath(const std::string& outer, const std::string& name) {
   return outer.empty() || name.empty() ? outer + name : outer + "." + name;
 }
 
 }  // namespace
+
+bool InTraining() { return in_training; }
 
 Module::Module(const Place& place)
     : parent_(place.parent),
@@ -76,7 +82,8 @@ struct Module::Call::Record {
 Module::Call::Call(Module& module)
     : module_(module),
       scope_(module.path().empty() ? NameScope::Current() : module.path_),
-      outermost_(Trace::Current() == nullptr) {
+      outermost_(Trace::Current() == nullptr),
+      outer_training_(std::exchange(in_training, module.training_)) {
   if (outermost_) Trace::Current() = std::make_shared<Trace>();
 }
 
@@ -84,6 +91,7 @@ Module::Call::~Call() {
   for (; !unfinished_.empty(); unfinished_.pop_back()) {
     if (const auto& hook = unfinished_.back()->post_forward) hook({.failed = true});
   }
+  in_training = outer_training_;
   if (outermost_) std::exchange(Trace::Current(), nullptr);
 }
 
@@ -99,9 +107,13 @@ void Module::Call::Begin() {
 }
 
 void Module::Call::RecomputeWith(std::function<void()> forward) {
-  auto recomputation = std::make_shared<Recomputation>(
-      [forward = std::move(forward), name = NameScope::Current(), module = module_.lifetime()] {
+  auto recomputation =
+      std::make_shared<Recomputation>([forward = std::move(forward), name = NameScope::Current(),
+                                       module = module_.lifetime(), training = in_training] {
         const NameScope scope(name);
+        const absl::Cleanup restore = [outer = std::exchange(in_training, training)] {
+          in_training = outer;
+        };
         TESSERA_CHECK(!module.expired(),
                       "backward must recompute a module that has been destroyed");
         forward();

@@ -22,6 +22,9 @@ struct Place {
   std::string name;
 };
 
+// The mode of the innermost module that this thread is calling; true outside any.
+bool InTraining();
+
 // A node in a model's tree. It declares parameters and allocates nothing. Its children are mostly
 // its members, each constructed with `Child("name")`; it does not own them.
 class Module {
@@ -45,7 +48,8 @@ class Module {
   // Calls `visit` on this module and then on all below it.
   void Walk(const std::function<void(const Module&)>& visit) const;
 
-  // Dropout is active only in training. Applies to the whole subtree.
+  // The ops that a module calls drop nothing out unless it is in training. Applies to the whole
+  // subtree.
   bool training() const { return training_; }
   void set_training(bool training);
   // Whether a call keeps only its arguments, and runs again in backward for the rest.
@@ -65,7 +69,7 @@ class Module {
   // Declares that this module also uses another's parameter.
   Parameter Tie(const Parameter& parameter) { return parameters_.emplace_back(parameter); }
 
-  // One call of a module, from its pre-forward hooks to its post-forward hooks.
+  // For Tessera's own use: one call, from its pre-forward hooks to its post-forward hooks.
   class Call {
    public:
     explicit Call(Module& module);
@@ -85,6 +89,7 @@ class Module {
     Module& module_;
     NameScope scope_;
     bool outermost_;
+    bool outer_training_;
     std::vector<HookHandle> unfinished_;
     std::unique_ptr<Record> record_;  // Only if backward has something to do for the call.
   };

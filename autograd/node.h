@@ -82,7 +82,7 @@ class Gradients {
   // Gives a tensor from `NewDraft`.
   void GiveDraft(int input, Tensor draft);
 
-  // Delivers what `Open` had to put in temporaries. The engine calls it.
+  // For Tessera's own use: delivers what `Open` had to put in temporaries.
   void Finish();
 
  private:

@@ -8,7 +8,7 @@
 
 namespace tessera {
 
-// Whatever holds the memory of parameters, such as a `Sharding`.
+// For Tessera's own use: whatever holds the memory of parameters, such as a `Sharding`.
 class ParameterOwner {
  public:
   virtual ~ParameterOwner() = default;
@@ -44,8 +44,8 @@ class Parameter {
   Variable value() const;
   operator Variable() const { return value(); }  // NOLINT(google-explicit-constructor)
 
-  // For owners. `Bind` supplies the memory and the gradient's sink; an undefined variable ends
-  // that.
+  // For Tessera's own use. `Bind` supplies the memory and the gradient's sink; an undefined
+  // variable ends that.
   std::shared_ptr<ParameterOwner> owner() const { return state_->owner.lock(); }
   void set_owner(std::weak_ptr<ParameterOwner> owner) const { state_->owner = std::move(owner); }
   void Bind(Variable variable) const;

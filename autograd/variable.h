@@ -10,7 +10,8 @@ namespace tessera {
 
 class Node;
 
-// Where the gradient of a leaf ends up. It is fp32, whatever the leaf's dtype.
+// For Tessera's own use: where the gradient of a leaf ends up. It is fp32, whatever the leaf's
+// dtype.
 class GradientSink {
  public:
   virtual ~GradientSink() = default;

@@ -4,10 +4,10 @@ include(CMakePackageConfigHelpers)
 set(public_headers
   tessera.h
   tensor/arithmetic.h tensor/cuda/kernel.cuh tensor/device.h tensor/dtype.h tensor/error.h
-  tensor/kernel.h tensor/launch.h tensor/leak_check.h tensor/memory.h tensor/name_scope.h
-  tensor/number.h tensor/observer.h tensor/parallel.h tensor/shape.h tensor/status.h
-  tensor/step_decision.h tensor/storage.h tensor/stream.h tensor/stream_checker.h tensor/tensor.h
-  tensor/transfer.h
+  tensor/in_flight.h tensor/kernel.h tensor/launch.h tensor/leak_check.h tensor/memory.h
+  tensor/name_scope.h tensor/number.h tensor/observer.h tensor/parallel.h tensor/shape.h
+  tensor/status.h tensor/step_decision.h tensor/storage.h tensor/stream.h tensor/stream_checker.h
+  tensor/tensor.h tensor/transfer.h
   collectives/communicator.h collectives/mesh.h collectives/placement.h collectives/world.h
   autograd/gradient_check.h autograd/hooks.h autograd/init.h autograd/loss.h autograd/model.h
   autograd/module.h autograd/node.h autograd/parameter.h autograd/random_scope.h autograd/saved.h

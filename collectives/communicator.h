@@ -25,7 +25,8 @@ struct Segment {
 // errors.
 class Communicator {
  public:
-  // One without a transport: of one rank, which only copies, or on a dry device.
+  // For Tessera's own use; a `Mesh` has them. One without a transport is of one rank, and only
+  // copies, or is on a dry device.
   Communicator(Stream& stream, int rank, int size);
   Communicator(Stream& stream, int rank, int size, std::unique_ptr<Transport> transport,
                CollectiveLog& log);

@@ -78,7 +78,7 @@ class World {
     }
   }
 
-  // For communicators, in a world of several ranks.
+  // For Tessera's own use, in a world of several ranks.
   CollectiveLog& log();
   const MpiChannels& channels() const { return *channels_; }
   int NewTag();

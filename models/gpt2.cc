@@ -52,14 +52,14 @@ Variable Gpt2Block::Forward(const Variable& x) {
 }
 
 Variable Gpt2Block::Attend(const Variable& x) {
-  return output_(ops::CausalAttention(query_key_value_(x),
-                                      {.head_dim = config_.width / config_.heads,
-                                       .scale = scale_,
-                                       .dropout = training() ? config_.attention_dropout : 0}));
+  return output_(
+      ops::CausalAttention(query_key_value_(x), {.head_dim = config_.width / config_.heads,
+                                                 .scale = scale_,
+                                                 .dropout = config_.attention_dropout}));
 }
 
 Variable Gpt2Block::Drop(const Variable& x) const {
-  return ops::Dropout(x, training() ? config_.residual_dropout : 0);
+  return ops::Dropout(x, config_.residual_dropout);
 }
 
 Gpt2::Gpt2(const Gpt2Config& config)
@@ -79,8 +79,7 @@ Loss Gpt2::Forward(const Batch& batch) {
   TESSERA_CHECK(length <= config_.positions, "a sequence of ", length,
                 " tokens is longer than the model's ", config_.positions, " positions");
   const Variable positions = ops::Narrow(positions_.weight(), 0, 0, length);
-  Variable x = ops::Dropout(ops::Add(tokens_(tokens), positions),
-                            training() ? config_.embedding_dropout : 0);
+  Variable x = ops::Dropout(ops::Add(tokens_(tokens), positions), config_.embedding_dropout);
   for (Gpt2Block& block : blocks_) x = block(x);
   return head_(norm_(x), batch["targets"]);
 }

@@ -45,8 +45,8 @@ Variable LlamaAttention::PerHead(std::optional<RmsNorm>& norm, const Variable& x
 Variable LlamaAttention::Forward(const Variable& x, const Tensor& rope) {
   const Variable query = ops::Rope(PerHead(query_norm_, query_(x)), rope);
   const Variable key = ops::Rope(PerHead(key_norm_, key_(x)), rope);
-  return output_(ops::CausalAttention(
-      query, key, value_(x), {.head_dim = head_dim_, .dropout = training() ? dropout_ : 0}));
+  return output_(
+      ops::CausalAttention(query, key, value_(x), {.head_dim = head_dim_, .dropout = dropout_}));
 }
 
 LlamaMlp::LlamaMlp(const Place& place, const LlamaConfig& config)

@@ -161,7 +161,8 @@ Flag FilesFlag(std::string name, std::string help, std::vector<std::string>& tar
           .help = std::move(help),
           .arity = Flag::Arity::kMany,
           .set =
-              [&target](const std::string& text) {
+              [&target, has_default = std::make_shared<bool>(true)](const std::string& text) {
+                if (std::exchange(*has_default, false)) target.clear();
                 return target.emplace_back(text).empty() ? "a file's name" : "";
               },
           .show =

@@ -30,8 +30,6 @@ struct DeviceOptions {
 // thread, the training thread, drives a device and all of its streams and tensors.
 class Device : public std::enable_shared_from_this<Device> {
  public:
-  static std::shared_ptr<Device> Create(std::unique_ptr<Backend> backend,
-                                        DeviceOptions options = {});
   static std::shared_ptr<Device> Cpu(int threads = 1, DeviceOptions options = {});
   ~Device();
 
@@ -57,6 +55,8 @@ class Device : public std::enable_shared_from_this<Device> {
   Observers& observers() { return *observers_; }
 
   // For Tessera's own use.
+  static std::shared_ptr<Device> Create(std::unique_ptr<Backend> backend,
+                                        DeviceOptions options = {});
   Allocator& allocator() { return *allocator_; }
   Backend& backend() { return *backend_; }
 

@@ -13,7 +13,7 @@
 
 namespace tessera {
 
-// One operation's passage. Use `Launch` rather than this.
+// For Tessera's own use: one operation's passage.
 class Door {
  public:
   Door(const char* name, bool crosses_devices) : name_(name), crosses_devices_(crosses_devices) {}

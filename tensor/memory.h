@@ -33,7 +33,7 @@ struct MemoryTag {
   std::string ToString() const;
 };
 
-// A piece of a pool. `segment` and `offset` identify it without reference to an address.
+// For Tessera's own use: a piece of a pool, which `segment` and `offset` identify.
 struct PoolBlock {
   std::byte* data = nullptr;
   int64_t segment = 0;

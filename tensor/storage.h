@@ -30,10 +30,12 @@ class Storage {
   Device& device() const { return *device_; }
   int64_t bytes() const { return bytes_; }
   const MemoryTag& tag() const { return tag_; }
-  const PoolBlock& block() const { return block_; }
 
-  // Goes up with each queued write. Whoever writes the same contents again may set it back.
+  // Goes up with each queued write.
   int64_t version() const { return version_; }
+
+  // For Tessera's own use. Whoever writes the same contents again may set the version back.
+  const PoolBlock& block() const { return block_; }
   void set_version(int64_t version) { version_ = version; }
 
  private:

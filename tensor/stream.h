@@ -38,7 +38,7 @@ class Event {
   // For watchdogs on any thread. Orders nothing, so no result may depend on it.
   bool Done() const;
 
-  // The race checker's notes: how far each stream is known to have come at this point.
+  // For Tessera's own use: how far the race checker knows each stream to have come.
   std::vector<int64_t>& clock() const { return state_->clock; }
 
  private:

@@ -9,7 +9,7 @@ namespace tessera::ops {
 struct AttentionOptions {
   int64_t head_dim = 0;
   std::optional<float> scale;  // Of the scores; 1 / sqrt(head_dim) if unset.
-  float dropout = 0;           // On the probabilities.
+  float dropout = 0;           // On the probabilities, as `Dropout`.
 };
 
 // All are [batch, length, heads * head_dim]. Key and value may have fewer heads than the query.

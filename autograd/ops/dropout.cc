@@ -10,7 +10,7 @@ namespace tessera::ops {
 Variable Dropout(const Variable& x, float probability) {
   RequireFloating("Dropout", x);
   const kernels::DropoutMask mask = DrawMask(probability);
-  if (probability == 0 || x.tensor().elements() == 0) return x;
+  if (mask.probability == 0 || x.tensor().elements() == 0) return x;
   const int64_t samples = x.shape()[0];
   const int64_t columns = x.shape().rank() > 1 ? x.shape().columns() : 1;
   const Shape shape = {samples, x.tensor().elements() / samples / columns, columns};

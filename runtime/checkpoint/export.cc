@@ -1,5 +1,6 @@
 #include "tessera/runtime/checkpoint/export.h"
 
+#include <algorithm>
 #include <cstring>
 
 #include "absl/strings/strip.h"
@@ -10,6 +11,9 @@
 
 namespace tessera {
 namespace {
+
+constexpr const char* kWeightsFile = "model.safetensors";
+constexpr const char* kPartial = ".tessera-partial";
 
 // transformers loads weights in the dtype that the config names, under either of two keys.
 std::string ConfigFor(const std::string& text, DType dtype) {
@@ -46,7 +50,7 @@ absl::Status WriteExport(CheckpointReader& reader, const Disk::Path& folder, DTy
     TESSERA_RETURN_IF_ERROR(
         disk.Add(folder / name, name == "config.json" ? ConfigFor(text, dtype) : text));
   }
-  TESSERA_ASSIGN_OR_RETURN(const auto file, disk.Create(folder / "model.safetensors"));
+  TESSERA_ASSIGN_OR_RETURN(const auto file, disk.Create(folder / kWeightsFile));
   TESSERA_RETURN_IF_ERROR(file->Append(SafetensorsHeader(headings)));
   for (const TensorHeading& heading : headings) {
     const std::string name = kWeightsPrefix + heading.name;
@@ -59,6 +63,29 @@ absl::Status WriteExport(CheckpointReader& reader, const Disk::Path& folder, DTy
   return disk.SyncFolder(folder);
 }
 
+// The weights go last, so that a folder that has them is whole.
+absl::Status MoveContentsUp(const Disk::Path& folder) {
+  Disk& disk = Disk::Real();
+  const Disk::Path parent = folder.parent_path();
+  std::error_code error;
+  std::vector<Disk::Path> paths(std::filesystem::directory_iterator(folder, error), {});
+  if (error) return Refusal("cannot list ", folder.string(), ": ", error.message());
+  std::ranges::partition(paths, [](const auto& path) { return path.filename() != kWeightsFile; });
+  for (const auto& path : paths) {
+    TESSERA_RETURN_IF_ERROR(disk.Publish(path, parent / path.filename()));
+  }
+  return disk.Remove(folder);
+}
+
+// What an export that was killed has left does not count.
+bool IsEmptyFolder(const Disk::Path& path) {
+  std::error_code error;
+  const std::filesystem::directory_iterator entries(path, error);
+  return !error && std::ranges::all_of(entries, [](const auto& entry) {
+    return entry.path().filename() == kPartial;
+  });
+}
+
 }  // namespace
 
 absl::Status ExportWeights(CheckpointReader& reader, const std::filesystem::path& folder,
@@ -67,17 +94,18 @@ absl::Status ExportWeights(CheckpointReader& reader, const std::filesystem::path
   Disk::Path target = std::filesystem::weakly_canonical(std::filesystem::absolute(folder), error);
   if (error) return Refusal("cannot use ", folder.string(), ": ", error.message());
   if (!target.has_filename()) target = target.parent_path();
-  if (std::filesystem::exists(target, error) &&
-      !(std::filesystem::is_directory(target, error) && std::filesystem::is_empty(target, error))) {
+  const bool exists = std::filesystem::exists(target, error);
+  if (exists && !IsEmptyFolder(target)) {
     return Refusal(folder.string(), " exists already; export to a new or empty folder");
   }
   TESSERA_RETURN_IF_ERROR(reader.VerifyAll());
   Disk& disk = Disk::Real();
-  const Disk::Path partial = target.string() + ".tessera-partial";
+  // A folder that exists may be a mount point, or someone's working folder, so it is not replaced.
+  const Disk::Path partial = exists ? target / kPartial : Disk::Path(target.string() + kPartial);
   TESSERA_RETURN_IF_ERROR(disk.Remove(partial));
   TESSERA_RETURN_IF_ERROR(disk.MakeFolders(partial));
   absl::Status status = WriteExport(reader, partial, dtype);
-  if (status.ok()) status = disk.Publish(partial, target);
+  if (status.ok()) status = exists ? MoveContentsUp(partial) : disk.Publish(partial, target);
   if (!status.ok()) disk.Remove(partial).IgnoreError();
   return status;
 }

@@ -73,12 +73,7 @@ void Manifest::Merge(Manifest part) {
   }
 }
 
-absl::Status Manifest::CheckComplete() const {
-  for (const auto& [name, file] : files) {
-    if (!IsStorableName(name) || file.head_bytes > std::min(file.bytes, kMostHeadBytes)) {
-      return Refusal("it cannot have the file ", name);
-    }
-  }
+absl::Status Manifest::CheckRows() const {
   for (const auto& [name, tensor] : tensors) {
     int64_t covered = 0;
     for (const Piece& piece : tensor.pieces) {
@@ -86,15 +81,29 @@ absl::Status Manifest::CheckComplete() const {
         return Refusal("row ", covered, " of ", name, " is missing, or is there twice");
       }
       covered += piece.rows;
+    }
+    if (covered != tensor.rows() && tensor.row_bytes() > 0) {
+      return Refusal("row ", covered, " of ", name, " is missing");
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Manifest::CheckComplete() const {
+  for (const auto& [name, file] : files) {
+    if (!IsStorableName(name) || file.head_bytes > std::min(file.bytes, kMostHeadBytes)) {
+      return Refusal("it cannot have the file ", name);
+    }
+  }
+  TESSERA_RETURN_IF_ERROR(CheckRows());
+  for (const auto& [name, tensor] : tensors) {
+    for (const Piece& piece : tensor.pieces) {
       const int64_t bytes = piece.rows * tensor.row_bytes();
       const auto file = files.find(piece.file);
       if (file == files.end() || piece.offset + bytes > file->second.bytes ||
           piece.checksums.size() != CeilDiv(bytes, kBlockBytes) * kChecksumDigits) {
         return Refusal("a piece of ", name, " does not fit its file");
       }
-    }
-    if (covered != tensor.rows() && tensor.row_bytes() > 0) {
-      return Refusal("row ", covered, " of ", name, " is missing");
     }
   }
   return absl::OkStatus();

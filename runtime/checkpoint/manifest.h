@@ -53,6 +53,8 @@ struct Manifest {
   void Merge(Manifest part);
   // Fails unless each tensor's pieces cover its rows once, in order, and lie within their files.
   absl::Status CheckComplete() const;
+  // Only that the pieces have each row once.
+  absl::Status CheckRows() const;
 
   // JSON that ends with a checksum of itself.
   std::string Encode() const;

@@ -53,7 +53,7 @@ absl::StatusOr<Manifest> WritePart(Disk& disk, const Disk::Path& folder, RankPar
   return std::move(part.manifest);
 }
 
-absl::Status CheckSavable(const TrainingState& state) {
+absl::Status CheckOwnPart(const TrainingState& state) {
   std::set<std::string> names;
   for (const StateTensor& tensor : state.tensors) {
     if (!names.insert(tensor.name).second) return Refusal("two tensors are named ", tensor.name);
@@ -67,7 +67,38 @@ absl::Status CheckSavable(const TrainingState& state) {
   return absl::OkStatus();
 }
 
+bool WritesRows(const StateTensor& tensor) {
+  return tensor.local.primary && tensor.local.rows.elements() > 0;
+}
+
+// What this rank puts into `file`, as yet without offsets and checksums.
+Manifest Outline(const TrainingState& state, const std::string& file) {
+  Manifest manifest;
+  for (const StateTensor& tensor : state.tensors) {
+    auto& entry = manifest.tensors[tensor.name] = {tensor.local.rows.dtype(), tensor.shape};
+    if (!WritesRows(tensor)) continue;
+    entry.pieces.push_back(
+        {.file = file, .first_row = tensor.local.first_row, .rows = *CountLocalRows(tensor)});
+  }
+  return manifest;
+}
+
+absl::StatusOr<Manifest> Merged(const std::vector<std::string>& parts) {
+  Manifest manifest;
+  for (const std::string& text : parts) {
+    TESSERA_ASSIGN_OR_RETURN(Manifest part, Manifest::Decode(text, "a rank's manifest"));
+    manifest.Merge(std::move(part));
+  }
+  return manifest;
+}
+
 }  // namespace
+
+absl::Status CheckSavable(World& world, const TrainingState& state) {
+  TESSERA_RETURN_IF_ERROR(world.Agree(CheckOwnPart(state)));
+  const auto merged = Merged(world.Gather("what they will save", Outline(state, "").Encode()));
+  return world.Agree(merged.ok() ? merged->CheckRows() : merged.status());
+}
 
 CheckpointWriter::CheckpointWriter(World& world, Disk& disk, const std::filesystem::path& path)
     : world_(world),
@@ -76,7 +107,7 @@ CheckpointWriter::CheckpointWriter(World& world, Disk& disk, const std::filesyst
       partial_(path_.string() + kPartialSuffix) {}
 
 absl::Status CheckpointWriter::MakeFolder(const TrainingState& state) const {
-  TESSERA_RETURN_IF_ERROR(CheckSavable(state));
+  TESSERA_RETURN_IF_ERROR(CheckOwnPart(state));
   if (world_.rank() != 0) return absl::OkStatus();
   std::error_code ignored;
   if (std::filesystem::exists(path_, ignored)) {
@@ -91,16 +122,14 @@ absl::Status CheckpointWriter::Start(const TrainingState& state, bool in_backgro
   notes_ = state.notes;
   RankPart part{.file = absl::StrFormat("rank-%05d.safetensors", world_.rank())};
   if (world_.rank() == 0) part.attachments = state.files;
+  part.manifest = Outline(state, part.file);
   std::vector<Tensor> sources;
   for (const StateTensor& tensor : state.tensors) {
-    const auto& [rows, first_row, primary] = tensor.local;
-    Manifest::Tensor& entry = part.manifest.tensors[tensor.name] = {rows.dtype(), tensor.shape};
-    if (!primary || rows.elements() == 0) continue;
-    const int64_t count = *CountLocalRows(tensor);
-    entry.pieces.push_back({.file = part.file, .first_row = first_row, .rows = count});
-    part.headings.push_back({tensor.name, rows.dtype(),
-                             tensor.shape.rank() == 0 ? Shape() : tensor.shape.With(0, count)});
-    sources.push_back(AsBytes(rows));
+    if (!WritesRows(tensor)) continue;
+    const Shape& whole = tensor.shape;
+    part.headings.push_back({tensor.name, tensor.local.rows.dtype(),
+                             whole.rank() == 0 ? whole : whole.With(0, *CountLocalRows(tensor))});
+    sources.push_back(AsBytes(tensor.local.rows));
   }
 
   if (!in_background) {
@@ -149,11 +178,8 @@ absl::Status CheckpointWriter::Commit() {
 }
 
 absl::Status CheckpointWriter::Publish(const std::vector<std::string>& parts) const {
-  Manifest manifest{.notes = notes_};
-  for (const std::string& text : parts) {
-    TESSERA_ASSIGN_OR_RETURN(Manifest part, Manifest::Decode(text, "a rank's manifest"));
-    manifest.Merge(std::move(part));
-  }
+  TESSERA_ASSIGN_OR_RETURN(Manifest manifest, Merged(parts));
+  manifest.notes = notes_;
   TESSERA_RETURN_IF_ERROR(manifest.CheckComplete());
   const std::string text = manifest.Encode();
   if (std::ssize(text) > Manifest::kMostBytes) {

@@ -10,6 +10,9 @@
 
 namespace tessera {
 
+// Fails on all ranks if no save of `state` could succeed, as when two ranks claim one row.
+absl::Status CheckSavable(World& world, const TrainingState& state);
+
 // One save. Each rank writes and syncs its own file in a folder beside `path`; once all have, rank
 // 0 adds the manifest and renames the folder. All ranks call `Start` and `Commit` together.
 class CheckpointWriter {

@@ -25,6 +25,11 @@ size_t EditDistance(const std::string& a, const std::string& b) {
   return row.back();
 }
 
+std::string WithDashes(std::string name) {
+  std::ranges::replace(name, '_', '-');
+  return name;
+}
+
 absl::Status SetFromToml(const Flag& flag, const toml::node& node, const std::string& where) {
   if (node.is_array() && flag.arity == Flag::Arity::kMany) {
     for (const toml::node& element : *node.as_array())
@@ -66,13 +71,15 @@ absl::Status ApplyConfigFile(const std::string& path, const std::vector<Flag>& f
   std::set<std::string> seen;
   for (const auto& [key, node] : table) {
     const std::string where = absl::StrCat(path, ", line ", node.source().begin.line, ": ");
-    std::string name(key.str());
-    std::ranges::replace(name, '_', '-');
-    const auto flag = std::ranges::find(flags, name, &Flag::name);
+    const std::string spelled = WithDashes(std::string(key.str()));
+    const auto flag =
+        std::ranges::find(flags, spelled, [](const Flag& each) { return WithDashes(each.name); });
     if (flag == flags.end()) {
-      return Refusal(where, "unknown key \"", std::string(key.str()), "\"",
-                     node.is_table() ? "; the file has no sections" : SuggestFlag(flags, name, ""));
+      return Refusal(
+          where, "unknown key \"", std::string(key.str()), "\"",
+          node.is_table() ? "; the file has no sections" : SuggestFlag(flags, spelled, ""));
     }
+    const std::string& name = flag->name;
     if (!seen.insert(name).second) return Refusal(where, name, " is set twice");
     if (seen.contains(flag->excludes))
       return Refusal(where, "give ", flag->excludes, " or ", name, ", not both");

@@ -135,6 +135,12 @@ absl::StatusOr<int> PlanCommand(const Invocation& invocation) {
 
   TESSERA_ASSIGN_OR_RETURN(const Task task, OpenTask(invocation.application, Purpose::kPlan));
   const bool may_split = flags.MaySplit();
+  // Data that a plan cannot see has a huge stand-in, and a run's length does not change its memory.
+  const auto samples = static_cast<double>(task.data->size());
+  if (flags.epochs.value_or(0) * samples / static_cast<double>(flags.batch) > kMostSteps) {
+    flags.epochs.reset();
+    flags.steps = kMostSteps;
+  }
   TESSERA_RETURN_IF_ERROR(flags.Resolve(task, traits.kind, static_cast<int>(ranks)));
   const Setting setting = flags.ToSetting(traits, static_cast<int>(ranks));
   const int64_t reserve = flags.reserve.value_or(DefaultReserve(traits.kind));

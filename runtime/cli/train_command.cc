@@ -66,6 +66,11 @@ class TrainJob {
     recipe.resumes =
         !world_.Broadcast("whether there is a checkpoint", has_saved ? "yes" : "").empty();
     TESSERA_ASSIGN_OR_RETURN(trainer_, Trainer::Create(mesh, task_, recipe));
+    if (const absl::Status status =
+            CheckSavable(world_, {.tensors = trainer_->State(), .files = task_.files});
+        !status.ok()) {
+      return Refusal("the run could not be saved: ", status.message());
+    }
     if (recipe.resumes) TESSERA_RETURN_IF_ERROR(Resume());
     return world_.Agree(folder_.Begin(ToToml(StoredFlags()), steps_done_));
   }

@@ -12,7 +12,6 @@ namespace tessera {
 namespace {
 
 // Far beyond any real run, and small enough that no product of them overflows.
-constexpr int64_t kMostSteps = 1'000'000'000;
 constexpr int64_t kMostSamples = 1 << 24;
 constexpr Bounds kAboveZero{.low_is_allowed = false};
 constexpr Bounds kBelowOne{.high = 1, .high_is_allowed = false};

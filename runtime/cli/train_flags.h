@@ -12,6 +12,8 @@
 
 namespace tessera {
 
+inline constexpr int64_t kMostSteps = 1'000'000'000;
+
 // The settings that `train` and `plan` have for any task. Those that start unset get defaults that
 // depend on the task or the device.
 struct TrainFlags {

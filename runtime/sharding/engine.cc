@@ -17,6 +17,19 @@ void CheckPrecision(DType compute, DType reduce) {
                 " and reduce in ", NameOf(reduce), "; each must be fp32 or bf16");
 }
 
+// A name keys a parameter's random values, and its place in a checkpoint.
+absl::Status CheckNamesDiffer(const std::vector<std::vector<Parameter>>& assigned) {
+  std::set<std::string> names;
+  for (const std::vector<Parameter>& parameters : assigned) {
+    for (const Parameter& parameter : parameters) {
+      if (names.insert(parameter.name()).second) continue;
+      return Refusal("two parameters are named ", parameter.name(),
+                     "; give each child, and each of several models, a name of its own");
+    }
+  }
+  return absl::OkStatus();
+}
+
 ShardingOptions WithOverrides(ShardingOptions options, const GroupOptions& group) {
   options.compute_dtype = group.compute_dtype.value_or(options.compute_dtype);
   options.reduce_dtype = group.reduce_dtype.value_or(options.reduce_dtype);
@@ -130,6 +143,7 @@ absl::Status ShardingEngine::BuildGroups() {
   }
   TESSERA_ASSIGN_OR_RETURN(const auto assigned, mesh_->world().Agree(AssignParameters(units_)));
   TESSERA_RETURN_IF_ERROR(mesh_->world().RequireSame("the model", Describe(assigned)));
+  TESSERA_RETURN_IF_ERROR(CheckNamesDiffer(assigned));
 
   std::set<const void*> ignored;
   for (const ShardUnit& unit : units_) {

@@ -30,7 +30,8 @@ Evaluation MeansOverRanks(World& world, const LossTotals& totals) {
 }  // namespace
 
 absl::StatusOr<Evaluation> Evaluate(Mesh& mesh, Model& model, const DataSource& data,
-                                    int64_t micro_batch, uint64_t seed) {
+                                    int64_t micro_batch, uint64_t seed,
+                                    const std::function<bool()>& gives_up) {
   const NoGrad no_grad;
   const absl::Cleanup restore = [&model, was = model.training()] { model.set_training(was); };
   model.set_training(false);
@@ -47,7 +48,8 @@ absl::StatusOr<Evaluation> Evaluate(Mesh& mesh, Model& model, const DataSource& 
       position = (data.size() - 1) / round * round;
     }
     const int64_t count = std::min(round, data.size() - position);
-    TESSERA_RETURN_IF_ERROR(mesh.world().Agree(runner.Stage(position, count)));
+    TESSERA_RETURN_IF_ERROR(
+        mesh.world().Agree(gives_up() ? absl::CancelledError() : runner.Stage(position, count)));
     runner.Run([&](const Batch& batch, const Pass& pass, bool /*last*/) {
       const RandomScope random({.seed = seed, .step = -1, .first_sample = position + pass.first});
       totals.Add(model(batch), pass.count > 0);

@@ -92,11 +92,7 @@ class Loop {
                         .skipped = !report.applied,
                         .own = report.metrics};
     if (EndsProfile(finished_)) TESSERA_RETURN_IF_ERROR(options_.profiler->Finish());
-    if (trainer_.NextEvaluation(finished_) == finished_) {
-      const absl::StatusOr<Evaluation> evaluation = trainer_.Evaluate();
-      if (evaluation.ok()) metrics.evaluation = *evaluation;
-      StopOnBadData(evaluation.status());
-    }
+    if (trainer_.NextEvaluation(finished_) == finished_) metrics.evaluation = Evaluate();
 
     // Among the hosts, and not in the step's own all-reduce, which was queued a step or two ago.
     std::array<int64_t, 5> largest = {
@@ -112,6 +108,24 @@ class Loop {
     if (!saving_ || busy != 0) return absl::OkStatus();
     saving_ = false;
     return options_.store->Finish();
+  }
+
+  // Empty if it could not be finished.
+  Evaluation Evaluate() {
+    double deadline = HUGE_VAL;
+    const absl::StatusOr<Evaluation> evaluation = trainer_.Evaluate([&] {
+      const double now = Now();
+      if (options_.wants_to_stop()) {
+        deadline = std::min(deadline, now + options_.evaluation_grace_seconds);
+      }
+      return now >= deadline;
+    });
+    if (!absl::IsCancelled(evaluation.status())) {
+      StopOnBadData(evaluation.status());
+    } else if (trainer_.mesh().world().rank() == 0) {
+      PrintWarning(absl::StrCat("the job is stopping, so step ", finished_, " is not evaluated"));
+    }
+    return evaluation.value_or(Evaluation());
   }
 
   absl::Status CheckFinite(const StepReport& report) {

@@ -15,6 +15,8 @@ struct LoopOptions {
   std::function<absl::Status(const StepMetrics&)> report;
   // Asked after every step. If it is true on any rank, all ranks save and stop.
   std::function<bool()> wants_to_stop = [] { return false; };
+  // An evaluation may go on for this long after that, which leaves time for the save.
+  double evaluation_grace_seconds = 20;
 
   CheckpointStore* store = nullptr;  // Without one, nothing is saved.
   int64_t save_every = 0;

@@ -23,7 +23,10 @@ absl::Status PassRunner::Stage(int64_t position, int64_t count) {
 
 void PassRunner::Run(const Body& body) {
   for (const Pass& pass : passes_) {
-    body(loader_.Take(std::max<int64_t>(pass.count, 1)), pass, &pass == &passes_.back());
+    Batch batch = loader_.Take(std::max<int64_t>(pass.count, 1));
+    batch.micro_batch = micro_batch_;
+    batch.is_stand_in = pass.count == 0;
+    body(batch, pass, &pass == &passes_.back());
   }
 }
 

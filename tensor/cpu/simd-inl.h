@@ -65,9 +65,9 @@ TESSERA_MATH Real Cos(Real x) { return hn::Cos(Floats(), x.lanes); }
 TESSERA_MATH float LaneSum(Real x) { return hn::GetLane(hn::SumOfLanes(Floats(), x.lanes)); }
 TESSERA_MATH float LaneMax(Real x) { return hn::GetLane(hn::MaxOfLanes(Floats(), x.lanes)); }
 
-// Within one unit in the last place, and keeps NaN. It is zero below -60 and constant above 60, far
-// from denormals, which are slow in whatever multiplies them next. Highway's own covers the whole
-// range, and takes twice as long.
+// Good to about a unit in the last place; keeps NaN. It is zero below -60 and constant above 60,
+// far from denormals, which are slow in whatever multiplies them next. Highway's own covers the
+// whole range, and takes twice as long.
 TESSERA_MATH Real Exp(Real x) {
   const auto vanishes = hn::Lt(x.lanes, Real(-60.0F).lanes);
   const auto high = Real(60.0F).lanes;

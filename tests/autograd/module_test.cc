@@ -1,5 +1,7 @@
 #include "tessera/autograd/module.h"
 
+#include <set>
+
 #include "absl/strings/str_join.h"
 #include "gmock/gmock.h"
 #include "tessera/autograd/layers/linear.h"
@@ -114,6 +116,26 @@ TEST_F(Modules, RecomputeKeepsLessAndGivesTheSameBitsUnderDropout) {
   const auto [kept_recomputed, gradient_recomputed] = run(true);
   EXPECT_EQ(gradient_recomputed, gradient);
   EXPECT_LT(2 * kept_recomputed, kept);
+}
+
+TEST_F(Modules, DropoutFollowsTheModeOfTheInnermostModuleAlsoWhenRecomputed) {
+  const auto drop = [](const Variable& x) { return ops::Dropout(x, 0.5F); };
+  Function inner({.name = "inner"}, drop);
+  Function outer({.name = "outer"}, [&](const Variable& x) { return drop(inner(x)) * x; });
+  outer.set_recompute(true);
+  const auto gradients = [&](bool inner_trains, bool outer_trains) {
+    inner.set_training(inner_trains);
+    outer.set_training(outer_trains);
+    const RandomScope random({});
+    const Variable x = Variable::Leaf(Tensor::Full(device(), {1, 100}, kFloat32, 1));
+    Loss{ops::Sum(outer(x))}.Backward();
+    const std::vector<float> values = ToFloats(x.gradient());
+    return std::set(values.begin(), values.end());
+  };
+  EXPECT_EQ(gradients(false, false), std::set({2.0F}));
+  EXPECT_EQ(gradients(true, false), std::set({0.0F, 4.0F}));
+  EXPECT_EQ(gradients(false, true), std::set({0.0F, 4.0F}));
+  EXPECT_EQ(gradients(true, true), std::set({0.0F, 8.0F}));
 }
 
 TEST_F(Modules, AModuleThatRunsDifferentlyWhenRecomputedIsRefused) {

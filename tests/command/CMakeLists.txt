@@ -31,6 +31,6 @@ foreach(file IN LISTS files)
 endforeach()
 
 add_test(NAME command_exhaustive CONFIGURATIONS Full
-  COMMAND ${pytest} -m exhaustive ${CMAKE_CURRENT_SOURCE_DIR})
+  COMMAND ${pytest} -m "exhaustive or hub" ${CMAKE_CURRENT_SOURCE_DIR})
 set_tests_properties(command_exhaustive PROPERTIES
   TIMEOUT 3600 ENVIRONMENT "${TESSERA_TEST_ENVIRONMENT}")

@@ -226,6 +226,16 @@ def test_export_gives_back_the_weights_and_the_tokenizers_files(tessera):
     assert_fails(tessera.run("export run out"), 2, "exists already")
 
 
+def test_export_fills_an_empty_folder_without_replacing_it(tessera):
+    tessera.train("--steps 1")
+    out = tessera.folder / "out"
+    (out / ".tessera-partial").mkdir(parents=True)
+    before = out.stat().st_ino
+    tessera.succeed("export run out")
+    assert out.stat().st_ino == before
+    assert sorted(path.name for path in out.iterdir()) == ["config.json", "model.safetensors"]
+
+
 def test_a_run_of_format_version_1_opens_whole(tessera):
     """Every release must pass this with the files as they are."""
     shutil.copytree(FIXTURES / "run-v1", tessera.folder / "run")

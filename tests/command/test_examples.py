@@ -64,6 +64,21 @@ def test_the_installed_command_trains_and_the_emulator_is_not_there(prefix, tmp_
     assert not list(prefix.rglob("*emulat*"))
 
 
+def test_a_parent_project_gets_the_library_and_none_of_its_own_modules_is_taken(tessera):
+    tessera.write("Dependencies.cmake", "message(FATAL_ERROR theirs)")
+    tessera.write(
+        "CMakeLists.txt",
+        f"""cmake_minimum_required(VERSION 3.22)
+        project(Parent CXX)
+        set(CMAKE_MODULE_PATH ${{PROJECT_SOURCE_DIR}})
+        add_subdirectory("{SOURCE}" tessera)
+        add_executable(mlp "{SOURCE}/examples/mlp.cc")
+        target_link_libraries(mlp tessera::tessera)""",
+    )
+    subprocess.run(["cmake", "-B", "build", "-DTESSERA_CUDA=OFF"], cwd=tessera.folder, check=True)
+    assert not (tessera.folder / "build/tessera/tests").exists()
+
+
 def blocks(page, language):
     return re.findall(f"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
 

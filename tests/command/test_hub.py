@@ -1,5 +1,6 @@
 """Against transformers itself. Run with:  python -m pytest -m hub tests/command/test_hub.py"""
 
+import importlib.util
 import json
 import re
 import sys
@@ -8,7 +9,10 @@ from pathlib import Path
 import pytest
 from harness import TEXT, words
 
-pytestmark = pytest.mark.hub
+pytestmark = [
+    pytest.mark.hub,
+    pytest.mark.skipif(not importlib.util.find_spec("transformers"), reason="needs transformers"),
+]
 PREPARE = Path(__file__).resolve().parents[2] / "tools" / "prepare_tokens.py"
 CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 

@@ -1,6 +1,7 @@
 """A plan is exact, and a job that cannot fit does not start."""
 
 import json
+from pathlib import Path
 
 import pytest
 from harness import FIXTURES, TEXT, assert_fails, assert_follows_reference, pairwise
@@ -135,3 +136,25 @@ def test_the_pool_reserves_little_more_than_its_peak(tessera, mode):
         flags = ["--ranks", ranks, "--batch", 4 * ranks, "--seq-len", length, mode]
         plan = json.loads(tessera.succeed("plan --json --model gpt2-124m --device cpu", *flags))
         assert plan["reserved_bytes"] < 1.1 * plan["peak_bytes"]
+
+
+def test_a_plan_takes_epochs_of_data_that_it_cannot_see(tessera):
+    plans = [tessera.succeed("plan --json --model tiny", flag) for flag in ("--epochs 3", "")]
+    assert len({json.loads(plan)["peak_bytes"] for plan in plans}) == 1
+
+
+@pytest.mark.exhaustive
+def test_a_real_model_takes_little_beside_its_pool_also_to_save_and_to_load(tessera):
+    def last(*flags, out):
+        sizes = "--batch 4 --seq-len 64 --steps 2"
+        return tessera.train(sizes, *flags, model=Path("gpt2-124m"), out=out, ranks=2)[-1]
+
+    plain = last("--no-save", out="plain")
+    assert plain["reserved_bytes"] < 1.1 * plain["peak_bytes"]
+    assert plain["max_rss_bytes"] < plain["reserved_bytes"] + (100 << 20)
+    bound = plain["max_rss_bytes"] + (64 << 20)
+    assert last("--save-every 1 --keep 1 --sync-save", out="run")["max_rss_bytes"] < bound
+    assert tessera.resume("--steps 3 --no-save", ranks=2)[-1]["max_rss_bytes"] < bound
+    masters_and_moments = 3 * 4 * 124_439_808 // 2
+    background = last("--save-every 1 --no-save", out="background")
+    assert background["max_rss_bytes"] < bound + masters_and_moments

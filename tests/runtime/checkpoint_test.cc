@@ -2,6 +2,7 @@
 
 #include "gmock/gmock.h"
 #include "tessera/runtime/checkpoint/reader.h"
+#include "tessera/runtime/checkpoint/writer.h"
 #include "tessera/tensor/transfer.h"
 #include "tessera/tests/runtime/rig.h"
 #include "tessera/tests/runtime/scratch.h"
@@ -151,6 +152,7 @@ TEST(Checkpoint, RowsThatNoRankOrTwoRanksSaveAreRefused) {
   const auto device = Device::Cpu();
   const Tensor row = Tensor::Full(*device, {1, 2}, kFloat32, 0);
   const TrainingState state{{{"mine", {2, 2}, {row}}}};
+  EXPECT_THAT(CheckSavable(*TestWorld(), state).ToString(), HasSubstr("row 1 of mine"));
   EXPECT_THAT(SaveCheckpoint(*TestWorld(), scratch / "saved", state).ToString(),
               HasSubstr("row 1 of mine"));
   EXPECT_FALSE(std::filesystem::exists(scratch / "saved"));

@@ -1,8 +1,7 @@
 #include <set>
 
 #include "gmock/gmock.h"
-#include "tessera/runtime/data/sample_order.h"
-#include "tessera/runtime/data/token_data.h"
+#include "tessera/tessera.h"
 #include "tessera/tests/runtime/scratch.h"
 
 namespace tessera::testing {
@@ -26,6 +25,21 @@ TEST(Tokens, TheLastOfASparseFileOverFourGiBIsRight) {
             absl::OkStatus());
   EXPECT_THAT(tokens, ElementsAre(1, 2, 3, 4));
   EXPECT_THAT(targets, ElementsAre(2, 3, 4, 60'000));
+}
+
+// A checkpoint has only its seed and its step, so no release may change these.
+TEST(StoredRuns, GoOnWithTheSameSamplesAndMasks) {
+  const SampleOrder order(1000, 5);
+  EXPECT_THAT((std::array{order[0], order[1], order[999], order[1000]}),
+              ElementsAre(219, 227, 436, 532));
+
+  const NameScope module(MakeName("blocks.1"));
+  const RandomScope random({.seed = 5, .step = 3, .first_sample = 2});
+  const Variable ones = Tensor::Full(*Device::Cpu(), {2, 2, 8}, kFloat32, 1);
+  std::string kept;
+  for (const float value : ToFloats(ops::Dropout(ones, 0.5F).tensor()))
+    kept += value > 0 ? '1' : '0';
+  EXPECT_EQ(kept, "11110110101001000100111000100000");
 }
 
 TEST(SampleOrder, EachEpochIsAPermutation) {

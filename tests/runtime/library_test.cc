@@ -60,6 +60,15 @@ class Counter : public Model {
   }
 };
 
+TEST(Parameters, TwoOfOneNameAreRefused) {
+  Counter first;
+  Counter second;
+  Sharding sharding(NewTestMesh());
+  sharding.FullyShard(first);
+  sharding.FullyShard(second);
+  EXPECT_THAT(sharding.Materialize().ToString(), HasSubstr("two parameters are named calls"));
+}
+
 TEST(Buffers, StayWholeAndInFloat32InEveryMode) {
   for (Mode mode : AllModes()) {
     mode.sharding.compute_dtype = kBFloat16;
