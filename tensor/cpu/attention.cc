@@ -153,11 +153,10 @@ void ForwardTile(const kernels::AttentionForward& k, const Tile& tile,
            s.result, d);
   const auto output = HeadOf<T>(k.output, p, tile.sample, tile.head);
   for (int64_t row = 0; row < tile.rows; ++row) {
-    ForVectors(0, d,
-               [inverse = 1 / sums[row], from = s.result + row * d,
-                to = output.row(tile.first + row)](auto at) {
-                 at.Store(at.Load(from) * inverse, to);
-               });
+    ForVectors(
+        0, d,
+        [inverse = 1 / sums[row], from = s.result + row * d,
+         to = output.row(tile.first + row)](auto at) { at.Store(at.Load(from) * inverse, to); });
   }
 }
 
@@ -184,11 +183,12 @@ void BackwardTile(const kernels::AttentionBackward& k, const Tile& tile,
     float* scores = MaskRow(s.scores, tile, row, -INFINITY);
     float* gradients = MaskRow(s.score_gradients, tile, row, 0);
     const float log_sum_exp = k.log_sum_exp.data<float>()[StatisticIndex(p, tile, row)];
-    ForDropoutFactors(p, tile, row, [=, scale = p.scale, mean = expected[row]](auto at, Real factor) {
-      const Real probability = Exp(at.Load(scores) * scale - log_sum_exp);
-      at.Store(probability * factor, scores);
-      at.Store(probability * ((at.Load(gradients) * factor - mean) * scale), gradients);
-    });
+    ForDropoutFactors(
+        p, tile, row, [=, scale = p.scale, mean = expected[row]](auto at, Real factor) {
+          const Real probability = Exp(at.Load(scores) * scale - log_sum_exp);
+          at.Store(probability * factor, scores);
+          at.Store(probability * ((at.Load(gradients) * factor - mean) * scale), gradients);
+        });
   }
 
   const Product over_queries{.m = keys, .n = d, .k = tile.rows, .accumulate = true};
