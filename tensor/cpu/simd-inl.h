@@ -67,7 +67,7 @@ TESSERA_MATH float LaneMax(Real x) { return hn::GetLane(hn::MaxOfLanes(Floats(),
 
 // Good to about a unit in the last place; keeps NaN. It is zero below -60 and constant above 60,
 // far from denormals, which are slow in whatever multiplies them next. Highway's own covers the
-// whole range, and takes twice as long.
+// whole range, in a longer chain of instructions.
 TESSERA_MATH Real Exp(Real x) {
   const auto vanishes = hn::Lt(x.lanes, Real(-60.0F).lanes);
   const auto high = Real(60.0F).lanes;
