@@ -11,7 +11,9 @@ if [[ ${1:-} == -h || ${1:-} == --help ]]; then exec sed -n '2,4s/^# //p' "$0"; 
 (($# == 0)) || [[ -f $1 && -s $1 ]] || fail "$1 is missing or empty"
 
 install_packages "${build_packages[@]}"
-[[ -e $build/build.ninja || -e $build/Makefile ]] || configure "$build" -DTESSERA_TESTS=OFF
+options=()
+[[ -e $build/build.ninja || -e $build/Makefile ]] || options+=(-DTESSERA_TESTS=OFF)
+configure "$build" "${options[@]}"
 compile "$build" tessera_command
 
 text=${1:-$build/demo.txt}

@@ -2,7 +2,7 @@
 # Usage: tools/gpu_check.sh [--on gpu|emulator|cpu] | --pack FILE.tar.xz
 # Builds, runs the suites, the reference curves, compute-sanitizer and a benchmark on this machine's
 # GPUs, and ends in one table within ten minutes of the build. --on tries the script elsewhere.
-# --pack bundles it for a machine with nvcc, CMake and PyTorch's NCCL but no network.
+# --pack bundles it for a machine with nvcc, CMake and PyTorch's NCCL and cuDNN, but no network.
 set -euo pipefail
 # shellcheck source=tools/setup.sh
 source "$(dirname "$0")/setup.sh"
@@ -24,9 +24,13 @@ if [[ -d $root/bundled ]]; then
 else
   install_packages "${build_packages[@]}" "${test_packages[@]}"
 fi
-if [[ -z ${NCCL_ROOT:-} ]] && nccl=$("$python" -c 'import nvidia.nccl as n; print(*n.__path__)' 2>/dev/null); then
-  options+=("-DNCCL_ROOT=$nccl")
-fi
+# PyTorch brings both libraries, with their headers.
+for library in nccl cudnn; do
+  variable=${library^^}_ROOT
+  [[ -z ${!variable:-} ]] || continue
+  folder=$("$python" -c "import nvidia.$library as n; print([*n.__path__][0])" 2>/dev/null) || continue
+  options+=("-D$variable=$folder")
+done
 
 device=cuda suffix='' tessera=tessera targets=(tessera_command tessera_rates)
 [[ $target != cpu ]] || device=cpu
