@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Usage: tools/gpu_check.sh [--on gpu|emulator|cpu] | --pack FILE.tar.xz
 # Builds, runs the suites, the reference curves, compute-sanitizer and a benchmark on this machine's
-# GPUs, and ends in one table within ten minutes of the build. --on tries the script elsewhere.
+# GPUs, and ends in their tables within ten minutes of the build. --on tries the script elsewhere.
 # --pack bundles it for a machine with nvcc, CMake and PyTorch's NCCL and cuDNN, but no network.
 set -euo pipefail
 # shellcheck source=tools/setup.sh
@@ -81,12 +81,12 @@ if [[ $target == gpu ]]; then
       --no-save --out "$logs/run"
   done
   left=$((590 - SECONDS))
-  check benchmark $left "$python" -B "$root/tools/bench/benchmark.py" --device cuda --quick \
+  check benchmark $left "$python" -B "$root/tools/bench/benchmark.py" --device cuda \
     --ranks "$gpus" --bin "$bin" --seconds $((left - 10))
 fi
 
 where="the $target, not on a GPU"
 [[ $target != gpu ]] || where="$gpus x $(nvidia-smi --query-gpu=name --format=csv,noheader | sed -n 1p)"
 printf '\nOn %s. The logs are in %s.\n\n| Check | Result | Time |\n|---|---|---|\n%s\n' "$where" "$logs" "$table"
-[[ $target != gpu ]] || grep -E '^\||GEMM rate' "$logs/benchmark.log" || true
+[[ $target != gpu ]] || sed -n '/GEMM rate/,$p' "$logs/benchmark.log"
 exit $failed

@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Runs Tessera and its peers in turn on the same cores or GPUs, and prints Markdown tables.
 
-Build with tools/test.sh first. The peers need a Python with PyTorch and transformers, and DeepSpeed
-is measured if it is there too. Nothing else should be running.
+Build with tools/test.sh first. The peers need a Python with PyTorch. On the CPU they also need
+transformers, and DeepSpeed is measured if it is there too. Nothing else should be running.
 """
 
 import argparse
@@ -14,12 +14,12 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
+from cuda_comparison import compare_on_cuda, cuda_workloads
 from properties import report_properties
 from runs import (
     AVX2,
     HERE,
     MEDIUM,
-    PRESETS,
     SMALL,
     WIDE,
     Failure,
@@ -32,11 +32,8 @@ from runs import (
 from table import heading, row, spread
 
 
-def workloads(device: str, ranks: int) -> list[Job]:
-    if device == "cpu":
-        return [job.but(ranks=ranks) for job in (SMALL, MEDIUM, WIDE)]
-    model = PRESETS / "qwen2.5-1.5b"  # 8,192 tokens on each GPU leave PyTorch room for its logits.
-    return [Job(model, ranks * 8192 // n, n, 10, ranks, "bf16") for n in (1024, 4096)]
+def cpu_workloads(ranks: int) -> list[Job]:
+    return [job.but(ranks=ranks) for job in (SMALL, MEDIUM, WIDE)]
 
 
 def peers(runner: Runner, job: Job, quick: bool) -> Iterator[tuple[str, Job]]:
@@ -49,47 +46,44 @@ def peers(runner: Runner, job: Job, quick: bool) -> Iterator[tuple[str, Job]]:
     if runner.has("deepspeed"):
         for stage in (3, 2):
             yield f"DeepSpeed ZeRO-{stage}", job.but(flags=f"--sharding zero{stage}")
-    if runner.device == "cpu":
-        yield "PyTorch, unsharded", job.but(ranks=1, threads=job.ranks, flags="--sharding none")
+    yield "PyTorch, unsharded", job.but(ranks=1, threads=job.ranks, flags="--sharding none")
 
 
-def compare(runner: Runner, jobs: list[Job], quick: bool) -> None:
+def compare_on_cpu(runner: Runner, jobs: list[Job], quick: bool) -> None:
     rates = [runner.rates(jobs[0])["gemm_flops"] for _ in range(runner.rounds)]
     shown = spread((rate / 1e9 for rate in rates), "{:,.0f}")
     print(f"{jobs[0].ranks} ranks on {runner.device}; GEMM rate {shown} GFLOP/s a rank")
-    memory = "Peak RSS" if runner.device == "cpu" else "Peak memory"
     heading(
         "Workload",
         "Runtime",
         "Step",
         "Tokens/s",
         "Of the limit",
-        memory,
+        "Peak RSS",
         "Tessera's speed",
         "Its memory",
     )
 
     def size(results: list[Result]) -> int:
-        return max(r.rss_bytes if runner.device == "cpu" else r.peak_bytes for r in results)
+        return max(r.rss_bytes for r in results)
 
     for job in jobs:
-        workload = f"{job.model.name}, {job.batch} x {job.length}"
         limit = runner.plan(job)["flops"] / max(rates)
         own = {"Tessera": partial(runner.tessera, job)}
         # PyTorch's BLAS may go no further on such a CPU.
-        if runner.device == "cpu" and not quick and cpu_has("avx512f"):
+        if not quick and cpu_has("avx512f"):
             own["Tessera, products on AVX2"] = partial(runner.tessera, job.but(environment=AVX2))
         theirs = {name: partial(runner.peer, each) for name, each in peers(runner, job, quick)}
         outcomes = runner.in_turn(own | theirs)
         ours = succeeded(outcomes["Tessera"])
         for name, results in outcomes.items():
             if isinstance(results, Failure):
-                row(workload, name, results, *[""] * 5)
+                row(job.name, name, results, *[""] * 5)
                 continue
             seconds = statistics.median(result.seconds for result in results)
             speed = spread(b.seconds / a.seconds for a, b in zip(ours, results))
             row(
-                workload,
+                job.name,
                 name,
                 f"{seconds * 1000:,.1f} ms",
                 f"{job.batch * job.length / seconds:,.0f}",
@@ -106,17 +100,19 @@ def main() -> None:
     parser.add_argument("--python", default=sys.executable, help="the one that has the peers")
     parser.add_argument("--bin", type=Path, default=HERE.parents[1] / "build" / "bin")
     parser.add_argument("--only", help='a workload\'s name, or "properties"')
-    parser.add_argument("--quick", action="store_true", help="compiled FSDP2 is the only peer")
+    parser.add_argument("--quick", action="store_true", help="on the CPU, only compiled FSDP2")
     parser.add_argument("--rounds", type=int, default=1, help="of each job; the median counts")
     parser.add_argument("--seconds", type=float, default=7200, help="in which to finish")
     flags = parser.parse_args()
     if not (flags.bin / "tessera-rates").exists():
         parser.error(f"{flags.bin} has no tessera-rates; run tools/test.sh first")
-    jobs = workloads(flags.device, flags.ranks or (2 if flags.device == "cpu" else 1))
-    jobs = [job for job in jobs if flags.only in (None, job.model.name)]
-    if not jobs and flags.only != "properties":
-        parser.error(f"there is no workload {flags.only} on {flags.device}")
+    on_cpu = flags.device == "cpu"
     with tempfile.TemporaryDirectory() as folder:
+        ranks = flags.ranks or (2 if on_cpu else 1)
+        jobs = cpu_workloads(ranks) if on_cpu else cuda_workloads(ranks, Path(folder))
+        jobs = [job for job in jobs if flags.only in (None, job.model.name)]
+        if not jobs and not (on_cpu and flags.only == "properties"):
+            parser.error(f"there is no workload {flags.only} on {flags.device}")
         runner = Runner(
             flags.bin.resolve(),
             flags.python,
@@ -126,11 +122,14 @@ def main() -> None:
             max(1, flags.rounds),
         )
         try:
-            if jobs:
-                compare(runner, jobs, flags.quick)
-            if flags.device == "cpu" and not flags.quick and flags.only in (None, "properties"):
+            if not on_cpu:
+                compare_on_cuda(runner, jobs)
+            elif jobs:
+                compare_on_cpu(runner, jobs, flags.quick)
+            if on_cpu and not flags.quick and flags.only in (None, "properties"):
                 report_properties(runner)
         except Failure as failure:
+            sys.stdout.flush()
             sys.exit(f"benchmark: a job {'ran ' if 'time' in str(failure) else ''}{failure}")
 
 

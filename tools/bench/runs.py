@@ -1,6 +1,7 @@
 """Runs Tessera and its peers, one job at a time, and reads their figures."""
 
 import json
+import math
 import random
 import shutil
 import statistics
@@ -14,6 +15,7 @@ from typing import Any, TypeVar
 
 HERE = Path(__file__).resolve().parent
 PRESETS = HERE.parents[1] / "models" / "presets"
+K = TypeVar("K")
 T = TypeVar("T")
 
 
@@ -33,6 +35,11 @@ class Job:
     threads: int = 1
     environment: str = ""
     data: Path | None = None
+    most_seconds: float = math.inf
+
+    @property
+    def name(self) -> str:
+        return f"{self.model.name}, {self.batch} x {self.length}"
 
     def but(self, **changes: Any) -> "Job":
         return replace(self, **changes)
@@ -53,6 +60,7 @@ class Result:
     seconds: float  # The median step, of all but the first two.
     rss_bytes: int
     peak_bytes: int
+    reserved_bytes: int
     total_seconds: float
 
 
@@ -80,11 +88,15 @@ class Runner:
         bind = "core" if self.device == "cpu" and job.threads == 1 and job.ranks <= 2 else "none"
         mpirun = f"mpirun --allow-run-as-root --oversubscribe --bind-to {bind} -n {job.ranks}"
         words = [*mpirun.split(), "env", *job.environment.split(), *map(str, command)]
-        limit = ["timeout", "-k", "5", f"{max(1.0, self.deadline - time.monotonic()):.0f}"]
+        start = time.monotonic()
+        seconds = int(min(job.most_seconds, self.deadline - start))
+        if seconds < 1:
+            raise Failure("out of time")
+        limit = ["timeout", "-k", "5", str(seconds)]
         done = subprocess.run([*limit, *words], capture_output=True, text=True, cwd=self.folder)
         if done.returncode != 0:
             print(done.stderr[-2000:], file=sys.stderr)
-            raise Failure("out of time" if done.returncode == 124 else "failed")
+            raise Failure("out of time" if time.monotonic() - start >= seconds else "failed")
         return done.stdout.strip().rpartition("\n")[2]
 
     def recipe(self, job: Job) -> list[str]:
@@ -101,18 +113,19 @@ class Runner:
         lines = (self.folder / "run" / "metrics.jsonl").read_text().splitlines()
         steps = [json.loads(line) for line in lines]
         median = statistics.median(step["step_s"] for step in steps[2:])
-        return Result(median, steps[-1]["max_rss_bytes"], steps[-1].get("peak_bytes", 0), total)
+        peak, reserved = (steps[-1].get(field, 0) for field in ("peak_bytes", "reserved_bytes"))
+        return Result(median, steps[-1]["max_rss_bytes"], peak, reserved, total)
 
     def tessera(self, job: Job) -> Result:
         recipe = "train --schedule constant --warmup 0 --no-shuffle --no-save"
         return self.measure(job, self.bin / "tessera", *recipe.split())
 
-    def peer(self, job: Job) -> Result:
-        return self.measure(job, self.python, HERE / "torch_peer.py")
+    def peer(self, job: Job, script: str = "torch_peer.py") -> Result:
+        return self.measure(job, self.python, HERE / script)
 
-    def in_turn(self, runs: Mapping[str, Callable[[], T]]) -> dict[str, list[T] | Failure]:
+    def in_turn(self, runs: Mapping[K, Callable[[], T]]) -> dict[K, list[T] | Failure]:
         """Each one's results by round. Within a round, all meet much the same machine."""
-        results: dict[str, list[T] | Failure] = {name: [] for name in runs}
+        results: dict[K, list[T] | Failure] = {name: [] for name in runs}
         for _ in range(self.rounds):
             for name, run in runs.items():
                 so_far = results[name]

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Tessera's training recipe in PyTorch: the peer in benchmarks, and the oracle for test fixtures.
+"""Tessera's training recipe in PyTorch: the peer on the CPU, and the oracle for test fixtures.
 
 Under mpirun it shards with FSDP2, unless --sharding says otherwise. It takes the samples in order
 at a constant learning rate, and writes metrics.jsonl as `tessera train` does.
@@ -17,7 +17,6 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-import transformers
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 
 RANK = int(os.getenv("OMPI_COMM_WORLD_RANK", "0"))
@@ -55,6 +54,26 @@ def adamw(model: Any, recipe: Recipe) -> Any:
     return torch.optim.AdamW(decay_groups(model), recipe.lr, (0.9, 0.95), fused=True)
 
 
+def optimizer_step(
+    model: Any,
+    recipe: Recipe,
+    compute_loss: Callable[[torch.Tensor, torch.Tensor], torch.Tensor],
+    foreach: bool | None = None,
+) -> Step:
+    """Forward, backward, clipping and AdamW, for a model that is already sharded if it will be."""
+    optimizer = adamw(model, recipe)
+
+    def step(inputs: torch.Tensor, targets: torch.Tensor) -> tuple[torch.Tensor, Any]:
+        loss = compute_loss(inputs, targets)
+        loss.backward()
+        norm = torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0, foreach=foreach)
+        optimizer.step()
+        optimizer.zero_grad()
+        return loss.detach(), norm.full_tensor() if recipe.sharding == "fsdp2" else norm
+
+    return step
+
+
 def torch_step(model: Any, recipe: Recipe) -> Step:
     blocks = [m for m in model.modules() if type(m).__name__ in model._no_split_modules]
     criterion = torch.compile(mean_loss) if recipe.compile else mean_loss
@@ -68,17 +87,11 @@ def torch_step(model: Any, recipe: Recipe) -> Step:
         mesh = dist.init_device_mesh(recipe.device, (RANKS,))
         for module in (*blocks, model):
             fully_shard(module, mesh=mesh, mp_policy=policy)
-    optimizer = adamw(model, recipe)
 
-    def step(inputs: torch.Tensor, targets: torch.Tensor) -> tuple[torch.Tensor, Any]:
-        loss = criterion(model(input_ids=inputs, use_cache=False).logits, targets)
-        loss.backward()
-        norm = torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-        optimizer.step()
-        optimizer.zero_grad()
-        return loss.detach(), norm.full_tensor() if recipe.sharding == "fsdp2" else norm
+    def compute_loss(inputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+        return criterion(model(input_ids=inputs, use_cache=False).logits, targets)
 
-    return step
+    return optimizer_step(model, recipe, compute_loss)
 
 
 def deepspeed_step(model: Any, recipe: Recipe) -> Step:
@@ -107,17 +120,33 @@ def deepspeed_step(model: Any, recipe: Recipe) -> Step:
     return step
 
 
+def transformers_model(folder: Path, recipe: Recipe) -> Any:
+    import transformers
+
+    config = transformers.AutoConfig.from_pretrained(folder)
+    return transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float32)
+
+
+def transformers_step(model: Any, recipe: Recipe) -> Step:
+    return (deepspeed_step if recipe.sharding.startswith("zero") else torch_step)(model, recipe)
+
+
 def peak_rss_bytes() -> int:
     words = Path("/proc/self/status").read_text().split()
     return int(words[words.index("VmHWM:") + 1]) * 1024
 
 
-def train(model: Any, text: bytes, recipe: Recipe) -> Iterator[dict[str, float]]:
+def train(
+    model: Any,
+    text: bytes,
+    recipe: Recipe,
+    make_step: Callable[[Any, Recipe], Step] = transformers_step,
+) -> Iterator[dict[str, float]]:
     """Yields each step's metrics."""
     tokens = torch.frombuffer(bytearray(text), dtype=torch.uint8).long()
     samples = tokens.unfold(0, recipe.seq_len + 1, recipe.seq_len)
     model.to(recipe.device).train()
-    step = (deepspeed_step if recipe.sharding.startswith("zero") else torch_step)(model, recipe)
+    step = make_step(model, recipe)
     for number in range(recipe.steps):
         start = time.perf_counter()
         chosen = (number * recipe.batch + torch.arange(recipe.batch)) % len(samples)
@@ -129,6 +158,7 @@ def train(model: Any, text: bytes, recipe: Recipe) -> Iterator[dict[str, float]]
         metrics |= {"step_s": time.perf_counter() - start, "max_rss_bytes": peak_rss_bytes()}
         if recipe.device == "cuda":
             metrics["peak_bytes"] = torch.cuda.max_memory_allocated()
+            metrics["reserved_bytes"] = torch.cuda.max_memory_reserved()
         yield metrics
 
 
@@ -147,8 +177,14 @@ def process_group(recipe: Recipe, folder: Path) -> Iterator[None]:
     dist.destroy_process_group()
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def run_command(
+    description: str,
+    make_model: Callable[[Path, Recipe], Any],
+    make_step: Callable[[Any, Recipe], Step],
+    shardings: tuple[str, ...],
+) -> None:
+    """A peer's main function: reads the flags, trains from random weights, and writes metrics."""
+    parser = argparse.ArgumentParser(description=description)
     for name in ("model", "data", "out"):
         parser.add_argument(f"--{name}", type=Path, required=True)
     parser.add_argument("--threads", type=int, default=1)
@@ -161,6 +197,8 @@ def main() -> None:
     parser.set_defaults(sharding="fsdp2" if "OMPI_COMM_WORLD_SIZE" in os.environ else "none")
     flags = parser.parse_args()
     recipe = Recipe(**{field.name: getattr(flags, field.name) for field in fields(Recipe)})
+    if recipe.sharding not in shardings:
+        parser.error(f"--sharding must be one of {', '.join(shardings)}")
     if recipe.batch % RANKS != 0:
         parser.error("the number of ranks must divide --batch")
     if recipe.dtype != "fp32" and recipe.sharding == "none":
@@ -168,16 +206,16 @@ def main() -> None:
 
     torch.set_num_threads(flags.threads)
     torch.manual_seed(0)
-    config = transformers.AutoConfig.from_pretrained(flags.model)
-    with torch.device(recipe.device):
-        model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float32)
     flags.out.mkdir(parents=True, exist_ok=True)
     alone = recipe.sharding == "none"
     with contextlib.nullcontext() if alone else process_group(recipe, flags.out):
-        lines = [json.dumps(step) + "\n" for step in train(model, flags.data.read_bytes(), recipe)]
+        # Only now is each rank on its own GPU.
+        with torch.device(recipe.device):
+            model = make_model(flags.model, recipe)
+        steps = list(train(model, flags.data.read_bytes(), recipe, make_step))
     if RANK == 0:
-        (flags.out / "metrics.jsonl").write_text("".join(lines))
+        (flags.out / "metrics.jsonl").write_text("".join(json.dumps(step) + "\n" for step in steps))
 
 
 if __name__ == "__main__":
-    main()
+    run_command(__doc__, transformers_model, transformers_step, ("none", "fsdp2", "zero2", "zero3"))
