@@ -13,10 +13,12 @@ target_include_directories(tessera_emulator_headers SYSTEM INTERFACE
   ${CUDAToolkit_INCLUDE_DIRS} ${NCCL_INCLUDE_DIR})
 
 tessera_objects(emulator
-  counters.cc settings.cc scheduler.cc mapping.cc memory.cc
+  counters.cc injected_faults.cc settings.cc scheduler.cc
+  capacity.cc mapping.cc memory.cc physical_memory.cc region.cc reservation.cc
   block.cc fiber.cc launch.cc shared_memory.cc
-  cuda_device.cc cuda_memory.cc cuda_stream.cc
-  cublas.cc gemm.cc
+  cuda_device.cc cuda_driver.cc cuda_memory.cc cuda_stream.cc nvml.cc
+  cublas.cc cublaslt.cc cublaslt_descriptors.cc gemm.cc gemm_call.cc
+  cudnn.cc flash_attention.cc
   communicator.cc exchange.cc message.cc nccl.cc nccl_group.cc reduction.cc)
 target_link_libraries(tessera_emulator
   PUBLIC tessera_emulator_headers PRIVATE Boost::context MPI::MPI_CXX OpenMP::OpenMP_CXX)

@@ -3,6 +3,8 @@
 
 #include <cuda_runtime_api.h>
 
+#include <string>
+
 #include "tessera/tests/emulator/fault.h"
 #include "tessera/tests/emulator/scheduler.h"
 
@@ -12,6 +14,9 @@ namespace tessera::emulator {
 void CheckCaller();
 
 int CurrentGpu();
+
+// The name by which CUDA and NVML both know a GPU.
+std::string PciBusId(int gpu);
 
 // Faults on the default streams.
 Stream& StreamOf(cudaStream_t handle);

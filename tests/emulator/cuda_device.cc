@@ -3,6 +3,7 @@
 #include <cstring>
 #include <utility>
 
+#include "absl/strings/str_format.h"
 #include "tessera/tests/emulator/block.h"
 #include "tessera/tests/emulator/counters.h"
 #include "tessera/tests/emulator/cuda_context.h"
@@ -54,6 +55,8 @@ int CurrentGpu() {
   CheckCaller();
   return current_gpu;
 }
+
+std::string PciBusId(int gpu) { return absl::StrFormat("0000:%02X:00.0", 0x1a + gpu); }
 
 cudaError_t Remember(cudaError_t error) { return last_error = error; }
 
@@ -109,6 +112,16 @@ cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int gpu
     case cudaDevAttrComputeCapabilityMinor: *value = properties.minor; break;
     default: Fault("device attribute ", static_cast<int>(attribute), " is not emulated");
   }
+  return cudaSuccess;
+}
+
+cudaError_t cudaDeviceGetPCIBusId(char* bus_id, int room, int gpu) {
+  if (const cudaError_t error = CheckGpu(gpu)) return error;
+  const std::string text = PciBusId(gpu);
+  if (room <= std::ssize(text)) {
+    return Fail(cudaErrorInvalidValue, "a bus id needs ", text.size() + 1, " bytes");
+  }
+  std::memcpy(bus_id, text.c_str(), text.size() + 1);
   return cudaSuccess;
 }
 

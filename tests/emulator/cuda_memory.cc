@@ -1,6 +1,7 @@
 // The CUDA runtime: allocations, copies and fills.
 #include <cstring>
 
+#include "tessera/tests/emulator/capacity.h"
 #include "tessera/tests/emulator/counters.h"
 #include "tessera/tests/emulator/cuda_context.h"
 #include "tessera/tests/emulator/memory.h"
@@ -21,7 +22,7 @@ cudaError_t SynchronizeAndFree(void* address, bool pinned) {
   CheckCaller();
   if (address == nullptr) return cudaSuccess;
   const std::optional<Place> place = Locate(address);
-  if (!place || place->offset != 0 || (place->gpu == kPinned) != pinned) {
+  if (!place || place->reserved || place->offset != 0 || (place->gpu == kPinned) != pinned) {
     return Fail(cudaErrorInvalidValue, "this address is not the start of an allocation of ",
                 pinned ? "pinned" : "device", " memory");
   }
@@ -75,7 +76,7 @@ cudaError_t cudaFreeHost(void* address) { return SynchronizeAndFree(address, /*p
 
 cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
   *total = GetSettings().memory_bytes;
-  *free = *total - AllocatedBytes(CurrentGpu());
+  *free = FreeBytes(CurrentGpu());
   return cudaSuccess;
 }
 

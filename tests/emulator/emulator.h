@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string_view>
 
 namespace tessera::emulator {
 
@@ -20,6 +21,8 @@ struct Schedule {
   StreamOrder streams = StreamOrder::kLazy;
   ThreadOrder threads = ThreadOrder::kMixed;
   uint64_t seed = 0;
+  // A stream holds this many unfinished operations. One more blocks the host until there is room.
+  int64_t queue_depth = 1024;
 
   // What TESSERA_EMULATOR_SEED selects.
   static Schedule FromSeed(uint64_t seed) {
@@ -39,6 +42,19 @@ class ScopedSchedule {
   Schedule previous_;
 };
 
+// Injects the faults in a comma-separated list, as TESSERA_EMULATOR_FAULTS does and in place of its
+// own, into the calls that any thread makes while this object lives.
+class ScopedFaults {
+ public:
+  explicit ScopedFaults(std::string_view names);
+  ScopedFaults(const ScopedFaults&) = delete;
+  ScopedFaults& operator=(const ScopedFaults&) = delete;
+  ~ScopedFaults();
+
+ private:
+  uint32_t previous_;
+};
+
 struct CallCounts {
   // By the whole process.
   int64_t device_allocations = 0;
@@ -48,6 +64,11 @@ struct CallCounts {
   int64_t device_synchronizes = 0;
   int64_t pageable_copies = 0;
   int64_t kernel_launches = 0;
+  int64_t gemms = 0;  // Of cuBLAS and cuBLASLt. A batch is one, and an empty result is none.
+  int64_t cublaslt_gemms = 0;
+  // In bf16, with a size or stride that is no multiple of 8, or an address that is none of 16.
+  int64_t misaligned_gemms = 0;
+  int64_t fused_attentions = 0;  // Runs of a cuDNN plan.
   // By the thread that asks, on streams and events.
   int64_t waits = 0;
   int64_t polls = 0;

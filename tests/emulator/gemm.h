@@ -1,4 +1,4 @@
-// The arithmetic of a cuBLAS product: sums in fp32, and one rounding to the type of C.
+// The arithmetic of a GEMM: sums in fp32, and one rounding to the type of the result.
 #pragma once
 
 #include <cstddef>
@@ -19,14 +19,18 @@ struct Matrices {
   bool transposed = false;
 };
 
-// c = alpha * op(a) * op(b) + beta * c, where c is not empty. With a beta of 0 it is not read.
+// d = alpha * op(a) * op(b) + beta * c + bias, where d is not empty. With a beta of 0, c is not
+// read.
 struct Gemm {
   Matrices a;
   Matrices b;
-  Matrices c;
+  Matrices c;  // May be d itself.
+  Matrices d;
+  Matrices bias;  // One column in the type of d, or empty.
   int64_t batches = 1;
   float alpha = 1;
   float beta = 0;
+  float error_factor = 1;  // Of an injected fault.
 };
 
 void RunGemm(const Gemm& gemm);

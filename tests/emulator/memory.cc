@@ -7,9 +7,10 @@
 #include <mutex>
 #include <utility>
 
+#include "tessera/tests/emulator/capacity.h"
 #include "tessera/tests/emulator/fault.h"
 #include "tessera/tests/emulator/mapping.h"
-#include "tessera/tests/emulator/settings.h"
+#include "tessera/tests/emulator/reservation.h"
 
 namespace tessera::emulator {
 namespace {
@@ -23,7 +24,7 @@ struct Allocation {
 struct AddressSpace {
   std::mutex mutex;
   std::map<const std::byte*, Allocation> allocations;  // By the end of their mappings.
-  std::map<int, size_t> bytes_by_gpu;
+  std::map<const std::byte*, std::shared_ptr<Reservation>> reservations;  // By their ends.
   SpareMappings spares;
   struct sigaction previous_handler = {};
 
@@ -32,6 +33,12 @@ struct AddressSpace {
     const auto next = allocations.upper_bound(at);
     return next != allocations.end() && at >= next->second.mapping->begin() ? &next->second
                                                                             : nullptr;
+  }
+
+  std::shared_ptr<Reservation> FindReserved(const void* address) const {
+    const auto* at = static_cast<const std::byte*>(address);
+    const auto next = reservations.upper_bound(at);
+    return next != reservations.end() && at >= next->second->begin() ? next->second : nullptr;
   }
 };
 
@@ -62,6 +69,11 @@ void OnSegmentationFault(int signal, siginfo_t* info, void* /*context*/) {
     allocation->opened_by_kernel = kernel_opened_memory = true;
     return;
   }
+  if (const std::shared_ptr<Reservation> reservation = space.FindReserved(at)) {
+    reservation->OpenForKernel(at, kernel_gpu);
+    kernel_opened_memory = true;
+    return;
+  }
   if (kernel_gpu) Report("a kernel touched address 0x", absl::Hex(at), ", which is not allocated");
   // The access is tried again, and then goes to whoever had the signal before.
   sigaction(signal, &space.previous_handler, nullptr);
@@ -84,12 +96,7 @@ AddressSpace& Addresses() {
 
 void* Allocate(int gpu, size_t bytes) {
   AddressSpace& space = Addresses();
-  {
-    const std::lock_guard lock(space.mutex);
-    size_t& used = space.bytes_by_gpu[gpu];
-    if (gpu != kPinned && bytes > GetSettings().memory_bytes - used) return nullptr;
-    used += bytes;
-  }
+  if (gpu != kPinned && !TakeCapacity(gpu, bytes)) return nullptr;
   std::unique_ptr<Mapping> mapping = space.spares.TakeOrMake(bytes);
   std::memset(mapping->backing(), kPoison, bytes);
   void* address = gpu == kPinned ? mapping->backing() : mapping->address();
@@ -104,18 +111,32 @@ void Free(void* address) {
   const std::lock_guard lock(space.mutex);
   Allocation& allocation = *space.Find(address);
   const std::byte* end = allocation.mapping->end();
-  space.bytes_by_gpu[allocation.gpu] -= allocation.mapping->bytes();
+  if (allocation.gpu != kPinned) ReturnCapacity(allocation.gpu, allocation.mapping->bytes());
   space.spares.Keep(std::move(allocation.mapping));
   space.allocations.erase(end);
 }
 
-size_t AllocatedBytes(int gpu) {
+void AddReservation(std::shared_ptr<Reservation> reservation) {
+  const std::byte* end = reservation->end();
   const std::lock_guard lock(Addresses().mutex);
-  return Addresses().bytes_by_gpu[gpu];
+  Addresses().reservations[end] = std::move(reservation);
 }
 
-std::optional<Place> Locate(const void* address) {
+void RemoveReservation(const Reservation& reservation) {
   const std::lock_guard lock(Addresses().mutex);
+  Addresses().reservations.erase(reservation.end());
+}
+
+std::shared_ptr<Reservation> FindReservation(const void* address) {
+  const std::lock_guard lock(Addresses().mutex);
+  return Addresses().FindReserved(address);
+}
+
+std::optional<Place> Locate(const void* address, size_t bytes) {
+  const std::lock_guard lock(Addresses().mutex);
+  if (const std::shared_ptr<Reservation> reservation = Addresses().FindReserved(address)) {
+    return reservation->Locate(address, bytes);
+  }
   const Allocation* allocation = Addresses().Find(address);
   if (allocation == nullptr) return std::nullopt;
   const Mapping& mapping = *allocation->mapping;
@@ -130,20 +151,25 @@ std::optional<Place> Locate(const void* address) {
 
 std::byte* Resolve(const void* address, size_t bytes, int gpu, const char* name) {
   if (bytes == 0) return nullptr;
-  const std::optional<Place> place = Locate(address);
+  const std::optional<Place> place = Locate(address, bytes);
   if (!place) Fault(name, " is not in device memory");
+  if (place->gpu == kUnmapped)
+    Fault(name, " is not mapped, or not accessible before cuMemSetAccess");
   if (place->gpu != gpu && place->gpu != kPinned) {
     Fault(name, " is on GPU ", place->gpu, ", but the work is for GPU ", gpu);
   }
   if (bytes > place->remaining) {
-    Fault(name, " ends ", bytes - place->remaining, " bytes past its allocation");
+    Fault(name, " ends ", bytes - place->remaining, " bytes past ",
+          place->reserved ? "the accessible pieces" : "its allocation");
   }
   return place->backing;
 }
 
 void* BackingOrSame(const void* address, int gpu) {
   const std::optional<Place> place = Locate(address);
-  return place && place->gpu == gpu ? place->backing : const_cast<void*>(address);
+  // Where nothing is mapped the backing faults as well, and the address may be the end of a range.
+  return place && (place->gpu == gpu || place->gpu == kUnmapped) ? place->backing
+                                                                 : const_cast<void*>(address);
 }
 
 KernelAccess::KernelAccess(int gpu) { kernel_gpu = gpu; }
@@ -155,6 +181,7 @@ KernelAccess::~KernelAccess() {
   for (auto& [end, allocation] : Addresses().allocations) {
     if (std::exchange(allocation.opened_by_kernel, false)) allocation.mapping->SetViewOpen(false);
   }
+  for (auto& [end, reservation] : Addresses().reservations) reservation->CloseAfterKernel();
 }
 
 }  // namespace tessera::emulator

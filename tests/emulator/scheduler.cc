@@ -8,13 +8,11 @@
 #include <utility>
 
 #include "tessera/tests/emulator/backoff.h"
+#include "tessera/tests/emulator/fault.h"
 #include "tessera/tests/emulator/settings.h"
 
 namespace tessera::emulator {
 namespace {
-
-// As on a GPU, a host that runs this far ahead of a stream is made to wait.
-constexpr int64_t kQueueDepth = 4096;
 
 // A host that submits nothing for this long may be waiting for a rank that waits for its
 // collective.
@@ -49,7 +47,9 @@ Scheduler& Scheduler::Get() {
 }
 
 Scheduler::Scheduler() {
-  SetSchedule(Schedule::FromSeed(GetSettings().seed));
+  Schedule schedule = Schedule::FromSeed(GetSettings().seed);
+  schedule.queue_depth = GetSettings().queue_depth;
+  SetSchedule(schedule);
   std::thread([this] { RunDevice(); }).detach();
 }
 
@@ -59,6 +59,7 @@ Schedule Scheduler::schedule() {
 }
 
 void Scheduler::SetSchedule(const Schedule& schedule) {
+  if (schedule.queue_depth < 1) Fault("the queue depth must be at least 1");
   const Lock lock(mutex_);
   schedule_ = schedule;
   launch_random_.seed(schedule.seed);
@@ -142,8 +143,11 @@ bool Scheduler::IsOrderedAfter(const Stream& stream, const Point& collective) {
 bool Scheduler::OnDeviceThread() { return on_device_thread; }
 
 void Scheduler::Push(Lock& lock, Stream& stream, Point after, Step step) {
-  if (stream.submitted - stream.finished >= kQueueDepth) {
-    Await(lock, {stream.shared_from_this(), stream.submitted - kQueueDepth / 2});
+  while (stream.submitted - stream.finished >= schedule_.queue_depth) {
+    // The host waits for one slot, but the device is asked for half the queue. Otherwise the two
+    // threads would have to wake each other for every launch.
+    Want({stream.shared_from_this(), stream.submitted - schedule_.queue_depth / 2});
+    Await(lock, {stream.shared_from_this(), stream.submitted - schedule_.queue_depth + 1});
   }
   if (stream.queue.empty()) busy_.push_back(stream.shared_from_this());
   stream.queue.push_back({++operations_, std::move(after), std::move(step)});

@@ -9,7 +9,12 @@ namespace tessera::emulator {
 struct Settings {
   int gpus = 0;  // None means that there is no driver.
   size_t memory_bytes = 0;
+  size_t context_bytes = 0;  // Of each GPU's memory, taken by this process without allocating.
+  size_t others_bytes = 0;   // Likewise, by another process.
   uint64_t seed = 0;
+  int64_t queue_depth = 0;
+  uint32_t faults = 0;  // See injected_faults.h.
+  bool print_counts = false;
 };
 
 const Settings& GetSettings();
