@@ -6,7 +6,8 @@ foreach(program IN ITEMS emulator_test emulator_nccl_test)
 endforeach()
 
 target_sources(emulator_test PRIVATE
-  cublas_test.cc kernel_test.cu memory_test.cu nccl_rules_test.cc stream_test.cc)
+  cublas_test.cc cublaslt_test.cc cudnn_test.cc kernel_test.cu memory_test.cu nccl_rules_test.cc
+  nvml_test.cc settings_test.cc stream_test.cc virtual_memory_test.cu)
 target_link_libraries(emulator_test PRIVATE GTest::gtest_main)
 tessera_emulate_kernels(emulator_test)
 tessera_test(emulator emulator_test)

@@ -1,3 +1,4 @@
+#include <atomic>
 #include <chrono>
 #include <future>
 #include <set>
@@ -124,6 +125,24 @@ TEST_F(StreamTest, AnEventBelongsToTheGpuOfTheThreadThatMadeIt) {
   Ok(cudaEventCreateWithFlags(&foreign, cudaEventDisableTiming));
   EXPECT_EQ(cudaEventRecord(foreign, stream_), cudaErrorInvalidResourceHandle);
   Ok(cudaEventDestroy(foreign));
+}
+
+TEST_F(StreamTest, ALaunchIntoAFullQueueBlocksOnlyUntilThereIsRoom) {
+  const ScopedSchedule schedule({.queue_depth = 8});
+  std::atomic<int> finished = 0;
+  std::atomic<bool> open = false;
+  const auto count = [](void* counter) { ++*static_cast<std::atomic<int>*>(counter); };
+  const auto gate = [](void* flag) {
+    while (!*static_cast<std::atomic<bool>*>(flag)) std::this_thread::yield();
+  };
+  Ok(cudaLaunchHostFunc(stream_, count, &finished));
+  Ok(cudaLaunchHostFunc(stream_, gate, &open));
+  for (int launch = 2; launch < 8; ++launch) Ok(cudaLaunchHostFunc(stream_, count, &finished));
+  EXPECT_EQ(finished, 0);
+  Ok(cudaLaunchHostFunc(stream_, count, &finished));
+  EXPECT_EQ(finished, 1);
+  open = true;
+  Ok(cudaStreamSynchronize(stream_));
 }
 
 TEST_F(StreamTest, CountsCallsOfTheProcessAndWaitsOfTheThread) {
