@@ -28,7 +28,9 @@ const char* ReasonToRefuse(const cuda::AttentionGraph& graph) {
   if (graph.head_dim % 8 != 0 || graph.head_dim > 256) {
     return "the head size must be a multiple of 8, and at most 256";
   }
-  if (graph.queries == 1 && graph.keys == 1) return "one query with one key is not supported";
+  if (graph.backward && graph.queries == 1 && graph.keys == 1) {
+    return "backward does not support one query with one key";
+  }
   if (graph.causal && graph.queries > graph.keys) {
     return "a causal mask from the bottom right does not support more queries than keys";
   }
@@ -46,14 +48,14 @@ const char* ReasonToRefuse(const cuda::AttentionGraph& graph) {
   return nullptr;
 }
 
-// Fitted to sizes that were measured with as many queries as keys.
+// Fitted to the sizes that the library asks for.
 int64_t AttentionWorkspaceBytes(const cuda::AttentionGraph& graph) {
   if (IsInjected(InjectedFault::kCudnnGreedy)) return 1024 * kGiB;
   constexpr int64_t kFixedBytes = 256;
-  if (!graph.backward) return kFixedBytes;
+  if (!graph.backward) return graph.queries == 1 ? 0 : kFixedBytes;
   int64_t head_bytes = 4 * graph.queries;  // The sums of dO * O.
   // Either dS in bf16, in whole tiles, or dQ in fp32.
-  head_bytes += graph.deterministic ? 2 * RoundUp(graph.queries, 128) * RoundUp(graph.keys, 128)
+  head_bytes += graph.deterministic ? 2 * RoundUp(graph.queries, 64) * RoundUp(graph.keys, 128)
                                     : 4 * graph.queries * graph.head_dim;
   // Each query head's own dK and dV, in bf16.
   if (graph.heads != graph.key_value_heads) head_bytes += 4 * graph.keys * graph.head_dim;

@@ -178,10 +178,14 @@ TEST_F(CudnnTest, RefusesWhatAnH100Refuses) {
   graphs.insert(graphs.end(), {JoinedGraph(1, 16, 4, 2, 12), JoinedGraph(1, 16, 4, 2, 264),
                                JoinedGraph(1, 1, 4, 2, 8), JoinedGraph(1, 16, 4, 3, 8),
                                JoinedGraph(0, 16, 4, 2, 8)});
-  for (const AttentionGraph& graph : graphs) EXPECT_FALSE(cudnn_->Compile(graph).ok());
+  for (AttentionGraph graph : graphs) {
+    EXPECT_EQ(cudnn_->Compile(graph).ok(), graph.keys == 1);  // That one has a forward.
+    graph.backward = true;
+    EXPECT_FALSE(cudnn_->Compile(graph).ok());
+  }
 }
 
-TEST_F(CudnnTest, WorkspacesAreThoseMeasuredOnAnH100) {
+TEST_F(CudnnTest, WorkspacesAreThoseOfAnH100) {
   const auto bytes = [&](AttentionGraph graph, bool deterministic) {
     graph.backward = true;
     graph.deterministic = deterministic;
@@ -194,6 +198,10 @@ TEST_F(CudnnTest, WorkspacesAreThoseMeasuredOnAnH100) {
   EXPECT_EQ(bytes(JoinedGraph(2, 333, 4, 2, 128), true), 3734176);
   EXPECT_EQ(bytes(JoinedGraph(1, 16384, 12, 2, 128), true), 6543900928);
   EXPECT_EQ(bytes(JoinedGraph(32, 1024, 12, 12, 64), true), 806879488);
+  AttentionGraph last_queries = JoinedGraph(2, 300, 4, 2, 64);
+  last_queries.queries = 40;
+  EXPECT_EQ(bytes(last_queries, false), 697856);
+  EXPECT_EQ(bytes(last_queries, true), 1009152);
 }
 
 TEST_F(CudnnTest, TheWorkspaceIsWholeAlignedAndOverwritten) {
