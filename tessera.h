@@ -1,6 +1,7 @@
 // All of Tessera but the built-in models and tensor/cuda/kernel.cuh. See docs/library.md.
 #pragma once
 
+#include "tessera/autograd/fused.h"
 #include "tessera/autograd/gradient_check.h"
 #include "tessera/autograd/layers/embedding.h"
 #include "tessera/autograd/layers/linear.h"

@@ -4,10 +4,21 @@
 #include "tessera/autograd/loss.h"
 #include "tessera/autograd/node.h"
 #include "tessera/autograd/recomputation.h"
+#include "tessera/autograd/seed.h"
 #include "tessera/autograd/trace.h"
 #include "tessera/tensor/error.h"
 
 namespace tessera {
+namespace {
+
+thread_local std::weak_ptr<Storage> seed_storage;
+thread_local int64_t seed_version = 0;
+
+}  // namespace
+
+bool internal::IsSeedOfBackward(const Tensor& gradient) {
+  return gradient.storage() == seed_storage.lock() && gradient.storage()->version() == seed_version;
+}
 
 // One run of backward: nodes and the borders of module calls, latest first.
 class BackwardPass {
@@ -131,7 +142,10 @@ class BackwardPass {
 
 void Loss::Backward() const {
   BackwardPass pass(*this);
-  pass.Run(Tensor::Full(sum.device(), sum.shape(), sum.dtype(), 1), {.loss = this, .counts = true});
+  Tensor seed = Tensor::Full(sum.device(), sum.shape(), sum.dtype(), 1);
+  seed_storage = seed.storage();
+  seed_version = seed.storage()->version();
+  pass.Run(std::move(seed), {.loss = this, .counts = true});
 }
 
 void Loss::SkipBackward() const { BackwardPass(*this).Run({}, {.loss = this}); }

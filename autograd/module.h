@@ -15,6 +15,9 @@
 namespace tessera {
 
 class Module;
+namespace internal {
+class FusedLayers;
+}
 
 // Where a module stands in its model. The default is a root without a name.
 struct Place {
@@ -95,6 +98,8 @@ class Module {
   };
 
  private:
+  friend class internal::FusedLayers;
+
   Module* parent_;
   Name path_;
   std::vector<Module*> children_;

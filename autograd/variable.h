@@ -49,7 +49,7 @@ class Variable {
 
   explicit operator bool() const { return static_cast<bool>(tensor_); }
   bool requires_gradient() const { return static_cast<bool>(edge_); }
-  Variable Detach() const { return tensor_; }
+  Variable Detach() const { return Variable(tensor_).WithZeroRows(zero_rows_); }
 
   const Tensor& tensor() const { return tensor_; }
   const Shape& shape() const { return tensor_.shape(); }
@@ -57,9 +57,18 @@ class Variable {
   Device& device() const { return tensor_.device(); }
   const Edge& edge() const { return edge_; }
 
+  // For Tessera's own use: how many rows of zeros follow a matrix in its storage, as padding for
+  // GEMMs. A draft of its gradient has room for as many.
+  int64_t zero_rows() const { return zero_rows_; }
+  Variable WithZeroRows(int64_t rows) && {
+    zero_rows_ = rows;
+    return std::move(*this);
+  }
+
  private:
   Tensor tensor_;
   Edge edge_;
+  int64_t zero_rows_ = 0;
 };
 
 // Prints its tensor, for which it waits.

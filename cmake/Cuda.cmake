@@ -1,6 +1,7 @@
 # Sets TESSERA_WITH_CUDA, and enables the language, when there is a toolkit that works with the
-# host's compiler. Sets TESSERA_WITH_NCCL when NCCL is there as well.
+# host's compiler. Sets TESSERA_WITH_NCCL and TESSERA_WITH_CUDNN when those are there as well.
 set(TESSERA_WITH_CUDA OFF)
+set(TESSERA_WITH_CUDNN OFF)
 set(TESSERA_WITH_NCCL OFF)
 if(NOT TESSERA_CUDA)
   return()
@@ -45,7 +46,8 @@ if(NOT TESSERA_WORKING_CUDA_COMPILERS STREQUAL compilers)
 endif()
 
 if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-  set(CMAKE_CUDA_ARCHITECTURES 80-real 90 CACHE STRING "GPUs to build for; 90 includes PTX")
+  tessera_default_architectures(${CMAKE_CUDA_COMPILER} architectures)
+  set(CMAKE_CUDA_ARCHITECTURES ${architectures} CACHE STRING "GPUs to build for; 90 includes PTX")
 endif()
 if(NOT DEFINED CMAKE_CUDA_COMPILER_LAUNCHER)
   set(CMAKE_CUDA_COMPILER_LAUNCHER ${CMAKE_CXX_COMPILER_LAUNCHER})
@@ -63,12 +65,18 @@ else()
   message(STATUS "No NCCL was found: this build can use one GPU only")
 endif()
 
+find_package(CUDNN)
+if(CUDNN_FOUND)
+  set(TESSERA_WITH_CUDNN ON)
+else()
+  message(WARNING "No cuDNN 9 with its frontend was found: attention on CUDA will not be fused. "
+    "Set CUDNN_ROOT and CUDNN_FRONTEND_ROOT; see docs/cuda.md.")
+endif()
+
 # Gives a target of .cu files the project's nvcc options.
 function(tessera_configure_cuda target)
   # The standard is named here because CMake before 3.25.2 does not know that nvcc has it.
-  # Multiplies and adds stay apart, as on the CPU: nvcc could fuse them in a loop's body and not in
-  # its tail, and results would depend on where shards are cut. Every kernel waits on memory anyway.
-  set(options -std=c++20 --expt-relaxed-constexpr --fmad=false
+  set(options -std=c++20 --expt-relaxed-constexpr
     -Xptxas=--warn-on-spills,--warn-on-local-memory-usage
     -Xcompiler=-Wall,-Wextra,-Wno-missing-field-initializers)
   if(TESSERA_WERROR)

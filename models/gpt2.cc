@@ -2,8 +2,7 @@
 
 #include <cmath>
 
-#include "tessera/autograd/ops/activation.h"
-#include "tessera/autograd/ops/attention.h"
+#include "tessera/autograd/fused.h"
 #include "tessera/autograd/ops/dropout.h"
 #include "tessera/autograd/ops/elementwise.h"
 #include "tessera/autograd/ops/view.h"
@@ -47,15 +46,21 @@ Gpt2Block::Gpt2Block(const Place& place, const Gpt2Config& config, int64_t depth
             Conv1d(config.mlp_width, config.width, ResidualDeviation(config))) {}
 
 Variable Gpt2Block::Forward(const Variable& x) {
-  const auto [residual, normalized] = mlp_norm_(x, Drop(Attend(attention_norm_(x))));
-  return ops::Add(residual, Drop(down_(ops::Gelu(up_(normalized)))));
+  const fused::MlpLayers mlp{.up = &up_, .down = &down_};
+  const Variable mixed = Attend(attention_norm_(x));
+  if (config_.residual_dropout == 0 || !InTraining()) {
+    const Variable attended = fused::Project(mixed, {&output_}, x);
+    return fused::Mlp(mlp_norm_(attended), mlp, attended);
+  }
+  // Dropout comes between a GEMM and its residual.
+  const auto [attended, normalized] = mlp_norm_(x, Drop(output_(mixed)));
+  return ops::Add(attended, Drop(fused::Mlp(normalized, mlp)));
 }
 
 Variable Gpt2Block::Attend(const Variable& x) {
-  return output_(
-      ops::CausalAttention(query_key_value_(x), {.head_dim = config_.width / config_.heads,
-                                                 .scale = scale_,
-                                                 .dropout = config_.attention_dropout}));
+  return fused::SelfAttention(
+      query_key_value_(x),
+      {.heads = config_.heads, .scale = scale_, .dropout = config_.attention_dropout});
 }
 
 Variable Gpt2Block::Drop(const Variable& x) const {

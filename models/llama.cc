@@ -1,9 +1,9 @@
 #include "tessera/models/llama.h"
 
-#include "tessera/autograd/ops/activation.h"
+#include "tessera/autograd/fused.h"
 #include "tessera/autograd/ops/attention.h"
-#include "tessera/autograd/ops/elementwise.h"
 #include "tessera/autograd/ops/rope.h"
+#include "tessera/autograd/ops/rotate.h"
 #include "tessera/autograd/ops/view.h"
 
 namespace tessera {
@@ -36,17 +36,28 @@ LlamaAttention::LlamaAttention(const Place& place, const LlamaConfig& config)
   key_norm_.emplace(Child("k_norm"), config.head_dim, config.norm_epsilon);
 }
 
-Variable LlamaAttention::PerHead(std::optional<RmsNorm>& norm, const Variable& x) const {
-  if (!norm) return x;
+Variable LlamaAttention::PerHead(RmsNorm& norm, const Variable& x) const {
   const Variable heads = ops::Reshape(x, {x.shape().elements() / head_dim_, head_dim_});
-  return ops::Reshape((*norm)(heads), x.shape());
+  return ops::Reshape(norm(heads), x.shape());
 }
 
-Variable LlamaAttention::Forward(const Variable& x, const Tensor& rope) {
-  const Variable query = ops::Rope(PerHead(query_norm_, query_(x)), rope);
-  const Variable key = ops::Rope(PerHead(key_norm_, key_(x)), rope);
-  return output_(
-      ops::CausalAttention(query, key, value_(x), {.head_dim = head_dim_, .dropout = dropout_}));
+Variable LlamaAttention::Attend(const Variable& x, const Tensor& rope) {
+  Variable qkv = fused::Project(x, {&query_, &key_, &value_});
+  if (!query_norm_) {
+    return fused::SelfAttention(std::move(qkv), {.heads = query_.outputs() / head_dim_,
+                                                 .key_value_heads = key_.outputs() / head_dim_,
+                                                 .rope = rope,
+                                                 .dropout = dropout_});
+  }
+  const std::vector<Variable> parts =
+      fused::Split(std::exchange(qkv, {}), {query_.outputs(), key_.outputs(), value_.outputs()});
+  const Variable query = ops::Rotate(PerHead(*query_norm_, parts[0]), rope, 0);
+  const Variable key = ops::Rotate(PerHead(*key_norm_, parts[1]), rope, 0);
+  return ops::CausalAttention(query, key, parts[2], {.head_dim = head_dim_, .dropout = dropout_});
+}
+
+Variable LlamaAttention::Forward(const Variable& x, const Tensor& rope, const Variable& residual) {
+  return fused::Project(Attend(x, rope), {&output_}, residual);
 }
 
 LlamaMlp::LlamaMlp(const Place& place, const LlamaConfig& config)
@@ -57,9 +68,8 @@ LlamaMlp::LlamaMlp(const Place& place, const LlamaConfig& config)
       down_(Child("down_proj"),
             Projection(config, config.mlp_width, config.width, config.mlp_bias)) {}
 
-Variable LlamaMlp::Forward(const Variable& x) {
-  const Variable gate = gate_(x);
-  return down_(ops::SwiGlu(gate, up_(x)));
+Variable LlamaMlp::Forward(const Variable& x, const Variable& residual) {
+  return fused::Mlp(x, {.gate = &gate_, .up = &up_, .down = &down_}, residual);
 }
 
 LlamaBlock::LlamaBlock(const Place& place, const LlamaConfig& config)
@@ -70,8 +80,8 @@ LlamaBlock::LlamaBlock(const Place& place, const LlamaConfig& config)
       mlp_(Child("mlp"), config) {}
 
 Variable LlamaBlock::Forward(const Variable& x, const Tensor& rope) {
-  const auto [residual, normalized] = mlp_norm_(x, attention_(attention_norm_(x), rope));
-  return ops::Add(residual, mlp_(normalized));
+  const Variable attended = attention_(attention_norm_(x), rope, x);
+  return mlp_(mlp_norm_(attended), attended);
 }
 
 Llama::Llama(const LlamaConfig& config)

@@ -32,14 +32,15 @@ struct LlamaConfig {
   bool mlp_bias = false;
 };
 
-// Takes the activations and the rotary table.
-class LlamaAttention : public Layer<Variable(Variable, Tensor)> {
+// Takes the activations, the rotary table, and the residual to add the result to.
+class LlamaAttention : public Layer<Variable(Variable, Tensor, Variable)> {
  public:
   LlamaAttention(const Place& place, const LlamaConfig& config);
 
  private:
-  Variable Forward(const Variable& x, const Tensor& rope) override;
-  Variable PerHead(std::optional<RmsNorm>& norm, const Variable& x) const;
+  Variable Forward(const Variable& x, const Tensor& rope, const Variable& residual) override;
+  Variable Attend(const Variable& x, const Tensor& rope);
+  Variable PerHead(RmsNorm& norm, const Variable& x) const;
 
   int64_t head_dim_;
   float dropout_;
@@ -47,12 +48,13 @@ class LlamaAttention : public Layer<Variable(Variable, Tensor)> {
   std::optional<RmsNorm> query_norm_, key_norm_;
 };
 
-class LlamaMlp : public Layer<Variable(Variable)> {
+// Takes the activations and the residual.
+class LlamaMlp : public Layer<Variable(Variable, Variable)> {
  public:
   LlamaMlp(const Place& place, const LlamaConfig& config);
 
  private:
-  Variable Forward(const Variable& x) override;
+  Variable Forward(const Variable& x, const Variable& residual) override;
 
   Linear gate_, up_, down_;
 };

@@ -12,7 +12,7 @@ tessera_include(tessera_core runtime)
 tessera_objects(job
   checkpoint/export.cc checkpoint/manifest.cc checkpoint/reader.cc checkpoint/store.cc
   checkpoint/writer.cc
-  plan/admission.cc plan/fit.cc plan/plan.cc
+  plan/admission.cc plan/fit.cc plan/kernel_counter.cc plan/plan.cc
   profile/memory_json.cc profile/memory_recorder.cc profile/profiler.cc profile/timeline.cc
   train/loop.cc train/metrics.cc train/progress.cc train/run_folder.cc train/terminal.cc
   report/chart.cc report/curves.cc report/memory.cc report/report.cc report/streams.cc

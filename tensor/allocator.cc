@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "absl/strings/str_format.h"
+#include "tessera/tensor/cuda/arena_pieces.h"
 #include "tessera/tensor/error.h"
 
 namespace tessera {
@@ -120,7 +121,7 @@ Allocator::FreeList::iterator Allocator::FindFit(int64_t bytes, bool small) {
 
 bool Allocator::Grow(int64_t bytes, bool small) {
   const int64_t used = segments_.at(kArena).bytes - ArenaRoom();
-  return (!small && ResizeArena(RoundUp(used + bytes, kSegmentGranule))) ||
+  return (!small && ResizeArena(used + bytes)) ||
          AddSegment(RoundUp(bytes, kSegmentGranule), small);
 }
 
@@ -130,6 +131,8 @@ int64_t Allocator::ArenaRoom() const {
 }
 
 bool Allocator::ResizeArena(int64_t bytes) {
+  const bool on_gpu = backend_.traits().kind == DeviceKind::kCuda;
+  bytes = on_gpu ? cuda::RoundToPieces(bytes) : RoundUp(bytes, kSegmentGranule);
   Segment& arena = segments_.at(kArena);
   std::byte* data = MayReserve(bytes - arena.bytes) ? backend_.ResizeArena(bytes) : nullptr;
   if (data == nullptr) return false;
@@ -158,7 +161,7 @@ bool Allocator::AddSegment(int64_t bytes, bool small) {
 
 void Allocator::ReturnIdleMemory() {
   drain_();
-  ResizeArena(RoundUp(segments_.at(kArena).bytes - ArenaRoom(), kSegmentGranule));
+  ResizeArena(segments_.at(kArena).bytes - ArenaRoom());
   std::erase_if(segments_, [this](const auto& entry) {
     const auto& [id, segment] = entry;
     if (id == kArena || segment.spans.size() > 1 || !segment.spans.begin()->second.free)

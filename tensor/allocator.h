@@ -32,6 +32,8 @@ class Allocator {
   PoolBlock Allocate(int64_t bytes, const MemoryTag& tag);
   void Free(const PoolBlock& block);
 
+  void set_limit(int64_t limit) { limit_ = limit; }
+
   const MemoryStats& stats() const { return stats_; }
   // Starts every high-water mark again from the present value.
   void ResetPeaks();
@@ -59,6 +61,7 @@ class Allocator {
   bool Grow(int64_t bytes, bool small);
   // The free bytes at the arena's end.
   int64_t ArenaRoom() const;
+  // To the least size that the backend can give it and that holds `bytes`.
   bool ResizeArena(int64_t bytes);
   bool AddSegment(int64_t bytes, bool small);
   void ReturnIdleMemory();

@@ -7,6 +7,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 
 #include "tessera/tensor/kernel.h"
@@ -45,6 +46,14 @@ struct SystemMemory {
   int64_t free_bytes = 0;
 };
 
+// What this process has taken of a device's memory, whatever other processes have.
+struct OwnMemory {
+  int64_t bytes = 0;
+  // If the driver does not tell processes apart, `bytes` is how much has been taken since the
+  // device was opened, which leaves out the CUDA context.
+  bool includes_context = true;
+};
+
 class Backend {
  public:
   virtual ~Backend() = default;
@@ -61,6 +70,9 @@ class Backend {
   virtual std::byte* ResizeArena(int64_t /*bytes*/) { return nullptr; }
   // Of a device that has memory apart from the host's.
   virtual std::optional<SystemMemory> QueryMemory() const { return std::nullopt; }
+  virtual std::optional<OwnMemory> QueryOwnMemory() const { return std::nullopt; }
+  // Where a kernel has several implementations: a sentence for each that has been chosen so far.
+  virtual std::set<std::string> DescribeKernels() const { return {}; }
 
   virtual std::unique_ptr<Queue> NewQueue(const std::string& name, StreamRole role) = 0;
 

@@ -11,8 +11,10 @@ namespace tessera {
 std::shared_ptr<Device> Device::Create(std::unique_ptr<Backend> backend, DeviceOptions options) {
   auto observers = std::make_shared<Observers>();
   if (options.observer != nullptr) observers->push_back(std::move(options.observer));
-  return std::shared_ptr<Device>(
+  std::shared_ptr<Device> device(
       new Device(std::move(backend), options.memory_limit, std::move(observers), "compute"));
+  device->nondeterministic_ = options.nondeterministic;
+  return device;
 }
 
 std::shared_ptr<Device> Device::Cpu(int threads, DeviceOptions options) {

@@ -16,14 +16,17 @@ class Backend;
 // All that has been queued on a device's streams.
 struct Work {
   int64_t operations = 0;
-  double flops = 0;          // Of matrix products.
-  int64_t sent_bytes = 0;    // To other ranks.
-  int64_t copied_bytes = 0;  // To and from the host.
+  double flops = 0;              // Of matrix products.
+  int64_t sent_bytes = 0;        // To other ranks.
+  int64_t copied_bytes = 0;      // To and from the host.
+  int64_t misaligned_gemms = 0;  // In bf16, with a size or a stride that is no multiple of 8.
 };
 
 struct DeviceOptions {
   int64_t memory_limit = 0;            // On reserved bytes; 0 means none.
   std::shared_ptr<Observer> observer;  // Such as a `StreamChecker`.
+  // Allows cuDNN's faster backward of attention, with which two runs differ in their last bits.
+  bool nondeterministic = false;
 };
 
 // A backend with its pool and its compute stream. Every tensor on it shares its ownership. One
@@ -34,6 +37,7 @@ class Device : public std::enable_shared_from_this<Device> {
   ~Device();
 
   const DeviceTraits& traits() const { return traits_; }
+  bool nondeterministic() const { return nondeterministic_; }
   DeviceKind kind() const { return traits_.kind; }
   std::string Describe() const;
   // Throws `ValueUnknown` if the device is dry. `reader` names who wants to know.
@@ -69,6 +73,7 @@ class Device : public std::enable_shared_from_this<Device> {
   // In the order of their dependence: the stream drains before any memory goes.
   std::unique_ptr<Backend> backend_;
   DeviceTraits traits_;
+  bool nondeterministic_ = false;
   Work work_;
   std::shared_ptr<Observers> observers_;
   std::unique_ptr<Allocator> allocator_;

@@ -42,12 +42,12 @@ class DryBackend : public Backend {
   std::unique_ptr<Backend> NewHostBackend() override {
     DeviceTraits host = traits_;
     host.kind = DeviceKind::kCpu;
-    return std::make_unique<DryBackend>(host, has_arena_);
+    return std::make_unique<DryBackend>(host, has_arena_ && traits_.kind == DeviceKind::kCpu);
   }
 
  private:
   DeviceTraits traits_;
-  bool has_arena_;  // Neither a GPU has one, nor its pinned host.
+  bool has_arena_;  // A GPU's pinned host has none.
   std::byte nowhere_{};
 };
 
@@ -55,7 +55,7 @@ class DryBackend : public Backend {
 
 std::unique_ptr<Backend> NewDryBackend(DeviceKind kind, int threads) {
   return std::make_unique<DryBackend>(DeviceTraits{.kind = kind, .threads = threads, .dry = true},
-                                      kind == DeviceKind::kCpu && cpu::Arena::IsPossible());
+                                      kind == DeviceKind::kCuda || cpu::Arena::IsPossible());
 }
 
 }  // namespace tessera

@@ -36,6 +36,12 @@ Tensor Door::NewWorkspace(Stream& stream, int64_t bytes) const {
   return Tensor::Empty(device, {bytes}, kUInt8, {.category = MemoryCategory::kWorkspace});
 }
 
+void Door::AdmitWorkspace(Operand& workspace) {
+  if (!workspace) return;
+  AdmitOperand(workspace, /*writes=*/true);
+  accesses_.back().is_workspace = true;
+}
+
 void Door::Submit(Stream& stream, KernelTask task) {
   Device& device = stream.device();
   Announce(device, &stream);

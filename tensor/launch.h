@@ -33,6 +33,7 @@ class Door {
   // The compute stream of the first operand's device.
   Stream& DefaultStream() const;
   Tensor NewWorkspace(Stream& stream, int64_t bytes) const;
+  void AdmitWorkspace(Operand& workspace);
   void Submit(Stream& stream, KernelTask task);
   void PassOnHost();
 
@@ -57,10 +58,13 @@ void LaunchOn(Stream* chosen, Kernel kernel) {
   if constexpr (requires { kernel.workspace; }) {
     workspace = door.NewWorkspace(stream, kernel.WorkspaceBytes(stream.device().traits()));
     kernel.workspace = workspace;
-    door.Admit(kernel.workspace);
+    door.AdmitWorkspace(kernel.workspace);
   }
 
   if constexpr (requires { kernel.Flops(); }) stream.device().work().flops += kernel.Flops();
+  if constexpr (requires { kernel.IsMisalignedGemm(); }) {
+    stream.device().work().misaligned_gemms += kernel.IsMisalignedGemm() ? 1 : 0;
+  }
 
   if (stream.device().traits().dry) {
     door.Submit(stream, nullptr);

@@ -17,6 +17,7 @@ struct Access {
   int64_t offset = 0;
   int64_t bytes = 0;
   bool writes = false;
+  bool is_workspace = false;
 };
 
 // Sees, in program order and on the training thread, all that passes a device's door. Where a

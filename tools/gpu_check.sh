@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Usage: tools/gpu_check.sh [--on gpu|emulator|cpu] | --pack FILE.tar.xz
 # Builds, runs the suites, the reference curves, compute-sanitizer and a benchmark on this machine's
-# GPUs, and ends in their tables within ten minutes of the build. --on tries the script elsewhere.
+# GPUs, and ends in their tables about ten minutes after the build. --on tries the script elsewhere.
 # --pack bundles it for a machine with nvcc, CMake and PyTorch's NCCL and cuDNN, but no network.
 set -euo pipefail
 # shellcheck source=tools/setup.sh
@@ -65,22 +65,23 @@ if [[ $target == gpu ]] && ((gpus < 2)); then
 fi
 curves=("$python" -B "$root/tests/command/check_curves.py" "$device")
 
-check kernels 40 "$bin/kernels_test$suffix"
-check "streams and libraries" 20 "$bin/cuda_test$suffix"
+# cuDNN compiles a kernel for each shape of attention.
+check kernels 120 "$bin/kernels_test$suffix"
+check "streams and libraries" 60 "$bin/cuda_test$suffix"
 check ops 20 "$bin/autograd_test$suffix"
 check "collectives, 2 ranks" 50 "${several[@]}" "$bin/collectives_test$suffix"
 check "checkpoints and offload" 40 "$bin/runtime_test$suffix" --gtest_filter='Numerics.*:Checkpoint.*'
-check "curves, 1 rank" 30 "${curves[@]}" "$bin/$tessera"
-check "curves, 2 ranks" 60 "${curves[@]}" "${several[@]}" "$bin/$tessera"
+check "curves, 1 rank" 60 "${curves[@]}" "$bin/$tessera"
+check "curves, 2 ranks" 90 "${curves[@]}" "${several[@]}" "$bin/$tessera"
 
 if [[ $target == gpu ]]; then
   for tool in memcheck racecheck; do
     rm -rf "$logs/run"
-    check "compute-sanitizer $tool" 40 compute-sanitizer --tool $tool --error-exitcode 1 "$bin/tessera" \
+    check "compute-sanitizer $tool" 60 compute-sanitizer --tool $tool --error-exitcode 1 "$bin/tessera" \
       train --device cuda --model tiny --data "$root/tests/fixtures/text.txt" --steps 1 --batch 2 \
       --no-save --out "$logs/run"
   done
-  left=$((590 - SECONDS))
+  left=$((SECONDS < 530 ? 590 - SECONDS : 60))
   check benchmark $left "$python" -B "$root/tools/bench/benchmark.py" --device cuda \
     --ranks "$gpus" --bin "$bin" --seconds $((left - 10))
 fi

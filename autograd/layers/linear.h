@@ -39,6 +39,8 @@ class Linear : public Layer<Variable(Variable)> {
   void set_adapter(std::unique_ptr<Layer> adapter) { adapter_ = std::move(adapter); }
 
  private:
+  friend class internal::FusedLayers;
+
   bool outputs_first() const { return layout_ == ops::WeightLayout::kOutputsByInputs; }
 
   Variable Forward(const Variable& x) override {

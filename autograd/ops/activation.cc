@@ -11,13 +11,14 @@ namespace {
 
 Tensor GeluOf(const Tensor& x) {
   Tensor y = Tensor::EmptyLike(x);
-  Launch(kernels::GeluForward{.x = x, .y = y});
+  Launch(kernels::ActivationForward{.x = x, .y = y, .activation = kernels::Activation::kGelu});
   return y;
 }
 
 Tensor SwiGluOf(const Tensor& gate, const Tensor& up) {
   Tensor y = Tensor::EmptyLike(gate);
-  Launch(kernels::SwiGluForward{.gate = gate, .up = up, .y = y});
+  Launch(kernels::ActivationForward{
+      .x = gate, .up = up, .y = y, .activation = kernels::Activation::kSwiGlu});
   return y;
 }
 
@@ -35,8 +36,10 @@ Variable Gelu(const Variable& x) {
   const auto rule = [saved](Gradients& g) {
     const Tensor gradient = g.Take();
     const Tensor x_gradient = Recycle(gradient);
-    Launch(
-        kernels::GeluBackward{.x = saved.Get(), .y_gradient = gradient, .x_gradient = x_gradient});
+    Launch(kernels::ActivationBackward{.x = saved.Get(),
+                                       .y_gradient = gradient,
+                                       .x_gradient = x_gradient,
+                                       .activation = kernels::Activation::kGelu});
     g.Give(0, x_gradient);
   };
   return Remakable(Record("Gelu", GeluOf(x.tensor()), {&x}, rule),
@@ -53,11 +56,12 @@ Variable SwiGlu(const Variable& gate, const Variable& up) {
     const Tensor gradient = g.Take();
     const Tensor gate_gradient = Recycle(gradient);
     const Tensor up_gradient = Recycle(saved_up.Get());
-    Launch(kernels::SwiGluBackward{.gate = saved_gate.Get(),
-                                   .up = saved_up.Get(),
-                                   .y_gradient = gradient,
-                                   .gate_gradient = gate_gradient,
-                                   .up_gradient = up_gradient});
+    Launch(kernels::ActivationBackward{.x = saved_gate.Get(),
+                                       .up = saved_up.Get(),
+                                       .y_gradient = gradient,
+                                       .x_gradient = gate_gradient,
+                                       .up_gradient = up_gradient,
+                                       .activation = kernels::Activation::kSwiGlu});
     g.Give(0, gate_gradient);
     g.Give(1, up_gradient);
   };

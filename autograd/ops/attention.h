@@ -28,8 +28,8 @@ struct DotProductOptions {
   float dropout = 0;
 };
 
-// As PyTorch's, on [..., heads, length, head_dim]. It holds all scores at once, which
-// `CausalAttention` never does.
+// As PyTorch's, on [..., heads, length, head_dim]. With a mask, with dropout, or with values of
+// another size than the keys, it holds all scores at once, which `CausalAttention` never does.
 Variable ScaledDotProductAttention(const Variable& query, const Variable& key,
                                    const Variable& value, const DotProductOptions& options = {});
 

@@ -5,7 +5,9 @@
 #include "tessera/autograd/node.h"
 #include "tessera/autograd/ops/checks.h"
 #include "tessera/autograd/ops/elementwise.h"
+#include "tessera/autograd/ops/stacked.h"
 #include "tessera/autograd/ops/strided.h"
+#include "tessera/autograd/seed.h"
 #include "tessera/tensor/kernels/cross_entropy.h"
 #include "tessera/tensor/kernels/elementwise.h"
 #include "tessera/tensor/kernels/gemm.h"
@@ -25,14 +27,44 @@ int64_t DefaultChunkRows(const Device& device) {
 // large power of two, which would put all rows into the same sets of a cache.
 int64_t LogitStride(int64_t classes) { return (CeilDiv(classes, 64) | 1) * 64; }
 
+// The head's weight and a draft of its gradient, with the rows that GEMMs want. Zero rows give
+// logits of zero, which the loss leaves alone, so they add nothing to any gradient.
+struct PaddedHead {
+  explicit PaddedHead(const Variable& variable) : weight(variable.tensor()) {
+    const int64_t classes = weight.shape()[0];
+    const Shape shape =
+        weight.shape().With(0, classes + kernels::GemmPaddingRows(weight.shape(), weight.dtype()));
+    const auto with_padding = [&](const Tensor& x) {
+      return Tensor(x.storage(), x.byte_offset(), shape, x.dtype());
+    };
+    if (shape[0] <= classes + variable.zero_rows()) {
+      weight = with_padding(weight);
+      if (Differentiates({&variable})) gradient = with_padding(NewDraft(variable));
+      return;
+    }
+    // Only a sharded parameter comes padded.
+    Device& device = weight.device();
+    const MemoryTag tag{.category = MemoryCategory::kWorkspace};
+    weight = Stacked(std::array{
+        weight, Tensor::Full(device, shape.With(0, shape[0] - classes), weight.dtype(), 0, tag)});
+    if (Differentiates({&variable})) gradient = Tensor::Empty(device, shape, kFloat32, tag);
+  }
+
+  Tensor weight;
+  Tensor gradient;
+};
+
 // Returns [rows, 2] losses and counts, and fills those of the two gradients that are defined.
-Tensor RunChunks(const Tensor& hidden, const Tensor& weight, const Tensor& targets,
-                 int64_t chunk_rows, const Tensor& hidden_gradient, const Tensor& weight_gradient) {
+Tensor RunChunks(const Tensor& hidden, const PaddedHead& head, int64_t classes,
+                 const Tensor& targets, int64_t chunk_rows, const Tensor& hidden_gradient) {
   const int64_t rows = hidden.shape()[0];
   const int64_t width = hidden.shape()[1];
-  const int64_t classes = weight.shape()[0];
-  const int64_t chunks = std::max<int64_t>(1, CeilDiv(rows, chunk_rows));
-  const int64_t even_rows = CeilDiv(rows, chunks);
+  const auto& [weight, weight_gradient] = head;
+  const int64_t padded = weight.shape()[0];
+  const int64_t most_chunks = std::max<int64_t>(1, CeilDiv(rows, chunk_rows));
+  const int64_t even_rows =
+      std::min({RoundUp(CeilDiv(rows, most_chunks), kernels::kGemmMultiple), chunk_rows, rows});
+  const int64_t chunks = rows == 0 ? 1 : CeilDiv(rows, even_rows);
   Tensor losses = Tensor::Empty(hidden.device(), {rows, 2}, kFloat32);
   const Tensor buffer = Tensor::Empty(hidden.device(), {even_rows, LogitStride(classes)},
                                       hidden.dtype(), {.category = MemoryCategory::kWorkspace});
@@ -46,7 +78,7 @@ Tensor RunChunks(const Tensor& hidden, const Tensor& weight, const Tensor& targe
                          .b = weight,
                          .c = logits,
                          .m = count,
-                         .n = classes,
+                         .n = padded,
                          .k = width,
                          .transpose_b = true});
     Launch(kernels::CrossEntropy{.logits = logits,
@@ -60,13 +92,13 @@ Tensor RunChunks(const Tensor& hidden, const Tensor& weight, const Tensor& targe
                            .c = hidden_gradient.Narrow(first, count),
                            .m = count,
                            .n = width,
-                           .k = classes});
+                           .k = padded});
     }
     if (weight_gradient) {
       Launch(kernels::Gemm{.a = logits,
                            .b = input,
                            .c = Destination{weight_gradient, chunk > 0},
-                           .m = classes,
+                           .m = padded,
                            .n = width,
                            .k = count,
                            .transpose_a = true});
@@ -90,18 +122,20 @@ Loss LinearCrossEntropy(const Variable& hidden, const Variable& weight, const Te
   const Variable input = Cast(hidden, weight.dtype());
   const Tensor matrix = input.tensor().AsMatrix();
   const Tensor hidden_gradient = Differentiates({&input}) ? Tensor::EmptyLike(matrix) : Tensor();
-  const Tensor weight_gradient = Differentiates({&weight}) ? NewDraft(weight) : Tensor();
+  const PaddedHead head(weight);
+  const int64_t classes = weight.shape()[0];
+  const Tensor weight_gradient = head.gradient ? head.gradient.Narrow(0, classes) : Tensor();
   const Tensor totals = Tensor::Empty(hidden.device(), {2}, kFloat32);
-  const Tensor losses = RunChunks(matrix, weight.tensor(), AsInt32(kOp, targets).Flatten(),
-                                  chunk_rows > 0 ? chunk_rows : DefaultChunkRows(hidden.device()),
-                                  hidden_gradient, weight_gradient);
+  const Tensor losses =
+      RunChunks(matrix, head, classes, AsInt32(kOp, targets).Flatten(),
+                chunk_rows > 0 ? chunk_rows : DefaultChunkRows(hidden.device()), hidden_gradient);
   Launch(kernels::SumRows{.x = losses, .out = totals});
 
   const auto rule = [hidden_gradient, weight_gradient](Gradients& g) {
-    // This is 1 unless the loss has been scaled, and then the kernel has nothing to do.
     const Tensor scale = g.Take();
     for (const Tensor& gradient : {hidden_gradient, weight_gradient}) {
-      if (gradient) Launch(kernels::ScaleAdd{.x = gradient, .scale = scale, .out = gradient});
+      if (!gradient || internal::IsSeedOfBackward(scale)) continue;
+      Launch(kernels::ScaleAdd{.x = gradient, .scale = scale, .out = gradient});
     }
     if (hidden_gradient) g.Give(0, hidden_gradient);
     if (weight_gradient) g.GiveDraft(1, weight_gradient);

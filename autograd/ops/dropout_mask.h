@@ -7,11 +7,16 @@
 
 namespace tessera::ops {
 
-// The current module's next mask. One that drops nothing needs no `RandomScope`.
-inline kernels::DropoutMask DrawMask(float probability) {
+// Whether the current module drops anything at this probability.
+inline bool Drops(float probability) {
   TESSERA_CHECK(probability >= 0 && probability < 1, "a dropout probability of ", probability,
                 " is not in [0, 1)");
-  if (probability == 0 || !InTraining()) return {};
+  return probability > 0 && InTraining();
+}
+
+// The current module's next mask. One that drops nothing needs no `RandomScope`.
+inline kernels::DropoutMask DrawMask(float probability) {
+  if (!Drops(probability)) return {};
   const RandomDraw draw = RandomScope::Draw();
   return {.probability = probability, .key = draw.key, .first_sample = draw.first_sample};
 }

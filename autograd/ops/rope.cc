@@ -5,6 +5,8 @@
 
 #include "tessera/autograd/node.h"
 #include "tessera/autograd/ops/checks.h"
+#include "tessera/autograd/ops/rotate.h"
+#include "tessera/tensor/kernels/copy.h"
 #include "tessera/tensor/kernels/rope.h"
 #include "tessera/tensor/launch.h"
 #include "tessera/tensor/transfer.h"
@@ -25,22 +27,29 @@ Tensor RopeTable(Device& device, std::span<const float> frequencies, int64_t len
   return FromFloats(device, table, {length, 2 * half});
 }
 
-Variable Rope(const Variable& x, const Tensor& table) {
+Variable Rotate(Variable x, const Tensor& table, int64_t spare_columns) {
   RequireFloating("Rope", x);
   const Shape& shape = table.shape();
   RequireCompatible(x.shape().rank() == 3 && shape.rank() == 2 && table.dtype() == kFloat32 &&
                         x.shape()[1] <= shape[0] && shape[1] > 0 && shape[1] % 2 == 0 &&
-                        x.shape()[2] % shape[1] == 0,
+                        (x.shape()[2] - spare_columns) % shape[1] == 0,
                     "Rope", x, table);
+  const auto rotate = [spare_columns](const Tensor& in, const Tensor& angles, bool inverse) {
+    Tensor out = Recycle(in);
+    if (spare_columns > 0 && !out.Aliases(in)) {
+      const int64_t first = in.shape().columns() - spare_columns;
+      Launch(kernels::CopyColumns{in, out, first, first, spare_columns});
+    }
+    Launch(kernels::Rope{in, angles, out, inverse, spare_columns});
+    return out;
+  };
   const Tensor angles = table.Narrow(0, x.shape()[1]);
-  const Tensor y = Tensor::EmptyLike(x.tensor());
-  Launch(kernels::Rope{.x = x.tensor(), .table = angles, .y = y});
-  return Record("Rope", y, {&x}, [angles = Saved(angles)](Gradients& g) {
-    const Tensor gradient = g.Take();
-    const Tensor turned = Recycle(gradient);
-    Launch(kernels::Rope{.x = gradient, .table = angles.Get(), .y = turned, .inverse = true});
-    g.Give(0, turned);
-  });
+  return Record("Rope", rotate(x.tensor(), angles, /*inverse=*/false), {&x},
+                [rotate, angles = Saved(angles)](Gradients& g) {
+                  g.Give(0, rotate(g.Take(), angles.Get(), /*inverse=*/true));
+                });
 }
+
+Variable Rope(const Variable& x, const Tensor& table) { return Rotate(x, table, 0); }
 
 }  // namespace tessera::ops

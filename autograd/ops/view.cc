@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_join.h"
 #include "tessera/autograd/ops/checks.h"
+#include "tessera/autograd/ops/elementwise.h"
 #include "tessera/autograd/ops/strided.h"
 #include "tessera/tensor/kernels/copy.h"
 #include "tessera/tensor/kernels/elementwise.h"
@@ -114,9 +115,12 @@ Variable Narrow(const Variable& x, int dimension, int64_t first, int64_t count) 
   }
   return Record("Narrow", x.tensor().Narrow(first, count), {&x}, [first, count](Gradients& g) {
     const auto [whole, accumulate] = g.Open(0, kFloat32);
-    if (!accumulate) Launch(kernels::Fill{.out = whole});
+    const int64_t after = whole.shape()[0] - first - count;
+    for (const Tensor& rest : {whole.Narrow(0, first), whole.Narrow(first + count, after)}) {
+      if (!accumulate && rest.elements() > 0) Launch(kernels::Fill{.out = rest});
+    }
     const Tensor part = whole.Narrow(first, count);
-    Launch(kernels::ScaleAdd{.x = g.Take(), .addend = part, .out = part});
+    Launch(kernels::ScaleAdd{.x = g.Take(), .addend = accumulate ? part : Tensor(), .out = part});
   });
 }
 
@@ -150,17 +154,24 @@ Variable Cat(const std::vector<Variable>& parts, int dimension) {
   }
   const Shape shape = front.shape().With(dimension, starts.back());
   const Tensor out = Tensor::Empty(front.device(), shape, dtype);
+  // As matrices whose rows begin at `dimension`, the parts stand side by side.
+  const int64_t rows = Shape(shape.extents().first(dimension)).elements();
+  const int64_t inner = Shape(shape.extents().subspan(dimension + 1)).elements();
+  const auto matrix = [=](const Tensor& x) {
+    return x.Reshape({rows, x.shape()[dimension] * inner});
+  };
   for (size_t i = 0; i < parts.size(); ++i) {
-    const Shape& part = parts[i].shape();
-    CopyStrided(parts[i].tensor(), StridesOf(part, part), out, Picking(shape, dimension, starts[i]),
-                part);
+    const Tensor part = matrix(Cast(parts[i].Detach(), dtype).tensor());
+    Launch(kernels::CopyColumns{part, matrix(out), 0, starts[i] * inner, part.shape()[1]});
   }
   return Record("Cat", out, inputs, [=](Gradients& g) {
     const Tensor gradient = g.Take();
     for (int i = 0; i + 1 < std::ssize(starts); ++i) {
       if (!g.Needs(i)) continue;
-      g.Give(i, CopyOut(gradient, Picking(shape, dimension, starts[i]),
-                        shape.With(dimension, starts[i + 1] - starts[i])));
+      Tensor part = matrix(Tensor::Empty(
+          gradient.device(), shape.With(dimension, starts[i + 1] - starts[i]), gradient.dtype()));
+      Launch(kernels::CopyColumns{matrix(gradient), part, starts[i] * inner, 0, part.shape()[1]});
+      g.Give(i, std::move(part));
     }
   });
 }

@@ -26,6 +26,10 @@ std::string FlagsOf(const Setting& setting) {
 std::string AsJson(const Answer& answer) {
   const auto& [setting, plan] = answer.fit;
   nlohmann::json peak = ToJson(plan.memory.peak);
+  nlohmann::json kernels = nlohmann::json::object();
+  for (const auto& [name, work] : plan.kernels) {
+    kernels[name] = {{"launches", work.launches}, {"flops", work.flops}, {"bytes", work.bytes}};
+  }
   return DumpJson({{"peak_bytes", plan.peak_bytes},
                    {"reserved_bytes", plan.reserved_bytes},
                    {"reserve_bytes", answer.reserve},
@@ -39,6 +43,8 @@ std::string AsJson(const Answer& answer) {
                    {"copied_bytes", plan.step.copied_bytes},
                    {"flops", plan.step.flops},
                    {"operations", plan.step.operations},
+                   {"kernels", kernels},
+                   {"misaligned_gemms", plan.step.misaligned_gemms},
                    {"parameters", plan.parameters},
                    {"device", NameOf(setting.kind)},
                    {"ranks", setting.ranks},

@@ -11,6 +11,7 @@
 #include "tessera/runtime/train/progress.h"
 #include "tessera/runtime/train/run_folder.h"
 #include "tessera/runtime/train/terminal.h"
+#include "tessera/tensor/allocator.h"
 #include "tessera/tensor/backend.h"
 
 namespace tessera {
@@ -52,7 +53,10 @@ class TrainJob {
     TESSERA_RETURN_IF_ERROR(flags_.Resolve(task_, device().kind(), world_.size()));
     TESSERA_ASSIGN_OR_RETURN(const auto mesh, Mesh::Create(invocation_.world, placement_.device,
                                                            {static_cast<int>(flags_.replicas)}));
-    if (!flags_.no_plan) TESSERA_RETURN_IF_ERROR(CheckThatItFits());
+    const int64_t reserve = flags_.reserve.value_or(DefaultReserve(device().kind()));
+    const PoolLimit limit = LimitOfPool(device(), reserve, flags_.AskedLimit(device().kind()));
+    device().allocator().set_limit(limit.bytes);
+    if (!flags_.no_plan) TESSERA_RETURN_IF_ERROR(CheckThatItFits(limit, reserve));
     TESSERA_ASSIGN_OR_RETURN(
         record_, world_.Agree(leads() ? DescribeRun(task_, StoredFlags()) : RunRecord()));
 
@@ -87,6 +91,8 @@ class TrainJob {
     const LoopOptions options{.steps_done = steps_done_,
                               .report =
                                   [&](const StepMetrics& metrics) {
+                                    if (leads() && metrics.step == steps_done_ + 1)
+                                      Print(KernelChoices());
                                     if (leads()) Print(view.Update(metrics, columns));
                                     return folder_.Append(metrics);
                                   },
@@ -148,11 +154,9 @@ class TrainJob {
     return world_.Agree(flags_.resume ? absl::OkStatus() : RunFolder::CheckUnused(flags_.out));
   }
 
-  absl::Status CheckThatItFits() {
-    TESSERA_ASSIGN_OR_RETURN(
-        Admission admission,
-        Admit(world_, placement_, task_, CurrentSetting(),
-              flags_.reserve.value_or(DefaultReserve(device().kind())), may_split_));
+  absl::Status CheckThatItFits(const PoolLimit& limit, int64_t reserve) {
+    TESSERA_ASSIGN_OR_RETURN(Admission admission, Admit(world_, placement_, task_, CurrentSetting(),
+                                                        limit, reserve, may_split_));
     if (leads() && !admission.warning.empty()) PrintWarning(admission.warning);
     flags_.micro_batch = admission.micro_batch;
     plan_ = std::move(admission.plan);
@@ -185,12 +189,13 @@ class TrainJob {
     std::string text = absl::StrFormat(
         "model    %s%s parameters\n"
         "data     %s samples of %d; %d steps of %d make %.3g epochs\n"
-        "device   %d %s on %s, %s, ZeRO stage %d, micro-batch %d\n",
+        "device   %d %s on %s, %s, ZeRO stage %d, micro-batch %d%s\n",
         task_.description.empty() ? "" : task_.description + ", ", FormatCount(parameters),
         FormatCount(samples), trainer_->tokens_per_step() / flags_.batch, *flags_.steps,
         flags_.batch, static_cast<double>(*flags_.steps * flags_.batch) / samples, world_.size(),
         world_.size() == 1 ? "rank" : "ranks, each", device().Describe(), flags_.dtype,
-        flags_.zero_stage, *flags_.micro_batch);
+        flags_.zero_stage, *flags_.micro_batch,
+        flags_.nondeterministic ? ", nondeterministic" : "");
     if (!placement_.why_not_cuda.empty()) {
       absl::StrAppend(&text, "         not on CUDA: ", placement_.why_not_cuda, "\n");
     }
@@ -207,16 +212,31 @@ class TrainJob {
     return text;
   }
 
+  // Known once the first step is queued, when the libraries have been asked and checked.
+  std::string KernelChoices() const {
+    std::string text;
+    for (const std::string& sentence : device().backend().DescribeKernels()) {
+      absl::StrAppend(&text, text.empty() ? "kernels  " : "         ", sentence, "\n");
+    }
+    return text;
+  }
+
+  std::string TakenOutsideThePool() const {
+    const auto gpu = device().backend().QueryOwnMemory();
+    const int64_t outside = gpu ? gpu->bytes - device().memory().reserved_bytes
+                                : MaxRssBytes() - device().memory().peak_reserved_bytes -
+                                      device().host().memory().peak_reserved_bytes;
+    return absl::StrCat("rank 0 took ", FormatBytes(std::max<int64_t>(outside, 0)),
+                        " outside its pool",
+                        gpu && !gpu->includes_context
+                            ? ", and its CUDA context, which the driver does not show here"
+                            : "");
+  }
+
   std::string Conclusion(int64_t step, std::optional<double> exposed_communication) const {
     if (step == steps_done_) return "done     the run has all its steps; raise --steps for more\n";
-    const auto gpu = device().backend().QueryMemory();
-    const int64_t outside =
-        gpu ? gpu->total_bytes - gpu->free_bytes - device().memory().reserved_bytes
-            : MaxRssBytes() - device().memory().peak_reserved_bytes -
-                  device().host().memory().peak_reserved_bytes;
-    std::string text =
-        absl::StrCat("reserve  rank 0 took ", FormatBytes(std::max<int64_t>(outside, 0)),
-                     " outside its pool\nmetrics  ", PathOf(RunFolder::kMetrics).string(), "\n");
+    std::string text = absl::StrCat("reserve  ", TakenOutsideThePool(), "\nmetrics  ",
+                                    PathOf(RunFolder::kMetrics).string(), "\n");
     if (exposed_communication) {
       absl::StrAppendFormat(&text, "profile  %s; %.0f%% of communication was not hidden\n",
                             PathOf(RunFolder::kTrace).string(), 100 * *exposed_communication);

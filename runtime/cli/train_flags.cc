@@ -83,6 +83,17 @@ std::vector<Flag> MachineFlags(TrainFlags& f) {
                  {.low = 1})};
 }
 
+// Those that came after the first release. A run's config names one only if it is used, so that the
+// releases before can still resume any other run.
+std::vector<Flag> LaterFlags(TrainFlags& f) {
+  Flag nondeterministic = SwitchFlag(
+      "nondeterministic", "Allow a faster backward of attention on CUDA, whose bits vary",
+      f.nondeterministic);
+  nondeterministic.show = [&f] { return f.nondeterministic ? "true" : ""; };
+  nondeterministic.may_change = true;
+  return {nondeterministic};
+}
+
 }  // namespace
 
 const char* NameOf(Offload offload) {
@@ -100,6 +111,9 @@ absl::StatusOr<std::vector<Flag>> TrainFlags::After(std::vector<Flag> flags) {
       if (flag.name == "micro-batch") flag.may_change = !reproducible;
       flags.push_back(std::move(flag));
     }
+  }
+  for (Flag& flag : LaterFlags(*this)) {
+    if (std::ranges::count(flags, flag.name, &Flag::name) == 0) flags.push_back(std::move(flag));
   }
   return flags;
 }
@@ -119,6 +133,14 @@ absl::Status TrainFlags::Inherit(const std::vector<Flag>& all, std::set<std::str
 absl::Status TrainFlags::Resolve(const Task& task, DeviceKind kind, int ranks) {
   if (eval_every.value_or(0) > 0 && task.eval_data == nullptr) {
     return Refusal("--eval-every needs --eval-data");
+  }
+  if (reproducible && nondeterministic) {
+    return Refusal(
+        "--nondeterministic cannot go with --reproducible",
+        resume ? "; --nondeterministic=false or --reproducible=false undoes the run's" : "");
+  }
+  if (memory_limit.value_or(0) > 0 && AskedLimit(kind).bytes <= 0) {
+    return Refusal("--reserve leaves nothing of --memory-limit");
   }
   if (reproducible && !micro_batch) {
     return Refusal(
@@ -141,9 +163,15 @@ absl::Status TrainFlags::Resolve(const Task& task, DeviceKind kind, int ranks) {
   return absl::OkStatus();
 }
 
+PoolLimit TrainFlags::AskedLimit(DeviceKind kind) const {
+  const int64_t limit = memory_limit.value_or(0);
+  if (limit == 0 || kind != DeviceKind::kCuda || !reserve) return {limit, "--memory-limit is"};
+  return {limit - *reserve, "--memory-limit less --reserve is"};
+}
+
 PlacementOptions TrainFlags::ToPlacement() const {
   PlacementOptions options{.threads = static_cast<int>(threads.value_or(0)),
-                           .device = {.memory_limit = memory_limit.value_or(0)}};
+                           .device = {.nondeterministic = nondeterministic}};
   if (device != "auto") options.kind = device == "cuda" ? DeviceKind::kCuda : DeviceKind::kCpu;
   if (check_streams) options.device.observer = std::make_shared<StreamChecker>();
   return options;
@@ -172,8 +200,9 @@ Setting TrainFlags::ToSetting(const DeviceTraits& traits, int ranks) const {
           .ranks = ranks,
           .replicas = static_cast<int>(replicas),
           .threads = traits.threads,
-          .memory_limit = memory_limit.value_or(0),
-          .saves_in_background = save_every.value_or(0) > 0 && !sync_save};
+          .memory_limit = AskedLimit(traits.kind).bytes,
+          .saves_in_background = save_every.value_or(0) > 0 && !sync_save,
+          .nondeterministic = nondeterministic};
 }
 
 }  // namespace tessera

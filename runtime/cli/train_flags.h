@@ -8,7 +8,7 @@
 
 #include "tessera/collectives/placement.h"
 #include "tessera/runtime/flag.h"
-#include "tessera/runtime/plan/plan.h"
+#include "tessera/runtime/plan/admission.h"
 
 namespace tessera {
 
@@ -54,11 +54,13 @@ struct TrainFlags {
   std::optional<double> time_limit;
 
   bool reproducible = false;
+  bool nondeterministic = false;
   bool check_streams = false;
   bool profile = false;
   double timeout = kDefaultTimeoutSeconds;
 
-  // An application's flags, and then these, which point into this object.
+  // An application's flags, and then these, which point into this object. One that the first
+  // release did not have is left out if the application has its name.
   absl::StatusOr<std::vector<Flag>> After(std::vector<Flag> flags);
   // With --resume, sets those of `all` that were not `given` as the run had them.
   absl::Status Inherit(const std::vector<Flag>& all, std::set<std::string> given, int ranks);
@@ -68,6 +70,8 @@ struct TrainFlags {
   // Refuses flags that do not go together, or not with the task, and fills in the defaults.
   absl::Status Resolve(const Task& task, DeviceKind kind, int ranks);
 
+  // What --memory-limit leaves for the pool.
+  PoolLimit AskedLimit(DeviceKind kind) const;
   PlacementOptions ToPlacement() const;
   // Once resolved.
   Setting ToSetting(const DeviceTraits& traits, int ranks) const;

@@ -30,28 +30,25 @@ int64_t ControlGroupLimit() {
 
 class Doorkeeper {
  public:
-  Doorkeeper(World& world, const Placement& placement, const Task& task, int64_t reserve)
-      : world_(world), task_(task), reserve_(reserve), ranks_on_host_(placement.ranks_on_host) {
-    if (const auto memory = placement.device->backend().QueryMemory()) {
-      device_capacity_ =
-          std::max<int64_t>(1, std::min(memory->total_bytes - reserve, memory->free_bytes));
-    }
-  }
+  Doorkeeper(World& world, const Placement& placement, const Task& task, PoolLimit limit,
+             int64_t reserve)
+      : world_(world),
+        task_(task),
+        limit_(std::move(limit)),
+        reserve_(reserve),
+        ranks_on_host_(placement.ranks_on_host) {}
 
-  // The dry pool gets the limit that the real one will meet, since a pool that is short of memory
-  // gives idle segments back.
+  // The dry pool gets the limit that the real one has, since a pool that is short of memory gives
+  // idle memory back.
   absl::StatusOr<Plan> Try(Setting setting) const {
-    const bool by_flag = setting.memory_limit > 0 &&
-                         (device_capacity_ == 0 || setting.memory_limit <= device_capacity_);
-    const int64_t limit = setting.memory_limit = by_flag ? setting.memory_limit : device_capacity_;
+    setting.memory_limit = limit_.bytes;
     absl::StatusOr<Plan> plan = PlanRank(task_, setting, world_.rank());
     if (absl::IsResourceExhausted(plan.status())) {
       setting.memory_limit = 0;
       TESSERA_ASSIGN_OR_RETURN(const Plan need, PlanRank(task_, setting, world_.rank()));
       return TooMuch(setting, need,
                      absl::StrCat("a rank needs ", FormatBytes(need.reserved_bytes), ", but ",
-                                  by_flag ? "--memory-limit is " : "its GPU has room for ",
-                                  FormatBytes(limit)));
+                                  limit_.source, " ", FormatBytes(limit_.bytes)));
     }
     if (!plan.ok()) return plan;
     const int64_t on_host = ranks_on_host_ * HostBytes(*plan, setting.kind, reserve_);
@@ -73,9 +70,9 @@ class Doorkeeper {
 
   World& world_;
   const Task& task_;
+  PoolLimit limit_;
   int64_t reserve_;
   int ranks_on_host_;
-  int64_t device_capacity_ = 0;  // Of a GPU.
   int64_t host_capacity_ = HostCapacity();
 };
 
@@ -91,9 +88,18 @@ int64_t HostCapacity() {
   return std::min(available > 0 ? available : INT64_MAX, ControlGroupLimit());
 }
 
+PoolLimit LimitOfPool(Device& device, int64_t reserve, PoolLimit asked) {
+  const std::optional<SystemMemory> gpu = device.backend().QueryMemory();
+  if (!gpu) return asked;
+  const int64_t room = std::max<int64_t>(1, std::min(gpu->total_bytes - reserve, gpu->free_bytes));
+  if (asked.bytes > 0 && asked.bytes <= room) return asked;
+  return {room, "its GPU has room for"};
+}
+
 absl::StatusOr<Admission> Admit(World& world, const Placement& placement, const Task& task,
-                                const Setting& setting, int64_t reserve, bool may_split) {
-  const Doorkeeper doorkeeper(world, placement, task, reserve);
+                                const Setting& setting, const PoolLimit& limit, int64_t reserve,
+                                bool may_split) {
+  const Doorkeeper doorkeeper(world, placement, task, limit, reserve);
   absl::StatusOr<Fit> fit = FitMicroBatch(
       setting, may_split, [&](const Setting& each) { return world.Agree(doorkeeper.Try(each)); });
   if (fit.ok()) return Admission{fit->setting.recipe.micro_batch, std::move(fit->plan)};

@@ -11,7 +11,7 @@ inline constexpr const char* kWaysToNeedLess =
     "tessera plan --fit SIZE finds a setting.";
 
 // What a rank takes outside its pool. On the CPU that is the program, its libraries and MPI. On a
-// GPU it is the CUDA context, cuBLAS and NCCL's buffers, and the figure is a guess.
+// GPU it is the CUDA context, cuBLAS, cuDNN and NCCL's buffers, and the figure is a guess.
 constexpr int64_t DefaultReserve(DeviceKind kind) {
   return kind == DeviceKind::kCpu ? 64 * kMiB : 2 * kGiB;
 }
@@ -22,15 +22,25 @@ int64_t HostBytes(const Plan& plan, DeviceKind kind, int64_t reserve);
 // What this host can give: its available memory, or its control group's limit if that is less.
 int64_t HostCapacity();
 
+// The most that a rank's pool may reserve.
+struct PoolLimit {
+  int64_t bytes = 0;   // 0 if there is no limit.
+  std::string source;  // The start of a sentence that ends with the size.
+};
+
+// `asked`, or on a GPU what it has room for beside the reserve, if that is less.
+PoolLimit LimitOfPool(Device& device, int64_t reserve, PoolLimit asked);
+
 struct Admission {
   int64_t micro_batch = 0;
   std::optional<Plan> plan;  // This rank's. None if the model cannot be planned.
   std::string warning;
 };
 
-// Each rank plans itself, against its device and against its share of its host. If `may_split`, the
+// Each rank plans itself, against `limit` and against its share of its host. If `may_split`, the
 // micro-batch is lowered as far as is needed. All ranks get the same micro-batch or refusal.
 absl::StatusOr<Admission> Admit(World& world, const Placement& placement, const Task& task,
-                                const Setting& setting, int64_t reserve, bool may_split);
+                                const Setting& setting, const PoolLimit& limit, int64_t reserve,
+                                bool may_split);
 
 }  // namespace tessera

@@ -15,7 +15,8 @@ std::vector<int64_t> StateOfPool(const Device& device) {
 }
 
 // Runs the steps and evaluations in their order, but passes over those that can only repeat.
-absl::Status Rehearse(Trainer& trainer, MemoryRecorder& recorder, int64_t steps_done, Work& work) {
+absl::Status Rehearse(Trainer& trainer, MemoryRecorder& recorder, KernelCounter& counter,
+                      int64_t steps_done, Plan& plan) {
   constexpr int kMostRehearsed = 12;  // For a model that keeps a tensor from each step to the next.
   Device& device = trainer.mesh().device();
   const int64_t last = trainer.recipe().schedule.steps;
@@ -23,12 +24,13 @@ absl::Status Rehearse(Trainer& trainer, MemoryRecorder& recorder, int64_t steps_
   for (int64_t step = std::min(steps_done + 1, last); step <= last; ++step) {
     const std::vector<int64_t> before = StateOfPool(device);
     const bool gives_up = ++rehearsed >= kMostRehearsed;
-    device.work() = {};
+    counter.Reset();
     recorder.BeginStep();
     TESSERA_RETURN_IF_ERROR(trainer.Stage(step));
     trainer.Queue(step);
     recorder.EndStep();
-    work = device.work();
+    plan.step = device.work();
+    plan.kernels = counter.kernels();
     const bool steady = StateOfPool(device) == before;
     if (steady || gives_up) step = trainer.NextEvaluation(step);
     if (step > last || trainer.NextEvaluation(step) != step) continue;
@@ -39,17 +41,19 @@ absl::Status Rehearse(Trainer& trainer, MemoryRecorder& recorder, int64_t steps_
 }
 
 absl::StatusOr<Plan> RunDry(const Task& task, const Setting& setting, int rank) {
-  const auto device = Device::Create(NewDryBackend(setting.kind, setting.threads),
-                                     {.memory_limit = setting.memory_limit});
+  const auto device = Device::Create(
+      NewDryBackend(setting.kind, setting.threads),
+      {.memory_limit = setting.memory_limit, .nondeterministic = setting.nondeterministic});
   const auto recorder = std::make_shared<MemoryRecorder>(*device);
-  device->observers().push_back(recorder);
+  const auto counter = std::make_shared<KernelCounter>(*device);
+  device->observers().insert(device->observers().end(), {recorder, counter});
   TESSERA_ASSIGN_OR_RETURN(const auto mesh, Mesh::Create(World::Imagined(rank, setting.ranks),
                                                          device, {.replicas = setting.replicas}));
   TESSERA_ASSIGN_OR_RETURN(const auto trainer, Trainer::Create(mesh, task, setting.recipe));
   trainer->on_phase = [&](const char* phase) { recorder->EnterPhase(phase); };
 
   Plan plan{.rank = rank};
-  TESSERA_RETURN_IF_ERROR(Rehearse(*trainer, *recorder, setting.steps_done, plan.step));
+  TESSERA_RETURN_IF_ERROR(Rehearse(*trainer, *recorder, *counter, setting.steps_done, plan));
   if (setting.saves_in_background) {
     for (const StateTensor& tensor : trainer->State()) {
       if (tensor.local.primary) plan.save_copy_bytes += tensor.local.rows.bytes();

@@ -3,6 +3,7 @@
 
 #include <set>
 
+#include "tessera/runtime/plan/kernel_counter.h"
 #include "tessera/runtime/profile/memory_recorder.h"
 #include "tessera/runtime/train/trainer.h"
 
@@ -18,6 +19,7 @@ struct Setting {
   int64_t memory_limit = 0;
   int64_t steps_done = 0;
   bool saves_in_background = false;
+  bool nondeterministic = false;
 };
 
 // Of one rank.
@@ -29,6 +31,7 @@ struct Plan {
   int64_t save_copy_bytes = 0;  // On the host, while a background save runs.
   int64_t parameters = 0;
   Work step;
+  std::map<std::string, KernelWork> kernels;  // The same step by name.
   MemoryProfile memory;
   std::set<int64_t> row_counts;  // Of the model's parameters.
 };

@@ -46,6 +46,8 @@ ShardingEngine::ShardingEngine(std::shared_ptr<Mesh> mesh, const ShardingOptions
   CheckPrecision(options.compute_dtype, options.reduce_dtype);
   TESSERA_CHECK(options.zero_stage >= 0 && options.zero_stage <= 3, "there is no ZeRO stage ",
                 options.zero_stage, "; the stages are 0 to 3");
+  TESSERA_CHECK(!options.reproducible || !mesh_->device().nondeterministic(),
+                "a reproducible Sharding cannot run on a nondeterministic device");
 }
 
 ShardingEngine::~ShardingEngine() { DestroyGroups(); }

@@ -17,7 +17,8 @@ void ZeroUnlessEmpty(const Tensor& tensor) {
 GroupGradients::GroupGradients(GroupSetup setup, std::span<const Parameter> parameters,
                                PendingReductions& pending)
     : setup_(std::move(setup)),
-      layout_(parameters, setup_.shards().rank(), setup_.shards().size()),
+      layout_(parameters, setup_.shards().rank(), setup_.shards().size(),
+              setup_.options.compute_dtype),
       pending_(pending),
       reducer_(Reducer::For(setup_)),
       written_(parameters.size()),
@@ -44,8 +45,12 @@ Destination GroupGradients::Open(size_t index) {
 // group's.
 Tensor GroupGradients::NewDraft(size_t index) {
   if (whole_) {
-    return Tensor::Empty(setup_.device(), layout_.Whole(whole_, index).shape(), kFloat32,
-                         setup_.Tag(MemoryCategory::kWorkspace));
+    const Shape shape = layout_.Whole(whole_, index).shape();
+    const int64_t elements = shape.elements() + layout_.gemm_padding_rows(index) * shape.columns();
+    return Tensor::Empty(setup_.device(), {elements}, kFloat32,
+                         setup_.Tag(MemoryCategory::kWorkspace))
+        .Narrow(0, shape.elements())
+        .Reshape(shape);
   }
   return layout_.Whole(layout_.Allocate(setup_.device(), layout_.shards(), kFloat32, whole_tag_),
                        index);
@@ -54,7 +59,7 @@ Tensor GroupGradients::NewDraft(size_t index) {
 bool GroupGradients::Adopt(size_t index, const Tensor& draft) {
   if (whole_) return false;
   FlatBuffer buffer = layout_.View(draft.storage(), layout_.shards(), kFloat32);
-  if (!buffer) return false;
+  if (!buffer || !layout_.Whole(buffer, index).Aliases(draft)) return false;
   TakeBuffer(std::move(buffer));
   Open(index);
   return true;

@@ -47,7 +47,8 @@ ParameterGroup::ParameterGroup(const GroupSetup& setup, std::vector<Parameter> p
   for (size_t i = 0; i < parameters_.size(); ++i) {
     Edge edge;
     if (i < trainable_) edge.sink = std::make_shared<SlotSink>(gradients_, i);
-    parameters_[i].Bind({weights_.gathered(i), std::move(edge)});
+    parameters_[i].Bind(Variable(weights_.gathered(i), std::move(edge))
+                            .WithZeroRows(weights_.layout().gemm_padding_rows(i)));
   }
 }
 

@@ -5,6 +5,7 @@
 
 #include "tessera/tensor/kernels/copy.h"
 #include "tessera/tensor/kernels/elementwise.h"
+#include "tessera/tensor/kernels/gemm.h"
 #include "tessera/tensor/launch.h"
 
 namespace tessera {
@@ -34,14 +35,18 @@ void CopySlots(Stream& stream, const FlatBuffer& source, const FlatBuffer& desti
   }
 }
 
-Layout::Layout(std::span<const Parameter> parameters, int rank, int shards)
+Layout::Layout(std::span<const Parameter> parameters, int rank, int shards, DType compute_dtype)
     : rank_(rank), shards_(shards) {
   for (const Parameter& parameter : parameters) {
+    constexpr int64_t kFewestPaddedRows = 64;  // Whoever needs a shorter one padded can copy it.
     const Shape& shape = shapes_.emplace_back(parameter.shape());
     const int64_t rows = shape.rank() == 0 ? 1 : shape[0];
     cuts_.push_back({.rows = rows,
                      .row_elements = rows == 0 ? 0 : shape.elements() / rows,
-                     .chunk_rows = CeilDiv(rows, shards)});
+                     .chunk_rows = CeilDiv(rows, shards),
+                     .gemm_padding_rows = rows < kFewestPaddedRows
+                                              ? 0
+                                              : kernels::GemmPaddingRows(shape, compute_dtype)});
   }
 }
 
@@ -58,12 +63,16 @@ FlatBuffer Layout::Declare(Device& device, int chunks, DType dtype, MemoryTag ta
 
 FlatBuffer Layout::View(std::shared_ptr<Storage> storage, int chunks, DType dtype) const {
   if (storage->bytes() != Bytes(chunks, dtype)) return {};
-  FlatBuffer buffer{.storage = std::move(storage)};
+  FlatBuffer buffer{.storage = std::move(storage), .slots = std::vector<Tensor>(size())};
   int64_t offset = 0;
-  for (const Cut& cut : cuts_) {
-    const Shape shape = {chunks * cut.chunk_rows * cut.row_elements};
-    offset += RoundUp(buffer.slots.emplace_back(buffer.storage, offset, shape, dtype).bytes(),
-                      kAlignment);
+  for (const bool matrices : {true, false}) {
+    for (size_t i = 0; i < size(); ++i) {
+      if ((shapes_[i].rank() >= 2) != matrices) continue;
+      const Cut& cut = cuts_[i];
+      buffer.slots[i] = {
+          buffer.storage, offset, {chunks * cut.chunk_rows * cut.row_elements}, dtype};
+      offset += RoundUp(RoomOf(cut, chunks) * SizeOf(dtype), kAlignment);
+    }
   }
   return buffer;
 }
@@ -77,6 +86,14 @@ Tensor Layout::Padding(const FlatBuffer& whole, size_t index) const {
   return whole.slots[index].Narrow(used, whole.slots[index].elements() - used);
 }
 
+Tensor Layout::PaddingPastSlot(const FlatBuffer& whole, size_t index) const {
+  const Tensor& slot = whole.slots[index];
+  return {whole.storage,
+          slot.byte_offset() + slot.bytes(),
+          {RoomOf(cuts_[index], shards_) - slot.elements()},
+          slot.dtype()};
+}
+
 Tensor Layout::OwnRows(const FlatBuffer& shard, size_t index) const {
   const Cut& cut = cuts_[index];
   const int64_t rows = std::min(cut.chunk_rows, cut.rows - first_row(index));
@@ -87,10 +104,15 @@ int64_t Layout::first_row(size_t index) const {
   return std::min(cuts_[index].rows, rank_ * cuts_[index].chunk_rows);
 }
 
+int64_t Layout::RoomOf(const Cut& cut, int chunks) const {
+  const int64_t padded_rows = chunks == shards_ ? cut.rows + cut.gemm_padding_rows : 0;
+  return std::max(chunks * cut.chunk_rows, padded_rows) * cut.row_elements;
+}
+
 int64_t Layout::Bytes(int chunks, DType dtype) const {
   int64_t bytes = 0;
   for (const Cut& cut : cuts_) {
-    bytes += RoundUp(chunks * cut.chunk_rows * cut.row_elements * SizeOf(dtype), kAlignment);
+    bytes += RoundUp(RoomOf(cut, chunks) * SizeOf(dtype), kAlignment);
   }
   return bytes;
 }

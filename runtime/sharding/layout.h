@@ -30,9 +30,15 @@ void CopySlots(Stream& stream, const FlatBuffer& source, const FlatBuffer& desti
 // How a group's parameters are cut among `shards` ranks. One with d rows is cut into chunks of
 // ceil(d / shards) rows, so the last ranks may hold fewer rows or none. Every chunk takes the same
 // room, and a whole parameter is its chunks in a row: collectives need no copy on either side.
+//
+// The slots of matrices come before all others, so that neighbouring layers' weights can be one
+// operand of a GEMM, and their biases too.
 class Layout {
  public:
-  Layout(std::span<const Parameter> parameters, int rank, int shards);
+  // In a whole buffer, a tall matrix is followed by room for the rows that GEMMs in `compute_dtype`
+  // want it to have. A vocabulary is seldom a multiple of 8.
+  Layout(std::span<const Parameter> parameters, int rank, int shards,
+         DType compute_dtype = kFloat32);
 
   int rank() const { return rank_; }
   int shards() const { return shards_; }
@@ -48,6 +54,10 @@ class Layout {
   // A parameter in a whole buffer, with its own shape, and the padding after it.
   Tensor Whole(const FlatBuffer& whole, size_t index) const;
   Tensor Padding(const FlatBuffer& whole, size_t index) const;
+  // The rows for GEMMs, and that part of them which lies past the slot, where no collective
+  // reaches.
+  int64_t gemm_padding_rows(size_t index) const { return cuts_[index].gemm_padding_rows; }
+  Tensor PaddingPastSlot(const FlatBuffer& whole, size_t index) const;
   // This rank's rows in a shard's buffer, as a matrix without the padding.
   Tensor OwnRows(const FlatBuffer& shard, size_t index) const;
   int64_t first_row(size_t index) const;
@@ -57,8 +67,11 @@ class Layout {
     int64_t rows = 0;
     int64_t row_elements = 0;
     int64_t chunk_rows = 0;
+    int64_t gemm_padding_rows = 0;
   };
 
+  // Of a slot and the room after it.
+  int64_t RoomOf(const Cut& cut, int chunks) const;
   int64_t Bytes(int chunks, DType dtype) const;
 
   int rank_;

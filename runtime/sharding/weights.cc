@@ -9,7 +9,8 @@ namespace tessera {
 
 GroupWeights::GroupWeights(GroupSetup setup, std::span<const Parameter> parameters)
     : setup_(std::move(setup)),
-      layout_(parameters, setup_.shards().rank(), setup_.shards().size()) {
+      layout_(parameters, setup_.shards().rank(), setup_.shards().size(),
+              setup_.options.compute_dtype) {
   const DType dtype = setup_.options.compute_dtype;
   const bool offloads_all = setup_.options.offload == Offload::kAll;
   const int shards = layout_.shards();
@@ -23,7 +24,7 @@ GroupWeights::GroupWeights(GroupSetup setup, std::span<const Parameter> paramete
                       setup_.Tag(resident_ && shards == 1 ? MemoryCategory::kParameterShard
                                                           : MemoryCategory::kGatheredParameters));
   if (resident_) {
-    gathered_.storage->Allocate();
+    AllocateGathered();
     shard_ = gathered_.Part(layout_.rank(), shards);
   } else if (!offloads_all) {
     shard_ = new_shard(setup_.device(), dtype);
@@ -51,8 +52,8 @@ void GroupWeights::StartGather() {
   if (unchanged && gathered_.storage->allocated()) return;
   if (resident_ && layout_.shards() == 1 && !setup_.offloads()) return;
 
-  gathered_.storage->Allocate();
   const int64_t contents = gathered_.storage->version();
+  AllocateGathered();
   Stream& stream = setup_.communication();
   stream.Wait(setup_.compute().Record(), "a gather follows the update, and its buffer's last user");
   if (unchanged && kept_by_neighbours_) {
@@ -67,6 +68,17 @@ void GroupWeights::StartGather() {
   // Weights saved for backward are as good as before if the same values come back. In a resident
   // buffer, the write that changed the shard has raised the version already.
   if (unchanged || resident_) gathered_.storage->set_version(contents);
+}
+
+// The padding within a slot is zero in the shards, and comes with them.
+void GroupWeights::AllocateGathered() {
+  if (gathered_.storage->allocated()) return;
+  gathered_.storage->Allocate();
+  for (size_t i = 0; i < layout_.size(); ++i) {
+    if (layout_.gemm_padding_rows(i) == 0) continue;
+    const Tensor padding = layout_.PaddingPastSlot(gathered_, i);
+    if (padding.elements() > 0) Launch(kernels::Fill{.out = padding});
+  }
 }
 
 void GroupWeights::GatherFromShards() {

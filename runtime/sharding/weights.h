@@ -47,6 +47,7 @@ class GroupWeights {
 
  private:
   void RefreshCopy();
+  void AllocateGathered();
   void GatherFromShards();
 
   GroupSetup setup_;

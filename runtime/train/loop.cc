@@ -18,8 +18,7 @@ class Loop {
         finished_(options.steps_done) {}
 
   absl::StatusOr<int64_t> Run() {
-    device_.compute().Synchronize("the first step's time leaves out the set-up");
-    last_end_ = Now();
+    last_end_ = device_.compute().TakeStamp()();
     // The CPU that would queue ahead is the one that computes, so there it would only delay a stop.
     const size_t lead = device_.kind() == DeviceKind::kCuda ? 1 : 0;
     for (int64_t step = finished_ + 1; step <= last_step_; ++step) {
@@ -28,7 +27,8 @@ class Loop {
       if (!stopping_) StopOnBadData(trainer_.mesh().world().Agree(staged));
       if (stopping_) break;
       if (options_.profiler != nullptr) options_.profiler->BeforeStep(step);
-      queued_.push_back(trainer_.Queue(step));
+      queued_.push_back(
+          {trainer_.Queue(step), device_.compute().TakeStamp(), device_.compute().Record()});
       TESSERA_RETURN_IF_ERROR(FinishDownTo(1));
     }
     TESSERA_RETURN_IF_ERROR(FinishDownTo(0));
@@ -51,6 +51,13 @@ class Loop {
   }
 
  private:
+  // A host that is far ahead blocks in its launches, so when it sees a step end is not when it did.
+  struct QueuedStep {
+    StepResult result;
+    Stamp end;
+    Event ended;  // Once it has, neither of the others has to wait.
+  };
+
   // The weights are sound, so the run ends as it would on a signal. All ranks have the same status.
   void StopOnBadData(const absl::Status& status) {
     bad_data_.Update(status);
@@ -71,17 +78,18 @@ class Loop {
 
   absl::Status FinishDownTo(size_t count) {
     for (; queued_.size() > count; queued_.pop_front()) {
-      const StepReport& report = queued_.front().Wait();
+      const QueuedStep& step = queued_.front();
+      step.ended.Synchronize("the host reads the step's report and its time");
+      const StepReport& report = step.result.Wait();
       ++finished_;
-      TESSERA_RETURN_IF_ERROR(Conclude(report));
+      TESSERA_RETURN_IF_ERROR(Conclude(report, step.end()));
       TESSERA_RETURN_IF_ERROR(CheckFinite(report));
       if (SavesAfter(finished_)) TESSERA_RETURN_IF_ERROR(Save(options_.saves_in_background));
     }
     return absl::OkStatus();
   }
 
-  absl::Status Conclude(const StepReport& report) {
-    const double end = Now();
+  absl::Status Conclude(const StepReport& report, double end) {
     const double seconds = end - std::exchange(last_end_, end);
     StepMetrics metrics{.step = finished_,
                         .loss = report.loss,
@@ -152,7 +160,7 @@ class Loop {
   int64_t last_step_;
   int64_t finished_;
   int64_t saved_ = finished_;
-  std::deque<StepResult> queued_;
+  std::deque<QueuedStep> queued_;
   double last_end_ = 0;
   int skipped_ = 0;  // In a row.
   bool saving_ = false;

@@ -12,16 +12,16 @@ HWY_BEFORE_NAMESPACE();
 namespace tessera::cpu::HWY_NAMESPACE {
 namespace {
 
-// A thread takes one key and value head at a time, as contiguous fp32. A tile of queries meets the
-// keys up to its own last position in a single product, so a row's softmax needs no rescaling.
+// A thread takes one key and value head at a time, as contiguous fp32. A tile of queries meets all
+// the keys that it can see in a single GEMM, so a row's softmax needs no rescaling.
 using kernels::AttentionProblem;
 
 // One head of one sample, within a [batch, length, width] operand.
 template <typename T>
 class Head {
  public:
-  Head(T* data, int64_t width, const AttentionProblem& p, int64_t sample, int64_t column)
-      : data_(data + sample * p.length * width + column), width_(width), head_dim_(p.head_dim) {}
+  Head(T* data, int64_t width, int64_t head_dim)
+      : data_(data), width_(width), head_dim_(head_dim) {}
 
   T* row(int64_t position) const { return data_ + position * width_; }
   void Read(int64_t first, int64_t rows, float* to) const {
@@ -40,53 +40,84 @@ class Head {
 template <typename T, typename Mode>
 auto HeadOf(const Mode& operand, const AttentionProblem& p, int64_t sample, int64_t head,
             int64_t first_column = 0) {
-  return Head(operand.template data<T>(), operand.columns(), p, sample,
-              first_column + head * p.head_dim);
+  const int64_t start = operand.elements() / p.batch * sample + first_column + head * p.head_dim;
+  return Head(operand.template data<T>() + start, operand.columns(), p.head_dim);
 }
 
-// Some queries of one head. Its score matrices are [rows, keys()], in rows of stride().
+// Some queries of one head. Its score matrices are [rows, keys], in rows of stride().
 struct Tile {
+  Tile(const AttentionProblem& p, const In& document_starts, int64_t sample, int64_t first)
+      : sample(sample),
+        first(first),
+        rows(std::min(AttentionScratch::TileRows(p), p.length - first)),
+        first_key(p.key_length) {
+    for (int64_t row = 0; row < rows; ++row) {
+      seen[row] = kernels::VisibleKeys(p, document_starts.data<int32_t>(), sample, first + row);
+      first_key = std::min(first_key, seen[row].begin);
+    }
+    for (int64_t row = 0; row < rows; ++row) {
+      seen[row] = {seen[row].begin - first_key, seen[row].end - first_key};
+    }
+    keys = seen[rows - 1].end;
+  }
+
+  int64_t stride() const { return SpreadStride(keys); }
+  // The end of a row's keys, and of the masked ones that share the last vector with them.
+  int64_t reach(int64_t row) const { return RoundUp(seen[row].end, kLanes); }
+
   int64_t sample;
-  int64_t head;
+  int64_t head = 0;
   int64_t first;
   int64_t rows;
-
-  int64_t keys() const { return first + rows; }
-  int64_t stride() const { return SpreadStride(keys()); }
-  // The keys that a row sees, and the masked ones that share the last vector with them.
-  int64_t reach(int64_t row) const { return (first + row + kLanes) / kLanes * kLanes; }
+  int64_t first_key;
+  int64_t keys;
+  std::array<kernels::KeyRange, AttentionScratch::kMostTileRows> seen;  // From `first_key`.
 };
 
 // Calls `body(sample, key_value_head, scratch)` for every pair, with the keys and values loaded.
 template <typename T, typename Kernel, typename Body>
 void ForKeyValueHeads(const Kernel& k, const KernelContext& context, Body body) {
   const AttentionProblem& p = k.problem;
+  if (p.key_length == 0) return;
   const AttentionScratch layout(p, std::is_same_v<Kernel, kernels::AttentionBackward>);
   ParallelFor(context, p.batch * p.key_value_heads, 1, [&](int64_t begin, int64_t end, int thread) {
     const auto scratch = layout.At(k.workspace.template data<float>() + thread * layout.floats());
     for (int64_t i = begin; i < end; ++i) {
       const int64_t sample = i / p.key_value_heads;
       const int64_t head = i % p.key_value_heads;
-      HeadOf<T>(k.key, p, sample, head, p.key_column).Read(0, p.length, scratch.keys);
-      HeadOf<T>(k.value, p, sample, head, p.value_column).Read(0, p.length, scratch.values);
+      HeadOf<T>(k.key, p, sample, head, p.key_column).Read(0, p.key_length, scratch.keys);
+      HeadOf<T>(k.value, p, sample, head, p.value_column).Read(0, p.key_length, scratch.values);
       body(sample, head, scratch);
     }
   });
 }
 
-// Calls `body(tile)` for the queries that use a key and value head, with their raw scores computed.
+// Caps the scores, and leaves them still to be scaled.
+void CapScores(const AttentionProblem& p, const Tile& tile, float* scores) {
+  const float cap = p.softcap / p.scale;
+  for (int64_t row = 0; row < tile.rows; ++row) {
+    ForVectors(tile.seen[row].begin, tile.seen[row].end,
+               [cap, values = scores + row * tile.stride()](auto at) {
+                 at.Store(Tanh(at.Load(values) / cap) * cap, values);
+               });
+  }
+}
+
+// Calls `body(tile)` for the queries that use a key and value head, with their unscaled scores
+// computed.
 template <typename T, typename Kernel, typename Body>
 void ForTiles(const Kernel& k, int64_t sample, int64_t key_value_head,
               const AttentionScratch::Buffers& s, Body body) {
   const AttentionProblem& p = k.problem;
-  const int64_t height = AttentionScratch::TileRows(p);
   const int64_t d = p.head_dim;
-  for (int64_t head = key_value_head * p.group(); head < (key_value_head + 1) * p.group(); ++head) {
-    for (int64_t first = 0; first < p.length; first += height) {
-      const Tile tile{sample, head, first, std::min(height, p.length - first)};
-      HeadOf<T>(k.query, p, sample, head, p.query_column).Read(first, tile.rows, s.queries);
-      Multiply({.m = tile.rows, .n = tile.keys(), .k = d}, {s.queries, d}, {s.keys, d, true},
-               s.scores, tile.stride());
+  for (int64_t first = 0; first < p.length; first += AttentionScratch::TileRows(p)) {
+    Tile tile(p, k.document_starts, sample, first);
+    for (int64_t member = 0; member < p.group(); ++member) {
+      tile.head = key_value_head * p.group() + member;
+      HeadOf<T>(k.query, p, sample, tile.head, p.query_column).Read(first, tile.rows, s.queries);
+      Multiply({.m = tile.rows, .n = tile.keys, .k = d}, {s.queries, d},
+               {s.keys + tile.first_key * d, d, true}, s.scores, tile.stride());
+      if (p.softcap > 0) CapScores(p, tile, s.scores);
       body(tile);
     }
   }
@@ -107,17 +138,18 @@ HWY_INLINE void ForDropoutFactors(const AttentionProblem& p, const Tile& tile, i
   }
   const uint64_t key = p.dropout.RowKey(tile.sample, tile.head * p.length + tile.first + row);
   for (Whole at; at.index < reach; at.index += kLanes) {
-    body(at, FromIndex(at, [&](int64_t i) { return p.dropout.Factor(key, i); }));
+    body(at, FromIndex(at, [&](int64_t i) { return p.dropout.Factor(key, tile.first_key + i); }));
   }
 }
 
 // Sets what a row must not see to `masked` within its reach, and to zero beyond.
 HWY_INLINE float* MaskRow(float* matrix, const Tile& tile, int64_t row, float masked) {
   float* values = matrix + row * tile.stride();
+  std::fill_n(values, tile.seen[row].begin, masked);
   Whole at{tile.reach(row) - kLanes};
-  const Tail seen{.count = tile.first + row + 1 - at.index};
+  const Tail seen{.count = tile.seen[row].end - at.index};
   at.Store(seen.Padded(at.Load(values), masked), values);
-  for (at.index += kLanes; at.index < tile.keys(); at.index += kLanes) at.Store(Real(), values);
+  for (at.index += kLanes; at.index < tile.keys; at.index += kLanes) at.Store(Real(), values);
   return values;
 }
 
@@ -149,8 +181,8 @@ void ForwardTile(const kernels::AttentionForward& k, const Tile& tile,
   });
 
   const int64_t d = p.head_dim;
-  Multiply({.m = tile.rows, .n = d, .k = tile.keys()}, {s.scores, tile.stride()}, {s.values, d},
-           s.result, d);
+  Multiply({.m = tile.rows, .n = d, .k = tile.keys}, {s.scores, tile.stride()},
+           {s.values + tile.first_key * d, d}, s.result, d);
   const auto output = HeadOf<T>(k.output, p, tile.sample, tile.head);
   for (int64_t row = 0; row < tile.rows; ++row) {
     ForVectors(
@@ -165,7 +197,8 @@ void BackwardTile(const kernels::AttentionBackward& k, const Tile& tile,
                   const AttentionScratch::Buffers& s) {
   const AttentionProblem& p = k.problem;
   const int64_t d = p.head_dim;
-  const int64_t keys = tile.keys();
+  const int64_t keys = tile.keys;
+  const int64_t start = tile.first_key * d;
   const int64_t stride = tile.stride();
   const auto output = HeadOf<T>(k.output, p, tile.sample, tile.head);
   HeadOf<T>(k.output_gradient, p, tile.sample, tile.head)
@@ -176,26 +209,33 @@ void BackwardTile(const kernels::AttentionBackward& k, const Tile& tile,
       return at.Load(output.row(tile.first + row)) * at.Load(s.output_gradients + row * d);
     });
   }
-  Multiply({.m = tile.rows, .n = keys, .k = d}, {s.output_gradients, d}, {s.values, d, true},
-           s.score_gradients, stride);
+  Multiply({.m = tile.rows, .n = keys, .k = d}, {s.output_gradients, d},
+           {s.values + start, d, true}, s.score_gradients, stride);
 
   for (int64_t row = 0; row < tile.rows; ++row) {
     float* scores = MaskRow(s.scores, tile, row, -INFINITY);
     float* gradients = MaskRow(s.score_gradients, tile, row, 0);
     const float log_sum_exp = k.log_sum_exp.data<float>()[StatisticIndex(p, tile, row)];
     ForDropoutFactors(
-        p, tile, row, [=, scale = p.scale, mean = expected[row]](auto at, Real factor) {
-          const Real probability = Exp(at.Load(scores) * scale - log_sum_exp);
+        p, tile, row,
+        [=, scale = p.scale, mean = expected[row], cap = p.softcap](auto at, Real factor) {
+          const Real score = at.Load(scores) * scale;
+          const Real probability = Exp(score - log_sum_exp);
+          Real gradient = probability * ((at.Load(gradients) * factor - mean) * scale);
+          // The slope of the cap. A masked score is infinite, and must give zero.
+          if (cap > 0) gradient = gradient * Max(1.0F - score * score / (cap * cap), 0.0F);
           at.Store(probability * factor, scores);
-          at.Store(probability * ((at.Load(gradients) * factor - mean) * scale), gradients);
+          at.Store(gradient, gradients);
         });
   }
 
   const Product over_queries{.m = keys, .n = d, .k = tile.rows, .accumulate = true};
-  Multiply(over_queries, {s.scores, stride, true}, {s.output_gradients, d}, s.value_gradients, d);
-  Multiply(over_queries, {s.score_gradients, stride, true}, {s.queries, d}, s.key_gradients, d);
-  Multiply({.m = tile.rows, .n = d, .k = keys}, {s.score_gradients, stride}, {s.keys, d}, s.result,
+  Multiply(over_queries, {s.scores, stride, true}, {s.output_gradients, d},
+           s.value_gradients + start, d);
+  Multiply(over_queries, {s.score_gradients, stride, true}, {s.queries, d}, s.key_gradients + start,
            d);
+  Multiply({.m = tile.rows, .n = d, .k = keys}, {s.score_gradients, stride}, {s.keys + start, d},
+           s.result, d);
   HeadOf<T>(k.query_gradient, p, tile.sample, tile.head, p.query_column)
       .Write(s.result, tile.first, tile.rows);
 }
@@ -212,12 +252,13 @@ void RunAttentionBackward(const kernels::AttentionBackward& k, const KernelConte
   const AttentionProblem& p = k.problem;
   WithFloatType(k.query.dtype(), [&]<typename T>(T) {
     ForKeyValueHeads<T>(k, context, [&](int64_t sample, int64_t head, const auto& s) {
-      std::fill_n(s.key_gradients, p.length * p.head_dim, 0.0F);
-      std::fill_n(s.value_gradients, p.length * p.head_dim, 0.0F);
+      std::fill_n(s.key_gradients, p.key_length * p.head_dim, 0.0F);
+      std::fill_n(s.value_gradients, p.key_length * p.head_dim, 0.0F);
       ForTiles<T>(k, sample, head, s, [&](const Tile& tile) { BackwardTile<T>(k, tile, s); });
-      HeadOf<T>(k.key_gradient, p, sample, head, p.key_column).Write(s.key_gradients, 0, p.length);
+      HeadOf<T>(k.key_gradient, p, sample, head, p.key_column)
+          .Write(s.key_gradients, 0, p.key_length);
       HeadOf<T>(k.value_gradient, p, sample, head, p.value_column)
-          .Write(s.value_gradients, 0, p.length);
+          .Write(s.value_gradients, 0, p.key_length);
     });
   });
 }

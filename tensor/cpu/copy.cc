@@ -39,6 +39,19 @@ void Copy::RunOnCpu(const KernelContext& context) const {
   CopyBytes(context, source.data(), destination.data(), source.bytes());
 }
 
+void CopyColumns::RunOnCpu(const KernelContext& context) const {
+  const int64_t size = SizeOf(source.dtype());
+  cpu::ParallelFor(context, source.rows(), cpu::GrainOfRows(columns),
+                   [&](int64_t begin, int64_t end, int) {
+                     for (int64_t row = begin; row < end; ++row) {
+                       const int64_t from = row * source.columns() + source_column;
+                       const int64_t to = row * destination.columns() + destination_column;
+                       std::copy_n(source.data<std::byte>() + from * size, columns * size,
+                                   destination.data<std::byte>() + to * size);
+                     }
+                   });
+}
+
 void StoreIntegers::RunOnCpu(const KernelContext& /*context*/) const {
   std::ranges::copy(values, out.data<int64_t>());
 }

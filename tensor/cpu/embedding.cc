@@ -30,9 +30,12 @@ void RunEmbeddingBackward(const kernels::EmbeddingBackward& k, const KernelConte
   const int64_t width = k.table_gradient.columns();
   WithFloatType(k.out_gradient.dtype(), [&]<typename T>(T) {
     ParallelFor(context, k.table_gradient.rows(), 1, [&](int64_t begin, int64_t end, int) {
+      if (!k.table_gradient.accumulate()) {
+        std::fill_n(k.table_gradient.data<float>() + begin * width, (end - begin) * width, 0.0F);
+      }
       for (int64_t row = 0; row < k.indices.elements(); ++row) {
         const int64_t index = k.indices.data<int32_t>()[row];
-        if (index < begin || index >= end) continue;
+        if (index < begin || index >= end || index == k.padding) continue;
         const T* gradient = k.out_gradient.data<T>() + row * width;
         float* entry = k.table_gradient.data<float>() + index * width;
         ForVectors(0, width, [&](auto at) { at.Store(at.Load(entry) + at.Load(gradient), entry); });

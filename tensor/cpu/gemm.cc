@@ -12,14 +12,15 @@ HWY_BEFORE_NAMESPACE();
 namespace tessera::cpu::HWY_NAMESPACE {
 namespace {
 
-// Sets c to what the product is added to: its old value or zero, plus any bias.
+// Sets c to what the product is added to: its old value, the addend or zero, plus any bias.
 template <typename T, typename Result>
 void StartFromBias(const kernels::Gemm& k, const KernelContext& context) {
   const T* bias = k.bias.data<T>();
+  const Result* start = k.c.accumulate() ? k.c.data<Result>() : k.addend.data<Result>();
   ParallelForRows(context, k.m, k.n, [&](int64_t row) {
-    Result* c = k.c.data<Result>() + row * k.c.columns();
-    ForVectors(0, k.n, [&](auto at) {
-      const Real old = k.c.accumulate() ? at.Load(c) : Real();
+    const int64_t first = row * k.c.columns();
+    ForVectors(0, k.n, [=, c = k.c.data<Result>() + first](auto at) {
+      const Real old = start != nullptr ? at.Load(start + first) : Real();
       at.Store(bias != nullptr ? old + at.Load(bias) : old, c);
     });
   });
@@ -105,9 +106,10 @@ void MultiplyWidened(const KernelContext& context, const GemmStaging& staging, c
 
 template <typename T, typename Result>
 void GemmAs(const kernels::Gemm& k, const KernelContext& context) {
-  if (k.bias || k.k == 0) StartFromBias<T, Result>(k, context);
+  const bool adds = k.bias || k.addend;
+  if (adds || k.k == 0) StartFromBias<T, Result>(k, context);
   if (k.m == 0 || k.n == 0 || k.k == 0) return;
-  const Product product{.m = k.m, .n = k.n, .k = k.k, .accumulate = k.bias || k.c.accumulate()};
+  const Product product{.m = k.m, .n = k.n, .k = k.k, .accumulate = adds || k.c.accumulate()};
   const GemmStaging staging(k);
   auto* workspace = k.workspace.data<float>();
   for (int64_t i = 0; i < k.batch; ++i) {

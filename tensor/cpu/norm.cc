@@ -82,7 +82,7 @@ void NormBackwardRow(const kernels::NormBackward& k, int64_t row, float* partial
 
 void RunNormBackward(const kernels::NormBackward& k, const KernelContext& context) {
   const int64_t width = k.x.columns();
-  const int64_t stride = NormPartialFloats(width);
+  const int64_t stride = ThreadSumFloats(2 * width);
   auto* partials = k.workspace.data<float>();
   std::fill_n(partials, context.threads * stride, 0.0F);
   WithFloatType(k.x.dtype(), [&]<typename T>(T) {
@@ -93,17 +93,8 @@ void RunNormBackward(const kernels::NormBackward& k, const KernelContext& contex
                   }
                 });
   });
-
-  const auto finish = [&](const Sink& sink, const float* partial) {
-    if (!sink) return;
-    ForVectors(0, width, [&](auto at) {
-      Real sum = sink.accumulate() ? at.Load(sink.data<float>()) : Real();
-      for (int i = 0; i < context.threads; ++i) sum = sum + at.Load(partial + i * stride);
-      at.Store(sum, sink.data<float>());
-    });
-  };
-  finish(k.weight_gradient, partials);
-  finish(k.bias_gradient, partials + width);
+  AddThreadSums(context, partials, stride, k.weight_gradient);
+  AddThreadSums(context, partials + width, stride, k.bias_gradient);
 }
 
 }  // namespace

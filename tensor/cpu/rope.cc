@@ -18,10 +18,11 @@ void RunRope(const kernels::Rope& k, const KernelContext& context) {
   WithFloatType(k.x.dtype(), [&]<typename T>(T) {
     ParallelForRows(context, k.x.rows(), width, [&](int64_t row) {
       const float* angles = k.table.data<float>() + row % length * head_dim;
+      const int64_t end = (row + 1) * width - k.spare_columns;
       ForVectors(0, half, [&](auto at) {
         const Real cosine = at.Load(angles);
         const Real sine = at.Load(angles + half) * direction;
-        for (int64_t head = row * width; head < (row + 1) * width; head += head_dim) {
+        for (int64_t head = row * width; head < end; head += head_dim) {
           const Real a = at.Load(k.x.data<T>() + head);
           const Real b = at.Load(k.x.data<T>() + head + half);
           at.Store(a * cosine - b * sine, k.y.data<T>() + head);

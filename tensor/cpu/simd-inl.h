@@ -62,6 +62,7 @@ TESSERA_MATH Real Max(Real a, Real b) { return hn::Max(a.lanes, b.lanes); }
 TESSERA_MATH Real Sqrt(Real x) { return hn::Sqrt(x.lanes); }
 TESSERA_MATH Real Log(Real x) { return hn::Log(Floats(), x.lanes); }
 TESSERA_MATH Real Cos(Real x) { return hn::Cos(Floats(), x.lanes); }
+TESSERA_MATH Real Tanh(Real x) { return hn::Tanh(Floats(), x.lanes); }
 TESSERA_MATH float LaneSum(Real x) { return hn::GetLane(hn::SumOfLanes(Floats(), x.lanes)); }
 TESSERA_MATH float LaneMax(Real x) { return hn::GetLane(hn::MaxOfLanes(Floats(), x.lanes)); }
 
@@ -190,6 +191,17 @@ HWY_INLINE float MaxOver(const T* values, int64_t count) {
   ForVectors(0, count,
              [&](auto at) { largest = Max(largest, at.Padded(at.Load(values), -INFINITY)); });
   return LaneMax(largest);
+}
+
+// Gives `sink`, if there is one, the total of one row of sums for each thread, `stride` apart.
+TESSERA_MATH void AddThreadSums(const KernelContext& context, const float* sums, int64_t stride,
+                                const Sink& sink) {
+  if (!sink) return;
+  ForVectors(0, sink.elements(), [&](auto at) {
+    Real total = sink.accumulate() ? at.Load(sink.data<float>()) : Real();
+    for (int i = 0; i < context.threads; ++i) total = total + at.Load(sums + i * stride);
+    at.Store(total, sink.data<float>());
+  });
 }
 
 // Copies a [rows, columns] block between matrices with the given strides, converting its elements.

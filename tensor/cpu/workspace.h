@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "tessera/tensor/cpu/blas.h"
+#include "tessera/tensor/kernels/activation.h"
 #include "tessera/tensor/kernels/attention.h"
 #include "tessera/tensor/kernels/embedding.h"
 #include "tessera/tensor/kernels/gemm.h"
@@ -59,8 +60,8 @@ class GemmStaging {
   }
 };
 
-// One thread's sums for a norm's weight and bias.
-inline int64_t NormPartialFloats(int64_t width) { return RoundUp(2 * width, kLineFloats); }
+// The room for one thread's share of `count` sums over rows.
+inline int64_t ThreadSumFloats(int64_t count) { return RoundUp(count, kLineFloats); }
 
 // One thread's buffers in attention.
 class AttentionScratch {
@@ -78,9 +79,9 @@ class AttentionScratch {
   }
 
   AttentionScratch(const kernels::AttentionProblem& p, bool backward)
-      : head_(RoundUp(p.length * p.head_dim, kLineFloats)),
+      : head_(RoundUp(p.key_length * p.head_dim, kLineFloats)),
         tile_(RoundUp(TileRows(p) * p.head_dim, kLineFloats)),
-        scores_(TileRows(p) * SpreadStride(p.length)),
+        scores_(TileRows(p) * SpreadStride(p.MostKeysOf(TileRows(p)))),
         backward_(backward) {}
 
   int64_t floats() const {
@@ -112,7 +113,12 @@ inline int64_t WorkspaceBytes(const kernels::Gemm& k, int /*threads*/) {
 }
 
 inline int64_t WorkspaceBytes(const kernels::NormBackward& k, int threads) {
-  return ThreadSlots(threads) * NormPartialFloats(k.x.columns()) * SizeOf(kFloat32);
+  return ThreadSlots(threads) * ThreadSumFloats(2 * k.x.columns()) * SizeOf(kFloat32);
+}
+
+inline int64_t WorkspaceBytes(const kernels::ActivationBackward& k, int threads) {
+  return ThreadSlots(threads) * ThreadSumFloats(k.bias_gradient ? k.x.columns() : 0) *
+         SizeOf(kFloat32);
 }
 
 inline int64_t AttentionBytes(const kernels::AttentionProblem& p, bool backward, int threads) {

@@ -6,22 +6,41 @@ if(NOT TESSERA_WITH_CUDA)
   return()
 endif()
 
-tessera_objects(cuda_kernels
-  activation.cu attention.cu copy.cu cross_entropy.cu elementwise.cu embedding.cu gemm.cu
-  general.cu norm.cu
-  optimizer.cu random.cu reduce.cu rope.cu sum_rows.cu)
+# These kernels see only activations and whole weights, so their multiply-adds may fuse. The others
+# also see shards: nvcc could fuse in a loop's body and not in its tail, and an element's bits would
+# then depend on where the shards are cut.
+set(fusing activation.cu cross_entropy.cu norm_backward.cu norm_forward.cu rope.cu tiled_attention.cu)
+set(exact copy.cu elementwise.cu embedding.cu fused_attention_rounds.cu gemm.cu general.cu
+  optimizer.cu random.cu reduce.cu sum_rows.cu)
+tessera_objects(cuda_kernels ${fusing} ${exact})
 tessera_configure_cuda(tessera_cuda_kernels)
+set_source_files_properties(${exact} PROPERTIES COMPILE_OPTIONS --fmad=false)
 
 # The host code calls NVIDIA's libraries but links none of them...
-tessera_objects(cuda_host backend.cc blas.cc check.cc queue.cc)
+tessera_objects(cuda_host
+  arena.cc attention.cc backend.cc blas.cc blas_lt.cc check.cc fused_attention.cc
+  fused_attention_check.cc process_memory.cc queue.cc self_check.cc stream_clock.cc)
 target_include_directories(tessera_cuda_host SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
 target_link_libraries(tessera_cuda_host PUBLIC ${CMAKE_DL_LIBS})  # For NVTX.
 
-# ...and this supplies them: the runtime statically, cuBLAS and NCCL on first use.
-tessera_objects(cuda_libraries cublas_loader.cc shared_library.cc)
+# ...and this supplies them: the runtime statically, and the others on first use.
+tessera_objects(cuda_libraries cublas_loader.cc cublas_lt_loader.cc nvml_loader.cc shared_library.cc)
 target_link_libraries(tessera_cuda_libraries PUBLIC CUDA::cudart_static ${CMAKE_DL_LIBS})
-cmake_path(GET CUDA_cublas_LIBRARY PARENT_PATH cublas_folder)
-target_compile_definitions(tessera_cuda_libraries PRIVATE TESSERA_CUBLAS_FOLDER="${cublas_folder}")
+cmake_path(GET CUDA_cublas_LIBRARY PARENT_PATH toolkit_folder)
+target_compile_definitions(tessera_cuda_libraries PRIVATE TESSERA_TOOLKIT_FOLDER="${toolkit_folder}")
+
+if(TESSERA_WITH_CUDNN)
+  target_sources(tessera_cuda_libraries PRIVATE cudnn_attention.cc)
+  target_include_directories(tessera_cuda_libraries SYSTEM PRIVATE
+    ${CUDNN_INCLUDE_DIR} ${CUDNN_FRONTEND_INCLUDE_DIR})
+  cmake_path(GET CUDNN_LIBRARY PARENT_PATH cudnn_folder)
+  # The frontend is large, and little of it runs after a graph is built.
+  set_source_files_properties(cudnn_attention.cc PROPERTIES
+    SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS -O1 COMPILE_DEFINITIONS
+    "NV_CUDNN_FRONTEND_USE_DYNAMIC_LOADING;CUDNN_FRONTEND_SKIP_JSON_LIB;TESSERA_CUDNN_FOLDER=\"${cudnn_folder}\"")
+else()
+  target_sources(tessera_cuda_libraries PRIVATE cudnn_absent.cc)
+endif()
 
 if(TESSERA_WITH_NCCL)
   target_sources(tessera_cuda_host PRIVATE ${collectives}/nccl_transport.cc)

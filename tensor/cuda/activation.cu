@@ -1,64 +1,105 @@
 #include "tessera/tensor/cuda/math.cuh"
+#include "tessera/tensor/cuda/sum_rows.cuh"
 #include "tessera/tensor/cuda/sweep.cuh"
 #include "tessera/tensor/kernels/activation.h"
 
 namespace tessera::cuda {
 namespace {
 
+using kernels::Activation;
+using kernels::ActivationRows;
+
+// An exact division takes too many instructions for bf16 to move at the memory's rate.
+template <typename T>
+TESSERA_MATH Real Sigmoid(Real x) {
+  const float denominator = 1 + ExpFor<T>(-x);
+  return std::is_same_v<T, float> ? 1 / denominator : __fdividef(1, denominator);
+}
+
 #include "tessera/tensor/kernels/activation_math.inc"
 
-template <typename T>
-__global__ void GeluForwardKernel(Sweep<kLanes<T>> sweep, const T* x, T* y) {
-  sweep.ForEach([&](auto at) {
-    auto values = at.Load(x);
-    for (float& value : values.lanes) value = Gelu(value);
-    at.Store(values, y);
+template <int N>
+struct ActivatedVector {
+  Vector<N> y, x_slope, up_slope;
+};
+
+template <Activation kActivation, typename T, int N>
+__device__ ActivatedVector<N> ActivateAt(const ActivationRows<T>& k, int64_t row, At<N> at) {
+  const Vector<N> x = at.Load(k.x + row * k.stride);
+  const Vector<N> up = IsGated(kActivation) ? at.Load(k.up + row * k.stride) : at.Zeros();
+  ActivatedVector<N> result;
+  for (int i = 0; i < N; ++i) {
+    const Activated lane = Activate<kActivation, T>(x[i], up[i]);
+    result.y[i] = lane.y;
+    result.x_slope[i] = lane.x_slope;
+    result.up_slope[i] = lane.up_slope;
+  }
+  return result;
+}
+
+template <Activation kActivation, typename T>
+__global__ void ActivationForwardKernel(RowSweep<kLanes<T>> sweep, ActivationRows<T> k) {
+  sweep.ForEach([&](int64_t row, auto at) {
+    at.Store(ActivateAt<kActivation>(k, row, at).y, k.y + row * k.width);
   });
 }
 
-template <typename T>
-__global__ void GeluBackwardKernel(Sweep<kLanes<T>> sweep, const T* x, const T* y_gradient,
-                                   T* x_gradient) {
-  sweep.ForEach([&](auto at) {
-    auto values = at.Load(x);
-    const auto incoming = at.Load(y_gradient);
-    for (float& value : values.lanes) value = GeluSlope(value);
-    at.Store(incoming * values, x_gradient);
+template <int N>
+struct InputGradients {
+  Vector<N> x, up;
+};
+
+// Stores one vector of each output, and returns the gradients.
+template <Activation kActivation, typename T, int N>
+__device__ InputGradients<N> DifferentiateAt(const ActivationRows<T>& k, int64_t row, At<N> at) {
+  const Vector<N> incoming = at.Load(k.y_gradient + row * k.width);
+  const ActivatedVector<N> activated = ActivateAt<kActivation>(k, row, at);
+  const InputGradients<N> gradients{incoming * activated.x_slope, incoming * activated.up_slope};
+  at.Store(gradients.x, k.x_gradient + row * k.stride);
+  if (IsGated(kActivation)) at.Store(gradients.up, k.up_gradient + row * k.stride);
+  if (k.y != nullptr) at.Store(activated.y, k.y + row * k.width);
+  return gradients;
+}
+
+template <Activation kActivation, typename T>
+__global__ void ActivationBackwardKernel(RowSweep<kLanes<T>> sweep, ActivationRows<T> k) {
+  sweep.ForEach([&](int64_t row, auto at) { DifferentiateAt<kActivation>(k, row, at); });
+}
+
+template <Activation kActivation, typename T, int N>
+__global__ void ActivationAndBiasBackwardKernel(Strip<N> strip, ActivationRows<T> k, float* sums,
+                                                bool accumulate) {
+  InputGradients<N> sum;
+  strip.ForEach([&](int64_t row, At<N> at) {
+    const InputGradients<N> gradients = DifferentiateAt<kActivation>(k, row, at);
+    sum.x += gradients.x;
+    sum.up += gradients.up;
   });
+  sums += strip.index() * k.stride;
+  strip.Store(sum.x, sums, accumulate);
+  if (IsGated(kActivation)) strip.Store(sum.up, sums + k.width, accumulate);
 }
 
 template <typename T>
-__global__ void SwiGluForwardKernel(Sweep<kLanes<T>> sweep, const T* gate, const T* up, T* y) {
-  sweep.ForEach([&]<int N>(At<N> at) {
-    const Vector<N> gates = at.Load(gate);
-    const Vector<N> ups = at.Load(up);
-    at.Store(Vector<N>::From([&](int i) { return SwiGlu(gates[i], ups[i]); }), y);
-  });
+bool IsAligned(const ActivationRows<T>& k) {
+  return AreAligned(k.x, k.up, k.y, k.y_gradient, k.x_gradient, k.up_gradient);
 }
 
-template <typename T>
-__global__ void SwiGluBackwardKernel(Sweep<kLanes<T>> sweep, const T* gate, const T* up,
-                                     const T* y_gradient, T* gate_gradient, T* up_gradient) {
-  sweep.ForEach([&]<int N>(At<N> at) {
-    Vector<N> gates = at.Load(gate);
-    Vector<N> ups = at.Load(up);
-    const Vector<N> incoming = at.Load(y_gradient);
-    for (int i = 0; i < N; ++i) {
-      const SwiGluGradients gradients = SwiGluGradient(gates[i], ups[i], incoming[i]);
-      gates[i] = gradients.gate;
-      ups[i] = gradients.up;
-    }
-    at.Store(gates, gate_gradient);
-    at.Store(ups, up_gradient);
-  });
-}
-
-// Launches a kernel that takes a sweep and then these operands, which are all alike.
-template <typename T, typename Kernel, typename... Operands>
-void LaunchActivation(const KernelContext& context, Kernel kernel, const In& first,
-                      const Operands&... others) {
-  LaunchSweep(context, kernel, {first.elements(), AreAligned(first.data(), others.data()...)},
-              first.data<T>(), others.template data<T>()...);
+template <Activation kActivation, typename T>
+void Differentiate(const kernels::ActivationBackward& kernel, const KernelContext& context) {
+  const ActivationRows<T> k(kernel);
+  if (!kernel.bias_gradient) {
+    return LaunchSweep(context, ActivationBackwardKernel<kActivation, T>,
+                       {k.rows, k.width, IsAligned(k)}, k);
+  }
+  SumByStrips(context, k.rows, kernel.bias_gradient, kernel.workspace.data<float>(),
+              [&](int64_t strips, float* sums, bool accumulate) {
+                WithLanesOf<T>(k.width, IsAligned(k), [&]<int N>(At<N>) {
+                  const Strip<N> strip(k.rows, k.width, strips);
+                  LaunchKernel(context, ActivationAndBiasBackwardKernel<kActivation, T, N>,
+                               strip.grid(), strip, k, sums, accumulate);
+                });
+              });
 }
 
 }  // namespace
@@ -66,28 +107,17 @@ void LaunchActivation(const KernelContext& context, Kernel kernel, const In& fir
 
 namespace tessera::kernels {
 
-void GeluForward::RunOnCuda(const KernelContext& context) const {
-  WithFloatType(x.dtype(), [&]<typename T>(T) {
-    cuda::LaunchActivation<T>(context, cuda::GeluForwardKernel<T>, x, y);
+void ActivationForward::RunOnCuda(const KernelContext& context) const {
+  WithActivation(activation, x.dtype(), [&]<Activation kActivation, typename T>() {
+    const ActivationRows<T> k(*this);
+    cuda::LaunchSweep(context, cuda::ActivationForwardKernel<kActivation, T>,
+                      {k.rows, k.width, cuda::IsAligned(k)}, k);
   });
 }
 
-void GeluBackward::RunOnCuda(const KernelContext& context) const {
-  WithFloatType(x.dtype(), [&]<typename T>(T) {
-    cuda::LaunchActivation<T>(context, cuda::GeluBackwardKernel<T>, x, y_gradient, x_gradient);
-  });
-}
-
-void SwiGluForward::RunOnCuda(const KernelContext& context) const {
-  WithFloatType(gate.dtype(), [&]<typename T>(T) {
-    cuda::LaunchActivation<T>(context, cuda::SwiGluForwardKernel<T>, gate, up, y);
-  });
-}
-
-void SwiGluBackward::RunOnCuda(const KernelContext& context) const {
-  WithFloatType(gate.dtype(), [&]<typename T>(T) {
-    cuda::LaunchActivation<T>(context, cuda::SwiGluBackwardKernel<T>, gate, up, y_gradient,
-                              gate_gradient, up_gradient);
+void ActivationBackward::RunOnCuda(const KernelContext& context) const {
+  WithActivation(activation, x.dtype(), [&]<Activation kActivation, typename T>() {
+    cuda::Differentiate<kActivation, T>(*this, context);
   });
 }
 

@@ -1,4 +1,4 @@
-// Moves heads between an operand of attention and their packed form; see attention_plan.h.
+// Moves heads between an operand of attention and their packed form; see tiled_attention_plan.h.
 #pragma once
 
 #include "tessera/tensor/cuda/sweep.cuh"
@@ -10,7 +10,7 @@ namespace tessera::cuda {
 struct HeadMap {
   int64_t first_unit, units, sample_units;
   int64_t length, packed_length, group, head_dim;
-  int64_t width, first_column;
+  int64_t width;
 
   // Where a packed row starts in the operand, or -1 if it is padding.
   __device__ int64_t OffsetOf(int64_t row) const {
@@ -18,13 +18,12 @@ struct HeadMap {
     const int64_t unit = first_unit + row / group / packed_length;
     if (position >= length) return -1;
     const int64_t head = unit % sample_units * group + row % group;
-    return (unit / sample_units * length + position) * width + first_column + head * head_dim;
+    return (unit / sample_units * length + position) * width + head * head_dim;
   }
 
   template <int N>
   RowSweep<N> SweepOver(const void* operand) const {
-    return {units * packed_length * group, head_dim,
-            AreAligned(operand) && width % N == 0 && first_column % N == 0};
+    return {units * packed_length * group, head_dim, AreAligned(operand) && width % N == 0};
   }
 };
 

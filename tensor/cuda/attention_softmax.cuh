@@ -16,7 +16,7 @@ using ScoresAt = At<kScoreLanes>;
 struct ScoreTile {
   int64_t first_unit, units;
   int64_t first_position, positions;
-  int64_t keys;
+  int64_t first_key, keys;
 };
 
 // What dropout multiplies a kept probability by. The stored probabilities lack it, and their
@@ -28,12 +28,17 @@ __host__ __device__ inline float KeptScale(const kernels::AttentionProblem& p) {
 // The query of this block's row.
 class Query {
  public:
-  __device__ Query(const kernels::AttentionProblem& p, const ScoreTile& tile) : p_(p) {
+  __device__ Query(const kernels::AttentionProblem& p, const ScoreTile& tile,
+                   const int32_t* document_starts)
+      : p_(p), first_key_(tile.first_key) {
     const int64_t group = p.group();
     const int64_t unit = tile.first_unit + blockIdx.x / group / tile.positions;
     sample_ = unit / p.key_value_heads;
     head_ = unit % p.key_value_heads * group + blockIdx.x % group;
     position_ = tile.first_position + blockIdx.x / group % tile.positions;
+    const kernels::KeyRange seen = VisibleKeys(p, document_starts, sample_, position_);
+    begin_ = static_cast<int>(seen.begin - first_key_);
+    end_ = static_cast<int>(seen.end - first_key_);
     if (p.dropout.probability != 0) key_ = p.dropout.RowKey(sample_, head_ * p.length + position_);
   }
 
@@ -44,29 +49,44 @@ class Query {
     return ((sample_ * p_.length + position_) * p_.heads + head_) * p_.head_dim;
   }
 
-  // Scaled, and -infinity for the keys of later positions.
+  // Scaled and capped, and -infinity for the keys that the query does not see.
   __device__ Scores Masked(ScoresAt at, const Scores& raw) const {
+    Scores scores = raw * p_.scale;
+    if (p_.softcap > 0) {
+      for (float& score : scores.lanes) score = p_.softcap * tanhf(__fdividef(score, p_.softcap));
+    }
+    const int first = static_cast<int>(at.index);
     return Scores::From(
-        [&](int i) { return at.index + i <= position_ ? raw[i] * p_.scale : -INFINITY; });
+        [&](int i) { return first + i >= begin_ && first + i < end_ ? scores[i] : -INFINITY; });
+  }
+
+  // The derivative of `Masked`, from its result.
+  __device__ Scores Slope(const Scores& masked) const {
+    if (p_.softcap == 0) return p_.scale;
+    const Scores tanh = masked * (1 / p_.softcap);
+    return Scores::From([&](int i) { return fmaxf(1 - tanh[i] * tanh[i], 0) * p_.scale; });
   }
 
   // 1 where dropout keeps a probability, and 0 elsewhere.
   __device__ Scores Kept(ScoresAt at) const {
     if (p_.dropout.probability == 0) return 1;
-    return at.FromIndex([&](int64_t i) { return p_.dropout.Factor(key_, i) == 0 ? 0.0F : 1.0F; });
+    return at.FromIndex(
+        [&](int64_t i) { return p_.dropout.Factor(key_, first_key_ + i) == 0 ? 0.0F : 1.0F; });
   }
 
  private:
   const kernels::AttentionProblem& p_;
-  int64_t sample_, head_, position_;
+  int64_t first_key_, sample_, head_, position_;
+  int begin_, end_;  // Of the keys that it sees, from `first_key_`.
   uint64_t key_ = 0;
 };
 
 template <typename T>
-__global__ void __launch_bounds__(kMostRowThreads, 2)
-    SoftmaxForwardKernel(kernels::AttentionProblem p, ScoreTile tile, const float* scores,
-                         T* probabilities, float* log_sum_exp) {
-  const Query query(p, tile);
+__global__ void __launch_bounds__(kMostRowThreads, 1)
+    SoftmaxForwardKernel(kernels::AttentionProblem p, ScoreTile tile,
+                         const int32_t* document_starts, const float* scores, T* probabilities,
+                         float* log_sum_exp) {
+  const Query query(p, tile, document_starts);
   const int64_t start = blockIdx.x * tile.keys;
   const auto row = HoldRow<kScoreLanes>(
       tile.keys, [&](ScoresAt at) { return query.Masked(at, at.Load(scores + start)); });
@@ -93,8 +113,8 @@ struct SoftmaxBackwardArguments {
 template <typename T>
 __global__ void __launch_bounds__(kMostRowThreads, 2)
     SoftmaxBackwardKernel(kernels::AttentionProblem p, ScoreTile tile,
-                          SoftmaxBackwardArguments<T> k) {
-  const Query query(p, tile);
+                          const int32_t* document_starts, SoftmaxBackwardArguments<T> k) {
+  const Query query(p, tile, document_starts);
   const Team team = Team::OfBlock();
 
   // The mean of the probabilities' gradients, weighted by them, is also this much shorter sum.
@@ -112,10 +132,11 @@ __global__ void __launch_bounds__(kMostRowThreads, 2)
     const ScoresAt at{i * kScoreLanes};
     const Scores raw = at.Load(k.scores + start);
     const Scores incoming = at.Load(k.probability_gradients + start);
-    const Scores probabilities = Exp(query.Masked(at, raw) - log_sum_exp);
+    const Scores scores = query.Masked(at, raw);
+    const Scores probabilities = Exp(scores - log_sum_exp);
     const Scores kept = query.Kept(at);
     at.Store(probabilities * kept, k.probabilities + start);
-    at.Store(probabilities * (incoming * kept * kept_scale - expected) * p.scale,
+    at.Store(probabilities * (incoming * kept * kept_scale - expected) * query.Slope(scores),
              k.score_gradients + start);
   });
 }

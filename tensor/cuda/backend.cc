@@ -4,7 +4,9 @@
 
 #include "absl/strings/escaping.h"
 #include "tessera/tensor/cpu/backend.h"
+#include "tessera/tensor/cuda/arena.h"
 #include "tessera/tensor/cuda/check.h"
+#include "tessera/tensor/cuda/process_memory.h"
 #include "tessera/tensor/cuda/queue.h"
 #include "tessera/tensor/error.h"
 
@@ -36,11 +38,22 @@ class PinnedBackend : public cpu::CpuBackend {
   int gpu_;
 };
 
+SystemMemory QueryGpu(int gpu) {
+  SelectGpu(gpu);
+  size_t free = 0;
+  size_t total = 0;
+  Check(cudaMemGetInfo(&free, &total), "measure its memory");
+  return {static_cast<int64_t>(total), static_cast<int64_t>(free)};
+}
+
 class GpuBackend : public Backend {
  public:
-  GpuBackend(Gpu gpu, int host_threads) : gpu_(std::move(gpu)), host_threads_(host_threads) {
-    SelectGpu(gpu_.index);
-  }
+  GpuBackend(Gpu gpu, int host_threads)
+      : gpu_(std::move(gpu)),
+        host_threads_(host_threads),
+        arena_(gpu_.index),
+        free_at_start_(QueryGpu(gpu_.index).free_bytes) {}
+  ~GpuBackend() override { Report(cudaSetDevice(gpu_.index), "select a GPU"); }
 
   DeviceTraits traits() const override {
     return {.kind = DeviceKind::kCuda, .threads = host_threads_};
@@ -62,16 +75,22 @@ class GpuBackend : public Backend {
     Report(cudaFree(data), "free memory");
   }
 
-  std::optional<SystemMemory> QueryMemory() const override {
+  std::byte* ResizeArena(int64_t bytes) override {
     SelectGpu(gpu_.index);
-    size_t free = 0;
-    size_t total = 0;
-    Check(cudaMemGetInfo(&free, &total), "measure its memory");
-    return SystemMemory{static_cast<int64_t>(total), static_cast<int64_t>(free)};
+    return arena_.Resize(bytes);
   }
 
+  std::optional<SystemMemory> QueryMemory() const override { return QueryGpu(gpu_.index); }
+
+  std::optional<OwnMemory> QueryOwnMemory() const override {
+    if (const auto bytes = ProcessBytes(gpu_.index)) return OwnMemory{*bytes, true};
+    return OwnMemory{free_at_start_ - QueryGpu(gpu_.index).free_bytes, false};
+  }
+
+  std::set<std::string> DescribeKernels() const override { return *notes_; }
+
   std::unique_ptr<Queue> NewQueue(const std::string& /*name*/, StreamRole role) override {
-    return NewStreamQueue(gpu_.index, role);
+    return NewStreamQueue(gpu_.index, role, notes_);
   }
 
   std::unique_ptr<Backend> NewHostBackend() override {
@@ -81,6 +100,9 @@ class GpuBackend : public Backend {
  private:
   Gpu gpu_;
   int host_threads_;
+  Arena arena_;
+  int64_t free_at_start_;
+  KernelNotes notes_ = std::make_shared<std::set<std::string>>();
 };
 
 std::string CudaVersionName(int version) {

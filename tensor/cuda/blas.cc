@@ -20,13 +20,16 @@ int BlasExtent(int64_t extent) {
   return static_cast<int>(extent);
 }
 
-cudaDataType BlasType(DType dtype) { return dtype == kBFloat16 ? CUDA_R_16BF : CUDA_R_32F; }
-
 cublasOperation_t BlasOperation(const Factor& factor) {
   return factor.transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
 }
 
 }  // namespace
+
+cudaDataType BlasType(DType dtype) {
+  TESSERA_CHECK(IsFloating(dtype), "cuBLAS cannot multiply ", NameOf(dtype));
+  return dtype == kBFloat16 ? CUDA_R_16BF : CUDA_R_32F;
+}
 
 Blas::~Blas() {
   if (handle_ == nullptr) return;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cuda_runtime_api.h>
+#include <library_types.h>
 
 #include <cstdint>
 
@@ -35,6 +36,8 @@ struct Product {
   bool accumulate = false;
   float scale = 1;
 };
+
+cudaDataType BlasType(DType dtype);
 
 // One stream's cuBLAS handle. It is made on first use, so a stream that never multiplies has none.
 class Blas {

@@ -42,4 +42,24 @@ __device__ inline float BlockMax(float value) {
   return BlockReduce(value, [](float a, float b) { return fmaxf(a, b); });
 }
 
+// Sums two values at a time, again and again, with one barrier each time: it uses two buffers in
+// turn, so a thread that is ahead never overwrites what another still reads.
+class PairSummer {
+ public:
+  __device__ float2 OverBlock(float2 values) {
+    __shared__ std::array<std::array<float2, kWarpThreads>, 2> of_warps;
+    values = {WarpSum(values.x), WarpSum(values.y)};
+    if (blockDim.x == kWarpThreads) return values;
+    auto& buffer = of_warps[turn_ ^= 1];
+    const unsigned lane = threadIdx.x % kWarpThreads;
+    if (lane == 0) buffer[threadIdx.x / kWarpThreads] = values;
+    __syncthreads();
+    values = lane < blockDim.x / kWarpThreads ? buffer[lane] : float2{};
+    return {WarpSum(values.x), WarpSum(values.y)};
+  }
+
+ private:
+  int turn_ = 0;
+};
+
 }  // namespace tessera::cuda

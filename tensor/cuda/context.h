@@ -7,16 +7,23 @@
 
 namespace tessera::cuda {
 
-// What `KernelContext::native` points to in the tasks of a CUDA queue, which owns it.
+class BlasLt;
+class FusedAttention;
+
+// What `KernelContext::native` points to in the tasks of a CUDA queue, which owns all of it.
 struct NativeContext {
   cudaStream_t stream;
   Blas* blas;
+  BlasLt* blas_lt;
+  FusedAttention* fused_attention;
 };
+
+inline const NativeContext& NativeOf(const KernelContext& context) {
+  return *static_cast<const NativeContext*>(context.native);
+}
 
 cudaStream_t StreamOf(const KernelContext& context);
 
-inline Blas& BlasOf(const KernelContext& context) {
-  return *static_cast<const NativeContext*>(context.native)->blas;
-}
+inline Blas& BlasOf(const KernelContext& context) { return *NativeOf(context).blas; }
 
 }  // namespace tessera::cuda

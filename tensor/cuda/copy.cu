@@ -29,6 +29,32 @@ __global__ void StoreIntegersKernel(const __grid_constant__ Integers integers, i
   Team::OfBlock().ForEach(count, [&](int64_t i) { out[i] = integers.values[i]; });
 }
 
+// Words of one size stand for any dtype. The strides and the sweep count them.
+template <typename Word>
+__global__ void CopyColumnsKernel(RowSweep<1> sweep, const Word* source, int64_t source_stride,
+                                  Word* destination, int64_t destination_stride) {
+  sweep.ForEach([&](int64_t row, At<1> at) {
+    destination[row * destination_stride + at.index] = source[row * source_stride + at.index];
+  });
+}
+
+// Returns false, having done nothing, unless every row is made of whole, aligned words.
+template <typename Word>
+bool CopyColumnsAs(const KernelContext& context, const kernels::CopyColumns& k) {
+  const int64_t size = SizeOf(k.source.dtype());
+  const std::byte* source = k.source.data<std::byte>() + k.source_column * size;
+  std::byte* destination = k.destination.data<std::byte>() + k.destination_column * size;
+  const uintptr_t bits = reinterpret_cast<uintptr_t>(source) |
+                         reinterpret_cast<uintptr_t>(destination) |
+                         (k.columns | k.source.columns() | k.destination.columns()) * size;
+  if (bits % sizeof(Word) != 0) return false;
+  const auto words = [&](int64_t elements) -> int64_t { return elements * size / sizeof(Word); };
+  LaunchSweep(context, CopyColumnsKernel<Word>, {k.source.rows(), words(k.columns), true},
+              reinterpret_cast<const Word*>(source), words(k.source.columns()),
+              reinterpret_cast<Word*>(destination), words(k.destination.columns()));
+  return true;
+}
+
 void CopyBytes(const KernelContext& context, const void* source, void* destination, int64_t bytes) {
   if (bytes == 0) return;
   Check(cudaMemcpyAsync(destination, source, bytes, cudaMemcpyDefault, StreamOf(context)),
@@ -52,6 +78,11 @@ void Fill::RunOnCuda(const KernelContext& context) const {
 
 void Copy::RunOnCuda(const KernelContext& context) const {
   cuda::CopyBytes(context, source.data(), destination.data(), source.bytes());
+}
+
+void CopyColumns::RunOnCuda(const KernelContext& context) const {
+  if (cuda::CopyColumnsAs<uint4>(context, *this)) return;
+  if (!cuda::CopyColumnsAs<uint16_t>(context, *this)) cuda::CopyColumnsAs<uint8_t>(context, *this);
 }
 
 void StoreIntegers::RunOnCuda(const KernelContext& context) const {

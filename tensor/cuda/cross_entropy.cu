@@ -1,6 +1,7 @@
 #include <cfloat>
 
 #include "tessera/tensor/cuda/block_reduce.cuh"
+#include "tessera/tensor/cuda/math.cuh"
 #include "tessera/tensor/cuda/sweep.cuh"
 #include "tessera/tensor/kernels/cross_entropy.h"
 
@@ -8,6 +9,11 @@ namespace tessera::cuda {
 namespace {
 
 constexpr int kMostLossThreads = 1024;
+
+template <typename T, int N>
+__device__ Vector<N> Powers(const Vector<N>& x) {
+  return Vector<N>::From([&](int i) { return ExpFor<T>(x[i]); });
+}
 
 // A block takes a row. A vocabulary is too long for registers, so the maximum and the sum are found
 // in one pass, which leaves one more read and one write for the gradient.
@@ -32,7 +38,7 @@ __global__ void __launch_bounds__(kMostLossThreads, 1)
       [&](auto at) {
         const auto values = at.Load(logits);
         const float raised = fmaxf(own_largest, values.Max());
-        own_sum = own_sum * expf(own_largest - raised) + Exp(values - raised).Sum();
+        own_sum = own_sum * ExpFor<T>(own_largest - raised) + Powers<T>(values - raised).Sum();
         own_largest = raised;
       },
       Team::OfBlock());
@@ -49,7 +55,7 @@ __global__ void __launch_bounds__(kMostLossThreads, 1)
   sweep.ForEach(
       [&](auto at) {
         const auto one_hot = at.FromIndex([&](int64_t i) { return i == target ? 1.0F : 0.0F; });
-        at.Store(Exp(at.Load(logits) - largest) * inverse - one_hot, logits);
+        at.Store(Powers<T>(at.Load(logits) - largest) * inverse - one_hot, logits);
       },
       Team::OfBlock());
 }

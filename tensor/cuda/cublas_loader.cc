@@ -9,7 +9,7 @@ namespace {
 
 const tessera::cuda::SharedLibrary& Cublas() {
   static const tessera::cuda::SharedLibrary library(
-      "libcublas.so." + std::to_string(CUBLAS_VER_MAJOR), TESSERA_CUBLAS_FOLDER);
+      "libcublas.so." + std::to_string(CUBLAS_VER_MAJOR), TESSERA_TOOLKIT_FOLDER);
   return library;
 }
 

@@ -27,9 +27,11 @@ __device__ int64_t PositionOf(SortKey key) { return static_cast<int64_t>(key & 0
 constexpr int64_t kChunk = EmbeddingBackwardLayout::kChunk;
 constexpr int64_t kMergedRuns = 4;
 
-__global__ void MakeKeysKernel(const int32_t* indices, int64_t count, SortKey* keys) {
+__global__ void MakeKeysKernel(const int32_t* indices, int64_t count, int64_t padding,
+                               SortKey* keys) {
   Team::OfGrid().ForEach(count, [&](int64_t i) {
-    keys[i] = SortKey{static_cast<uint32_t>(indices[i])} << 32 | static_cast<SortKey>(i);
+    const int32_t index = indices[i] == padding ? -1 : indices[i];
+    keys[i] = SortKey{static_cast<uint32_t>(index)} << 32 | static_cast<SortKey>(i);
   });
 }
 
@@ -59,10 +61,21 @@ __global__ void MergeKeysKernel(const SortKey* keys, int64_t count, int64_t run,
   });
 }
 
+// A warp takes a row of the table, and zeroes it unless a token is about to write it.
+__global__ void ZeroUnusedRowsKernel(Sweep<kLanes<float>> row, const SortKey* keys, int64_t count,
+                                     int64_t entries, int64_t width, float* table) {
+  const int64_t entry = Team::OfGrid().rank / kWarpThreads;
+  if (entry >= entries) return;
+  const int64_t place = CountBelow(keys, 0, count, static_cast<SortKey>(entry) << 32);
+  if (place < count && EntryOf(keys[place]) == entry) return;
+  row.ForEach([&](auto at) { at.Store(0, table + entry * width); },
+              {threadIdx.x % kWarpThreads, kWarpThreads});
+}
+
 // A row of the sweep is a sorted token. Only the first of an entry in a chunk has work.
 template <typename T>
 __global__ void AddChunksKernel(RowSweep<kLanes<float>> sweep, const SortKey* keys,
-                                const T* gradients, int64_t entries, float* table,
+                                const T* gradients, int64_t entries, float* table, bool accumulate,
                                 float* chunk_sums) {
   const int64_t width = sweep.columns();
   sweep.ForEach([&](int64_t first, auto at) {
@@ -70,7 +83,7 @@ __global__ void AddChunksKernel(RowSweep<kLanes<float>> sweep, const SortKey* ke
     const bool continues = first > 0 && EntryOf(keys[first - 1]) == entry;
     if (entry >= entries || (continues && first % kChunk != 0)) return;
     float* destination = continues ? chunk_sums + first / kChunk * width : table + entry * width;
-    auto sum = continues ? at.Zeros() : at.Load(destination);
+    auto sum = continues || !accumulate ? at.Zeros() : at.Load(destination);
     const int64_t end = std::min(RoundUp(first + 1, kChunk), sweep.rows());
     for (int64_t i = first; i < end && EntryOf(keys[i]) == entry; ++i) {
       sum += at.Load(gradients + PositionOf(keys[i]) * width);
@@ -97,11 +110,11 @@ __global__ void AddChunkSumsKernel(RowSweep<kLanes<float>> sweep, const SortKey*
 }
 
 // Returns whichever of the two buffers the sorted keys end in.
-const SortKey* SortTokens(const KernelContext& context, const In& indices, SortKey* keys,
-                          SortKey* spare) {
+const SortKey* SortTokens(const KernelContext& context, const In& indices, int64_t padding,
+                          SortKey* keys, SortKey* spare) {
   const int64_t count = indices.elements();
   const Grid grid{.blocks = CeilDiv(count, kBlockThreads)};
-  LaunchKernel(context, MakeKeysKernel, grid, indices.data<int32_t>(), count, keys);
+  LaunchKernel(context, MakeKeysKernel, grid, indices.data<int32_t>(), count, padding, keys);
   for (int64_t run = 1; run < count; run *= kMergedRuns) {
     LaunchKernel(context, MergeKeysKernel, grid, keys, count, run, spare);
     std::swap(keys, spare);
@@ -111,17 +124,24 @@ const SortKey* SortTokens(const KernelContext& context, const In& indices, SortK
 
 void RunEmbeddingBackward(const kernels::EmbeddingBackward& k, const KernelContext& context) {
   const EmbeddingBackwardLayout layout(k);
-  const SortKey* keys = SortTokens(context, k.indices, layout.keys.Within<SortKey>(k.workspace),
-                                   layout.spare_keys.Within<SortKey>(k.workspace));
+  const SortKey* keys =
+      SortTokens(context, k.indices, k.padding, layout.keys.Within<SortKey>(k.workspace.data()),
+                 layout.spare_keys.Within<SortKey>(k.workspace.data()));
   const int64_t count = k.indices.elements();
   const int64_t entries = std::min(k.table_gradient.rows(), int64_t{1} << 31);
   const int64_t width = k.table_gradient.columns();
   auto* table = k.table_gradient.data<float>();
-  auto* chunk_sums = layout.chunk_sums.Within<float>(k.workspace);
+  auto* chunk_sums = layout.chunk_sums.Within<float>(k.workspace.data());
   const bool aligned = AreAligned(k.out_gradient.data(), table);
+  const bool accumulate = k.table_gradient.accumulate();
+  if (!accumulate) {
+    LaunchKernel(context, ZeroUnusedRowsKernel, {CeilDiv(entries, kBlockThreads / kWarpThreads)},
+                 Sweep<kLanes<float>>(width, aligned && width % kLanes<float> == 0), keys, count,
+                 entries, width, table);
+  }
   WithFloatType(k.out_gradient.dtype(), [&]<typename T>(T) {
     LaunchSweep(context, AddChunksKernel<T>, {count, width, aligned}, keys,
-                k.out_gradient.data<T>(), entries, table, chunk_sums);
+                k.out_gradient.data<T>(), entries, table, accumulate, chunk_sums);
   });
   LaunchSweep(context, AddChunkSumsKernel, {CeilDiv(count, kChunk), width, aligned}, keys,
               chunk_sums, entries, table);

@@ -1,58 +1,75 @@
+#include "tessera/tensor/cuda/blas_lt.h"
+#include "tessera/tensor/cuda/gemm_call.h"
 #include "tessera/tensor/cuda/sweep.cuh"
 #include "tessera/tensor/kernels/gemm.h"
 
 namespace tessera::cuda {
 namespace {
 
-// Sets c to what the product is added to: its old value or zero, plus any bias.
+// Sets c to what the GEMM is added to: `start` or zero, plus any bias.
 template <typename T, typename C>
-__global__ void StartFromBiasKernel(RowSweep<kLanes<T, C>> sweep, const T* bias, C* c,
-                                    int64_t stride, bool accumulate) {
+__global__ void StartFromBiasKernel(RowSweep<kLanes<T, C>> sweep, const T* bias, const C* start,
+                                    C* c, int64_t stride) {
   sweep.ForEach([&](int64_t row, auto at) {
-    auto start = accumulate ? at.Load(c + row * stride) : at.Zeros();
-    if (bias != nullptr) start += at.Load(bias);
-    at.Store(start, c + row * stride);
+    auto sum = start != nullptr ? at.Load(start + row * stride) : at.Zeros();
+    if (bias != nullptr) sum += at.Load(bias);
+    at.Store(sum, c + row * stride);
   });
 }
 
 template <typename T, typename C>
-void StartFromBias(const kernels::Gemm& k, const KernelContext& context) {
-  const bool aligned = AreAligned(k.bias.data(), k.c.data()) && k.c.columns() % kLanes<T, C> == 0;
-  LaunchSweep(context, StartFromBiasKernel<T, C>, {k.m, k.n, aligned}, k.bias.data<T>(),
-              k.c.data<C>(), k.c.columns(), k.c.accumulate());
+void StartFromBias(const KernelContext& context, const GemmCall& call) {
+  const void* start = call.product.accumulate ? call.c.data : call.addend;
+  const bool aligned =
+      AreAligned(call.bias, start, call.c.data) && call.c.stride % kLanes<T, C> == 0;
+  LaunchSweep(context, StartFromBiasKernel<T, C>, {call.product.m, call.product.n, aligned},
+              static_cast<const T*>(call.bias), static_cast<const C*>(start),
+              static_cast<C*>(call.c.data), call.c.stride);
 }
 
-Factor FactorOf(const In& matrix, bool transposed, int64_t batch) {
-  return {.data = matrix.data(),
-          .dtype = matrix.dtype(),
-          .stride = matrix.columns(),
-          .batch_stride = matrix.elements() / batch,
-          .transposed = transposed};
+template <typename Mode>
+auto MatrixOf(const Mode& matrix, int64_t batch, bool transposed = false) {
+  return MatrixAt<decltype(matrix.data())>{.data = matrix.data(),
+                                           .dtype = matrix.dtype(),
+                                           .stride = matrix.columns(),
+                                           .batch_stride = matrix.elements() / batch,
+                                           .transposed = transposed};
 }
 
 }  // namespace
+
+void RunPlainGemm(const KernelContext& context, const GemmCall& call) {
+  Product product = call.product;
+  if (call.bias != nullptr || call.addend != nullptr || product.k == 0) {
+    if (call.a.dtype == kFloat32) {
+      StartFromBias<float, float>(context, call);
+    } else {
+      WithFloatType(call.c.dtype,
+                    [&]<typename C>(C) { StartFromBias<BFloat16, C>(context, call); });
+    }
+    product.accumulate = true;
+  }
+  if (product.k == 0) return;
+  BlasOf(context).UseWorkspace(call.workspace, call.workspace_bytes);
+  BlasOf(context).Multiply(product, call.a, call.b, call.c);
+}
+
 }  // namespace tessera::cuda
 
 namespace tessera::kernels {
 
 void Gemm::RunOnCuda(const KernelContext& context) const {
-  if (bias || k == 0) {
-    if (a.dtype() == kFloat32) {
-      cuda::StartFromBias<float, float>(*this, context);
-    } else {
-      WithFloatType(c.dtype(),
-                    [&]<typename C>(C) { cuda::StartFromBias<BFloat16, C>(*this, context); });
-    }
-  }
-  if (m == 0 || n == 0 || k == 0) return;
-  cuda::Blas& blas = cuda::BlasOf(context);
-  blas.UseWorkspace(workspace.data(), workspace.bytes());
-  blas.Multiply({.m = m, .n = n, .k = k, .batch = batch, .accumulate = bias || c.accumulate()},
-                cuda::FactorOf(a, transpose_a, batch), cuda::FactorOf(b, transpose_b, batch),
-                {.data = c.data(),
-                 .dtype = c.dtype(),
-                 .stride = c.columns(),
-                 .batch_stride = c.elements() / batch});
+  if (m == 0 || n == 0) return;
+  const cuda::GemmCall call{
+      .product = {.m = m, .n = n, .k = k, .batch = batch, .accumulate = c.accumulate()},
+      .a = cuda::MatrixOf(a, batch, transpose_a),
+      .b = cuda::MatrixOf(b, batch, transpose_b),
+      .c = cuda::MatrixOf(c, batch),
+      .bias = bias.data(),
+      .addend = addend.data(),
+      .workspace = workspace.data(),
+      .workspace_bytes = workspace.bytes()};
+  if (!cuda::NativeOf(context).blas_lt->TryRun(context, call)) cuda::RunPlainGemm(context, call);
 }
 
 }  // namespace tessera::kernels

@@ -5,6 +5,7 @@
 
 #include <cmath>
 #include <numbers>
+#include <type_traits>
 
 #undef TESSERA_MATH
 #define TESSERA_MATH __device__ inline
@@ -14,6 +15,11 @@ namespace tessera::cuda {
 using Real = float;
 
 TESSERA_MATH Real Exp(Real x) { return expf(x); }
+// For a result of type T. The approximation is one instruction, and far finer than bf16.
+template <typename T>
+TESSERA_MATH Real ExpFor(Real x) {
+  return std::is_same_v<T, float> ? expf(x) : __expf(x);
+}
 TESSERA_MATH Real Log(Real x) { return logf(x); }
 TESSERA_MATH Real Sqrt(Real x) { return sqrtf(x); }
 // `cosf` keeps a table in local memory, for large angles that do not occur.

@@ -8,8 +8,11 @@
 #include <vector>
 
 #include "absl/cleanup/cleanup.h"
+#include "tessera/tensor/cuda/blas_lt.h"
 #include "tessera/tensor/cuda/check.h"
 #include "tessera/tensor/cuda/context.h"
+#include "tessera/tensor/cuda/fused_attention.h"
+#include "tessera/tensor/cuda/stream_clock.h"
 
 namespace tessera::cuda {
 namespace {
@@ -89,16 +92,17 @@ cudaStream_t NewStream(int gpu, StreamRole role) {
 
 class StreamQueue : public Queue {
  public:
-  StreamQueue(int gpu, StreamRole role)
+  StreamQueue(int gpu, StreamRole role, KernelNotes notes)
       : gpu_(gpu),
         events_(std::make_shared<EventPool>(gpu)),
         stream_(NewStream(gpu, role)),
-        blas_(stream_) {}
+        clock_(gpu, stream_),
+        libraries_(std::in_place, stream_, std::move(notes)) {}
 
   ~StreamQueue() override {
     Report(cudaSetDevice(gpu_), "select a GPU");
     Report(cudaStreamSynchronize(stream_), "finish its queued work");
-    blas_.reset();
+    libraries_.reset();
     Report(cudaStreamDestroy(stream_), "destroy a stream");
   }
 
@@ -106,7 +110,8 @@ class StreamQueue : public Queue {
     SelectGpu(gpu_);
     nvtxRangePushA(name);
     const absl::Cleanup end_range = [] { nvtxRangePop(); };
-    NativeContext native{.stream = stream_, .blas = &*blas_};
+    NativeContext native{stream_, &libraries_->blas, &libraries_->blas_lt,
+                         &libraries_->fused_attention};
     task({.native = &native});
   }
 
@@ -124,49 +129,32 @@ class StreamQueue : public Queue {
     Check(cudaStreamWaitEvent(stream_, on_gpu->event(), cudaEventWaitDefault), "queue a wait");
   }
 
-  // The GPU's clock is tied to the host's by the first stamp, which waits for the stream.
-  Stamp TakeStamp() override {
-    if (origin_ == nullptr) {
-      origin_ = RecordTimedEvent();
-      Check(cudaEventSynchronize(origin_.get()), "finish its queued work");
-      origin_seconds_ = Now();
-    }
-    return [origin = origin_, seconds = origin_seconds_, event = RecordTimedEvent()] {
-      Check(cudaEventSynchronize(event.get()), "finish its queued work");
-      float milliseconds = 0;
-      Check(cudaEventElapsedTime(&milliseconds, origin.get(), event.get()), "time an operation");
-      return seconds + milliseconds / 1000.0;
-    };
-  }
+  Stamp TakeStamp() override { return clock_.TakeStamp(); }
 
  private:
-  std::shared_ptr<CUevent_st> RecordTimedEvent() const {
-    SelectGpu(gpu_);
-    cudaEvent_t event = nullptr;
-    Check(cudaEventCreateWithFlags(&event, cudaEventDefault), "create an event");
-    std::shared_ptr<CUevent_st> owned(
-        event, [](cudaEvent_t spent) { Report(cudaEventDestroy(spent), "destroy an event"); });
-    Check(cudaEventRecord(event, stream_), "record an event");
-    return owned;
-  }
+  struct Libraries {
+    Libraries(cudaStream_t stream, KernelNotes notes)
+        : blas(stream), fused_attention(std::move(notes)) {}
+
+    Blas blas;
+    BlasLt blas_lt;
+    FusedAttention fused_attention;
+  };
 
   int gpu_;
   std::shared_ptr<EventPool> events_;
   cudaStream_t stream_;
-  std::optional<Blas> blas_;  // Empty only so that it can go before its stream.
-  std::shared_ptr<CUevent_st> origin_;
-  double origin_seconds_ = 0;
+  StreamClock clock_;
+  std::optional<Libraries> libraries_;  // Empty only so that they can go before their stream.
 };
 
 }  // namespace
 
-std::unique_ptr<Queue> NewStreamQueue(int gpu, StreamRole role) {
-  return std::make_unique<StreamQueue>(gpu, role);
+std::unique_ptr<Queue> NewStreamQueue(int gpu, StreamRole role, KernelNotes notes) {
+  return std::make_unique<StreamQueue>(gpu, role, std::move(notes));
 }
 
-cudaStream_t StreamOf(const KernelContext& context) {
-  return static_cast<const NativeContext*>(context.native)->stream;
-}
+cudaStream_t StreamOf(const KernelContext& context) { return NativeOf(context).stream; }
 
 void SelectGpu(int gpu) { Check(cudaSetDevice(gpu), "select a GPU"); }
 

@@ -7,11 +7,12 @@ namespace {
 // A row of the sweep is the first half of one head.
 template <typename T>
 __global__ void RopeKernel(RowSweep<kLanes<T>> sweep, const T* x, const float* table, int64_t heads,
-                           int64_t length, float direction, T* y) {
+                           int64_t length, int64_t stride, float direction, T* y) {
   const int64_t half = sweep.columns();
   sweep.ForEach([&](int64_t head, auto at) {
-    const float* angles = table + head / heads % length * 2 * half;
-    const int64_t start = head * 2 * half;
+    const int64_t token = head / heads;
+    const float* angles = table + token % length * 2 * half;
+    const int64_t start = token * stride + head % heads * 2 * half;
     const auto a = at.Load(x + start);
     const auto b = at.Load(x + start + half);
     const auto cosine = at.Load(angles);
@@ -29,11 +30,12 @@ namespace tessera::kernels {
 void Rope::RunOnCuda(const KernelContext& context) const {
   if (x.elements() == 0) return;
   const int64_t head_dim = table.columns();
-  const bool aligned = cuda::AreAligned(x.data(), table.data(), y.data());
+  const int64_t heads = (x.columns() - spare_columns) / head_dim;
   WithFloatType(x.dtype(), [&]<typename T>(T) {
-    cuda::LaunchSweep(context, cuda::RopeKernel<T>,
-                      {x.elements() / head_dim, head_dim / 2, aligned}, x.data<T>(),
-                      table.data<float>(), x.columns() / head_dim, table.rows(),
+    const bool aligned =
+        cuda::AreAligned(x.data(), table.data(), y.data()) && x.columns() % cuda::kLanes<T> == 0;
+    cuda::LaunchSweep(context, cuda::RopeKernel<T>, {x.rows() * heads, head_dim / 2, aligned},
+                      x.data<T>(), table.data<float>(), heads, table.rows(), x.columns(),
                       inverse ? -1.0F : 1.0F, y.data<T>());
   });
 }

@@ -1,4 +1,4 @@
-// cuBLAS and NCCL are loaded on first use: a run on the CPU must neither pay for them nor need
+// NVIDIA's libraries are loaded on first use: a run on the CPU must neither pay for them nor need
 // them.
 #pragma once
 
@@ -14,6 +14,7 @@ class SharedLibrary {
 
   // Throws if the library has no such function.
   void* Find(const char* function) const;
+  void* handle() const { return handle_; }
 
  private:
   std::string soname_;

@@ -103,26 +103,37 @@ __device__ inline uint32_t RoundPair(float first, float second) {
   return bits;
 }
 
+// N elements in registers as they lay in memory, which in bf16 takes half the room of a `Vector`.
+template <typename T, int N>
+struct Stored {
+  static constexpr bool kPaired = std::is_same_v<T, BFloat16> && N > 1;
+
+  __device__ Vector<N> Widen() const {
+    return Vector<N>::From([&](int i) {
+      if constexpr (kPaired) {
+        const uint32_t pair = packed.elements[i / 2];
+        return FloatFromBits(i % 2 == 0 ? pair << 16 : pair & 0xffff0000U);
+      } else {
+        return static_cast<float>(packed.elements[i]);
+      }
+    });
+  }
+
+  std::conditional_t<kPaired, Packed<uint32_t, (N + 1) / 2>, Packed<T, N>> packed;
+};
+
 // The position of N neighbouring elements in some arrays, each aligned for them there.
 template <int N>
 struct At {
   int64_t index;
 
-  __device__ Vector<N> Load(const float* array) const {
-    const auto packed = *reinterpret_cast<const Packed<float, N>*>(array + index);
-    return Vector<N>::From([&](int i) { return packed.elements[i]; });
+  template <typename T>
+  __device__ Stored<T, N> Fetch(const T* array) const {
+    return *reinterpret_cast<const Stored<T, N>*>(array + index);
   }
-
-  __device__ Vector<N> Load(const BFloat16* array) const {
-    if constexpr (N == 1) {
-      return static_cast<float>(array[index]);
-    } else {
-      const auto pairs = *reinterpret_cast<const Packed<uint32_t, N / 2>*>(array + index);
-      return Vector<N>::From([&](int i) {
-        const uint32_t pair = pairs.elements[i / 2];
-        return FloatFromBits(i % 2 == 0 ? pair << 16 : pair & 0xffff0000U);
-      });
-    }
+  template <typename T>
+  __device__ Vector<N> Load(const T* array) const {
+    return Fetch(array).Widen();
   }
 
   __device__ void Store(const Vector<N>& value, float* array) const {
@@ -158,15 +169,21 @@ __device__ Vector<N> RoundedTo(const Vector<N>& value) {
   }
 }
 
-// Calls `body(T{}, At<N>{})` with the element type and the widest vectors that such rows allow.
+// Calls `body(At<N>{})` with the widest vectors that such rows of T allow.
+template <typename T, typename Body>
+void WithLanesOf(int64_t width, bool aligned, Body body) {
+  if (aligned && width % kLanes<T> == 0) {
+    body(At<kLanes<T>>{});
+  } else {
+    body(At<1>{});
+  }
+}
+
+// The same as `body(T{}, At<N>{})`, with the element type of `dtype`.
 template <typename Body>
 void WithLanes(DType dtype, int64_t width, bool aligned, Body body) {
   WithFloatType(dtype, [&]<typename T>(T type) {
-    if (aligned && width % kLanes<T> == 0) {
-      body(type, At<kLanes<T>>{});
-    } else {
-      body(type, At<1>{});
-    }
+    WithLanesOf<T>(width, aligned, [&](auto at) { body(type, at); });
   });
 }
 

@@ -2,9 +2,28 @@
 
 #include <algorithm>
 
-#include "tessera/tensor/cuda/attention_plan.h"
+#include "tessera/tensor/cuda/fused_attention_plan.h"
+#include "tessera/tensor/cuda/tiled_attention_plan.h"
 
 namespace tessera::cuda {
+namespace {
+
+// Enough for either path. Which one runs is known only on the GPU, and a plan must hold on all.
+int64_t AttentionBytes(const AttentionCall& call, bool has_documents) {
+  const int64_t tiled = TiledAttentionPlan(call.problem, call.dtype, call.backward).bytes();
+  if (tiled == 0 || !WhyNotFused(call.problem, call.dtype, has_documents).empty()) return tiled;
+  return std::max(tiled, FusedAttentionPlan(call).bytes());
+}
+
+// As many as an H100 runs at once, with enough rows each that their partial sums are little
+// traffic.
+int64_t NormBackwardBlocks(const In& x) {
+  const int64_t warps = std::max<int64_t>(1, CeilDiv(x.columns() * SizeOf(x.dtype()), 16 * 32));
+  const int64_t on_multiprocessor = NormBackwardLayout::kMostThreads / 32 / warps;
+  return std::min(CeilDiv(x.rows(), 8), 128 * std::max<int64_t>(1, on_multiprocessor));
+}
+
+}  // namespace
 
 Region Layout::Take(int64_t elements, DType dtype) {
   const Region region{.offset = bytes_, .bytes = RoundUp(elements * SizeOf(dtype), kAlignment)};
@@ -25,9 +44,8 @@ int64_t SumScratchFloats(int64_t rows, int64_t columns) {
   return strips == 1 ? 0 : strips * columns;
 }
 
-// Enough blocks to fill a GPU, with enough rows each that their partial sums are little traffic.
 NormBackwardLayout::NormBackwardLayout(const kernels::NormBackward& k)
-    : blocks(std::min<int64_t>(CeilDiv(k.x.rows(), 8), 1024)),
+    : blocks(NormBackwardBlocks(k.x)),
       weight_partials(Take(blocks * k.x.columns(), kFloat32)),
       bias_partials(Take(k.bias_gradient ? blocks * k.x.columns() : 0, kFloat32)),
       sum_scratch(Take(SumScratchFloats(blocks, k.x.columns()), kFloat32)) {}
@@ -38,12 +56,17 @@ EmbeddingBackwardLayout::EmbeddingBackwardLayout(const kernels::EmbeddingBackwar
       chunk_sums(
           Take(CeilDiv(k.indices.elements(), kChunk) * k.table_gradient.columns(), kFloat32)) {}
 
+int64_t WorkspaceBytes(const kernels::ActivationBackward& k) {
+  return k.bias_gradient ? SumScratchFloats(k.x.rows(), k.x.columns()) * SizeOf(kFloat32) : 0;
+}
+
 int64_t WorkspaceBytes(const kernels::AttentionBackward& k) {
-  return AttentionPlan(k.problem, k.query.dtype(), /*backward=*/true).bytes();
+  return AttentionBytes({k.problem, k.query.dtype(), /*backward=*/true, k.deterministic},
+                        static_cast<bool>(k.document_starts));
 }
 
 int64_t WorkspaceBytes(const kernels::AttentionForward& k) {
-  return AttentionPlan(k.problem, k.query.dtype(), /*backward=*/false).bytes();
+  return AttentionBytes({k.problem, k.query.dtype()}, static_cast<bool>(k.document_starts));
 }
 
 int64_t WorkspaceBytes(const kernels::EmbeddingBackward& k) {

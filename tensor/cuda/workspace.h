@@ -5,6 +5,7 @@
 
 #include <cstdint>
 
+#include "tessera/tensor/kernels/activation.h"
 #include "tessera/tensor/kernels/attention.h"
 #include "tessera/tensor/kernels/embedding.h"
 #include "tessera/tensor/kernels/gemm.h"
@@ -20,8 +21,8 @@ struct Region {
   int64_t bytes = 0;
 
   template <typename T = void>
-  T* Within(const Out& workspace) const {
-    return reinterpret_cast<T*>(workspace.data<std::byte>() + offset);
+  T* Within(void* workspace) const {
+    return reinterpret_cast<T*>(static_cast<std::byte*>(workspace) + offset);
   }
 };
 
@@ -45,6 +46,8 @@ int64_t SumStrips(int64_t rows);
 int64_t SumScratchFloats(int64_t rows, int64_t columns);
 
 struct NormBackwardLayout : Layout {
+  static constexpr int kMostThreads = 1024;
+
   explicit NormBackwardLayout(const kernels::NormBackward& k);
 
   int64_t blocks;  // Each has a row of the partial sums.
@@ -59,6 +62,7 @@ struct EmbeddingBackwardLayout : Layout {
   Region keys, spare_keys, chunk_sums;
 };
 
+int64_t WorkspaceBytes(const kernels::ActivationBackward& k);
 int64_t WorkspaceBytes(const kernels::AttentionBackward& k);
 int64_t WorkspaceBytes(const kernels::AttentionForward& k);
 int64_t WorkspaceBytes(const kernels::EmbeddingBackward& k);

@@ -1,39 +1,88 @@
-// Activations. All operands of a kernel share size and dtype, and an output may be the very same
-// memory as an input. The formulas are in activation_math.inc.
+// Activations. The operands of a kernel share a dtype, and an output may be the very same memory as
+// an input of its shape. The formulas are in activation_math.inc.
 #pragma once
 
 #include "tessera/tensor/kernel.h"
 
 namespace tessera::kernels {
 
-struct GeluForward {
-  In x;
-  Out y;
-  TESSERA_KERNEL(GeluForward, x, y);
+enum class Activation : uint8_t {
+  kGelu,    // gelu(x), in its tanh form.
+  kSwiGlu,  // silu(x) * up.
 };
 
-struct GeluBackward {
-  In x;
-  In y_gradient;
-  Out x_gradient;
-  TESSERA_KERNEL(GeluBackward, x, y_gradient, x_gradient);
-};
+TESSERA_HOST_DEVICE constexpr bool IsGated(Activation activation) {
+  return activation == Activation::kSwiGlu;
+}
 
-// y = silu(gate) * up.
-struct SwiGluForward {
-  In gate;
+// If a gated activation is given no `up`, the second half of each row of x is that.
+struct ActivationForward {
+  In x;
   In up;
   Out y;
-  TESSERA_KERNEL(SwiGluForward, gate, up, y);
+  Activation activation = Activation::kGelu;
+  TESSERA_KERNEL(ActivationForward, x, up, y);
 };
 
-struct SwiGluBackward {
-  In gate;
+// One pass also gives what the linear layers on either side need for their own gradients.
+struct ActivationBackward {
+  In x;
   In up;
   In y_gradient;
-  Out gate_gradient;
-  Out up_gradient;
-  TESSERA_KERNEL(SwiGluBackward, gate, up, y_gradient, gate_gradient, up_gradient);
+  Out x_gradient;      // Like x.
+  Out up_gradient;     // Given exactly when `up` is.
+  Out y;               // Optional: receives the result again.
+  Sink bias_gradient;  // Optional, and not with `up`: the fp32 sum of the rows of `x_gradient`.
+  Activation activation = Activation::kGelu;
+  Out workspace;
+  int64_t WorkspaceBytes(const DeviceTraits& device) const;
+  TESSERA_KERNEL(ActivationBackward, x, up, y_gradient, x_gradient, up_gradient, y, bias_gradient,
+                 workspace);
 };
+
+// Either kernel's operands as both devices walk them. Absent ones are null.
+template <typename T>
+struct ActivationRows {
+  explicit ActivationRows(const ActivationForward& k) : y(k.y.data<T>()) {
+    Measure(k.x, k.up, k.y, /*keeps_rows=*/false);
+  }
+  explicit ActivationRows(const ActivationBackward& k)
+      : y(k.y.data<T>()), y_gradient(k.y_gradient.data<T>()), x_gradient(k.x_gradient.data<T>()) {
+    Measure(k.x, k.up, k.y_gradient, static_cast<bool>(k.bias_gradient));
+    up_gradient = stride > width ? x_gradient + width : k.up_gradient.data<T>();
+  }
+
+  const T* x = nullptr;
+  const T* up = nullptr;
+  T* y = nullptr;
+  const T* y_gradient = nullptr;
+  T* x_gradient = nullptr;
+  T* up_gradient = nullptr;
+  int64_t rows = 0;
+  int64_t width = 0;   // Of y.
+  int64_t stride = 0;  // Of x, up and their gradients.
+
+ private:
+  void Measure(const In& input, const In& second, const Operand& result, bool keeps_rows) {
+    const bool joined = input.columns() > result.columns();
+    x = input.data<T>();
+    up = joined ? x + result.columns() : second.data<T>();
+    // One long row has the fewest partial vectors.
+    rows = joined || keeps_rows ? result.rows() : 1;
+    width = joined || keeps_rows ? result.columns() : result.elements();
+    stride = joined ? 2 * width : width;
+  }
+};
+
+// Calls `body.operator()<activation, T>()`, with the element type of `dtype`.
+template <typename Body>
+void WithActivation(Activation activation, DType dtype, Body body) {
+  WithFloatType(dtype, [&]<typename T>(T) {
+    switch (activation) {
+      case Activation::kGelu: return body.template operator()<Activation::kGelu, T>();
+      case Activation::kSwiGlu: return body.template operator()<Activation::kSwiGlu, T>();
+    }
+  });
+}
 
 }  // namespace tessera::kernels

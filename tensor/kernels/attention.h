@@ -1,30 +1,61 @@
-// Causal attention with grouped key and value heads. It works tile by tile and skips masked tiles,
-// so its memory is linear in the length. How it tiles is each device's own business: a fused kernel
-// needs nothing but these operands.
+// Attention with grouped key and value heads. Every implementation works tile by tile and skips the
+// tiles that causality or a window masks, so its memory is linear in the length.
 #pragma once
+
+#include <algorithm>
 
 #include "tessera/tensor/kernel.h"
 #include "tessera/tensor/kernels/random.h"
 
 namespace tessera::kernels {
 
-// Query, key and value are each [batch, length, width], with their heads side by side from the
-// given column on. So they may be three tensors, or three parts of one.
+struct KeyRange {
+  int64_t begin = 0;
+  int64_t end = 0;
+};
+
+// The query is [batch, length, width], and key and value are [batch, key_length, width], each with
+// its heads side by side from the given column on. So they may be three tensors, or parts of one.
 struct AttentionProblem {
   int64_t batch = 0;
   int64_t length = 0;
+  int64_t key_length = 0;  // Zero exactly if `length` is, and no less than that if causal.
   int64_t heads = 0;
   int64_t key_value_heads = 0;  // Query head h uses key and value head h / group().
   int64_t head_dim = 0;
   int64_t query_column = 0;
   int64_t key_column = 0;
   int64_t value_column = 0;
-  float scale = 1;      // Of the scores.
+  float scale = 1;      // Of the scores; positive.
   DropoutMask dropout;  // On the probabilities: row head * length + query, column key.
+  bool causal = true;   // Aligned to the bottom right: the last query sees the last key.
+  int64_t window = 0;   // If positive, a causal query sees only this many keys, its own included.
+  float softcap = 0;    // If positive, a scaled score s becomes softcap * tanh(s / softcap).
 
   TESSERA_HOST_DEVICE int64_t group() const { return heads / key_value_heads; }
-  // Of one product with the scores, of which the masked half is skipped.
-  double ProductFlops() const { return 1.0 * batch * heads * length * (length + 1) * head_dim; }
+
+  // The keys that any of `count` queries from `first` on can see, documents aside.
+  TESSERA_HOST_DEVICE KeyRange KeysOf(int64_t first, int64_t count = 1) const {
+    if (!causal) return {0, key_length};
+    const int64_t own = first + key_length - length;
+    return {window > 0 && own >= window ? own - window + 1 : 0, own + count};
+  }
+
+  // The most keys that `count` neighbouring queries can see between them.
+  int64_t MostKeysOf(int64_t count) const {
+    return causal && window > 0 ? std::min(key_length, window + count - 1) : key_length;
+  }
+
+  // Of one GEMM with the scores, leaving out what is masked, documents aside.
+  double GemmFlops() const {
+    const auto pairs_up_to = [&](int64_t queries) {
+      const auto rising = static_cast<double>(window > 0 ? std::min(window, queries) : queries);
+      return rising * (rising + 1) / 2 + (queries - rising) * rising;
+    };
+    const double pairs = causal ? pairs_up_to(key_length) - pairs_up_to(key_length - length)
+                                : 1.0 * length * key_length;
+    return 2 * pairs * batch * heads * head_dim;
+  }
 };
 
 struct AttentionForward {
@@ -32,12 +63,16 @@ struct AttentionForward {
   In key;
   In value;
   Out output;       // [batch, length, heads * head_dim].
-  Out log_sum_exp;  // fp32 [batch, heads, length], of the scaled scores.
+  Out log_sum_exp;  // fp32 [batch, heads, length], of the scores as the softmax gets them.
   AttentionProblem problem;
+  // Optional, for causal attention over packed documents: int32 [batch, length], the key with which
+  // each query's document begins. A query sees none before that, and always sees its own.
+  In document_starts;
   Out workspace;
   int64_t WorkspaceBytes(const DeviceTraits& device) const;
-  double Flops() const { return 2 * problem.ProductFlops(); }
-  TESSERA_KERNEL(AttentionForward, query, key, value, output, log_sum_exp, workspace);
+  double Flops() const { return 2 * problem.GemmFlops(); }
+  TESSERA_KERNEL(AttentionForward, query, key, value, output, log_sum_exp, document_starts,
+                 workspace);
 };
 
 // Each gradient is laid out like its input. Only the columns of its heads are written.
@@ -52,11 +87,25 @@ struct AttentionBackward {
   Out key_gradient;
   Out value_gradient;
   AttentionProblem problem;
+  In document_starts;
+  bool deterministic = true;  // Otherwise two runs may differ in their last bits.
   Out workspace;
   int64_t WorkspaceBytes(const DeviceTraits& device) const;
-  double Flops() const { return 5 * problem.ProductFlops(); }  // It computes the scores again.
+  double Flops() const { return 5 * problem.GemmFlops(); }  // It computes the scores again.
   TESSERA_KERNEL(AttentionBackward, query, key, value, output, log_sum_exp, output_gradient,
-                 query_gradient, key_gradient, value_gradient, workspace);
+                 query_gradient, key_gradient, value_gradient, document_starts, workspace);
 };
+
+// The keys that one query sees. `document_starts` may be null.
+TESSERA_HOST_DEVICE inline KeyRange VisibleKeys(const AttentionProblem& p,
+                                                const int32_t* document_starts, int64_t sample,
+                                                int64_t position) {
+  KeyRange keys = p.KeysOf(position);
+  if (document_starts != nullptr) {
+    const int64_t start = document_starts[sample * p.length + position];
+    if (start > keys.begin) keys.begin = start < keys.end ? start : keys.end - 1;
+  }
+  return keys;
+}
 
 }  // namespace tessera::kernels

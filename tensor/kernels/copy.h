@@ -24,6 +24,16 @@ struct Copy {
   TESSERA_KERNEL(Copy, source, destination);
 };
 
+// Copies `columns` columns between two matrices of one dtype and height that do not overlap.
+struct CopyColumns {
+  In source;
+  Out destination;
+  int64_t source_column = 0;
+  int64_t destination_column = 0;
+  int64_t columns = 0;
+  TESSERA_KERNEL(CopyColumns, source, destination);
+};
+
 // Stores a few int64 values. They travel with the launch, so nothing is staged or waited for.
 struct StoreIntegers {
   std::vector<int64_t> values;

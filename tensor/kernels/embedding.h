@@ -13,11 +13,12 @@ struct EmbeddingForward {
 };
 
 // table_gradient[indices[i]] += out_gradient[i], in an order that repeats exactly. An index outside
-// the table is passed over.
+// the table is passed over. If the table does not accumulate, the sums start from zero.
 struct EmbeddingBackward {
   In indices;
   In out_gradient;
-  InOut table_gradient;  // fp32.
+  Sink table_gradient;   // fp32.
+  int64_t padding = -1;  // An index that is passed over too.
   Out workspace;
   int64_t WorkspaceBytes(const DeviceTraits& device) const;
   TESSERA_KERNEL(EmbeddingBackward, indices, out_gradient, table_gradient, workspace);

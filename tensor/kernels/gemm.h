@@ -4,7 +4,16 @@
 
 namespace tessera::kernels {
 
-// c[m, n] = op(a)[m, k] * op(b)[k, n] + bias[n], summed in fp32.
+// Tensor cores take bf16 in rows of whole 16-byte words, and are several times slower otherwise.
+inline constexpr int64_t kGemmMultiple = 8;
+
+// How many more rows would make a matrix suit them; none if no number would.
+inline int64_t GemmPaddingRows(const Shape& shape, DType dtype) {
+  const bool can_suit = dtype == kBFloat16 && shape.rank() == 2 && shape[1] % kGemmMultiple == 0;
+  return can_suit ? RoundUp(shape[0], kGemmMultiple) - shape[0] : 0;
+}
+
+// c[m, n] = op(a)[m, k] * op(b)[k, n] + bias[n] + addend[m, n], summed in fp32.
 //
 // The matrices are row-major, and the stride of each is its tensor's `columns()`. That may be more
 // than the product uses; the rest of each row is then neither read nor written.
@@ -19,12 +28,17 @@ struct Gemm {
   bool transpose_a = false;
   bool transpose_b = false;
   // More than one takes that many matrices, one after another, from each operand. There is no bias
-  // then, and no extent is zero.
+  // or addend then, and no extent is zero.
   int64_t batch = 1;
+  In addend;  // Optional, unless c accumulates; like c, but other memory.
   Out workspace;
   double Flops() const { return 2.0 * batch * m * n * k; }
+  bool IsMisalignedGemm() const {
+    return a.dtype() == kBFloat16 &&
+           (m | n | k | a.columns() | b.columns() | c.columns()) % kGemmMultiple != 0;
+  }
   int64_t WorkspaceBytes(const DeviceTraits& device) const;
-  TESSERA_KERNEL(Gemm, a, b, bias, c, workspace);
+  TESSERA_KERNEL(Gemm, a, b, bias, c, addend, workspace);
 };
 
 }  // namespace tessera::kernels

@@ -10,6 +10,7 @@
 
 namespace tessera::kernels {
 
+TESSERA_DEFINE_WORKSPACE(ActivationBackward)
 TESSERA_DEFINE_WORKSPACE(AdamWUpdate)
 TESSERA_DEFINE_WORKSPACE(AddSquares)
 TESSERA_DEFINE_WORKSPACE(AttentionBackward)

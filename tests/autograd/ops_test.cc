@@ -145,6 +145,30 @@ TEST_F(OpGradient, CrossEntropyInOneChunkAndInSeveral) {
   }
 }
 
+TEST_F(OpGradient, CrossEntropyPadsAnOddVocabularyWithoutATrace) {
+  const Tensor targets = Integers(RandomIntegers(24, 13, 3), {24});
+  const auto run = [&](DType dtype, double factor) {
+    const auto leaf = [&](const Shape& shape, int seed) {
+      const Variable rounded = ops::Cast(RandomTensor(device(), shape, seed), kBFloat16);
+      return Variable::Leaf(ops::Cast(rounded, dtype).tensor());
+    };
+    const Variable hidden = leaf({24, 8}, 1);
+    const Variable weight = leaf({13, 8}, 2);
+    const Variable sum = ops::LinearCrossEntropy(hidden, weight, targets, 20).sum;
+    Loss{factor == 1 ? sum : sum * factor}.Backward();
+    EXPECT_EQ(weight.gradient().shape(), weight.shape());
+    return ToFloats(ops::Cat({ops::Reshape(sum, {1}) / 24, weight.gradient().Flatten(),
+                              hidden.gradient().Flatten()},
+                             0)
+                        .tensor());
+  };
+  for (const double factor : {1.0, 0.5}) {
+    EXPECT_THAT(run(kBFloat16, factor),
+                ::testing::Pointwise(::testing::FloatNear(0.02F), run(kFloat32, factor)));
+  }
+  EXPECT_EQ(device().work().misaligned_gemms, 0);
+}
+
 TEST_F(OpGradient, CrossEntropyCountsTheTargetsThatAreNotNegative) {
   const Loss loss =
       ops::LinearCrossEntropy(Tensor::Full(device(), {3, 2}, kFloat32, 0),

@@ -8,16 +8,20 @@ import sys
 import tempfile
 from pathlib import Path
 
-from harness import Tessera, assert_follows_reference
+from harness import ALIGNED, Tessera, assert_follows_reference
 
 device, *command = sys.argv[1:]
 with tempfile.TemporaryDirectory() as folder:
     tessera = Tessera(Path(), Path(folder), device)
-    for model in ("llama", "gpt2"):
-        for dtype in ("fp32", "bf16"):
+    for model in ("llama", "gpt2", *ALIGNED):
+        for dtype in ("bf16",) if model in ALIGNED else ("fp32", "bf16"):
             flags = tessera.flags(
                 "--check-streams --dtype", dtype, "--out", model + dtype, model=model
             )
             result = tessera.execute([*command, "train", *flags])
             assert result.returncode == 0, result.stderr
+            assert "failed its check" not in result.stderr, result.stderr
+            if device == "cuda" and model in ALIGNED:
+                assert "attention is fused" in result.stdout, result.stdout
+                assert "attention is tiled" not in result.stdout, result.stdout
             assert_follows_reference(tessera.metrics(model + dtype), model, dtype)

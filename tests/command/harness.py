@@ -17,6 +17,13 @@ MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none
 RECIPE = "--steps 20 --batch 12 --seq-len 32 --lr 1e-3 --schedule constant --warmup 0 --no-shuffle"
 TOLERANCES = {"fp32": {"loss": 1e-5, "grad_norm": 1e-5}, "bf16": {"loss": 2e-3, "grad_norm": 1e-2}}
 
+# In bf16 on CUDA, these take every fast path. No size of the other fixtures suits any.
+ALIGNED = ["llama-aligned", "gpt2-aligned"]
+
+
+def dtype_for(model):
+    return "bf16" if model in ALIGNED else "fp32"
+
 
 class Word(str):
     """One argument, whatever spaces it has."""
@@ -35,10 +42,10 @@ def curve(metrics):
     return [(step["step"], step["loss"], step["grad_norm"]) for step in metrics]
 
 
-def assert_follows_reference(metrics, model, dtype="fp32"):
+def assert_follows_reference(metrics, model, dtype=None):
     expected = read_lines(FIXTURES / model / "expected.jsonl")
     assert [step["step"] for step in metrics] == [step["step"] for step in expected]
-    for field, tolerance in TOLERANCES[dtype].items():
+    for field, tolerance in TOLERANCES[dtype or dtype_for(model)].items():
         errors = [abs(a[field] / b[field] - 1) for a, b in zip(metrics, expected)]
         assert max(errors) < tolerance, field
 
@@ -141,7 +148,7 @@ class Tessera:
 
     def flags(self, *more, model="llama", data=TEXT):
         folder = FIXTURES / model if isinstance(model, str) else model
-        device = f"--device {self.device} --dtype fp32 --threads 1"
+        device = f"--device {self.device} --dtype {dtype_for(model)} --threads 1"
         return words("--model", folder, "--data", data, RECIPE, device, *more)
 
     def try_train(self, *flags, ranks=None, **inputs):

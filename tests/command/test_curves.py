@@ -3,7 +3,7 @@
 import itertools
 
 import pytest
-from harness import TEXT, assert_follows_reference, curve, pairwise
+from harness import ALIGNED, TEXT, assert_follows_reference, curve, pairwise
 
 MODES = {
     "stage": [f"--zero-stage {stage}" for stage in range(4)],
@@ -24,7 +24,7 @@ def test_any_number_of_ranks(tessera, model, ranks, dtype, micro_batch):
 
 
 @pytest.mark.parametrize("dtype", ["fp32", "bf16"])
-@pytest.mark.parametrize("model", ["llama", "gpt2"])
+@pytest.mark.parametrize("model", ["llama", "gpt2", *ALIGNED])
 def test_three_ranks(on_each_device, model, dtype):
     metrics = on_each_device.train("--check-streams --dtype", dtype, model=model, ranks=3)
     assert_follows_reference(metrics, model, dtype)
@@ -35,7 +35,9 @@ def test_other_families_and_file_layouts(on_each_device, model):
     assert_follows_reference(on_each_device.train(model=model, ranks=2), model)
 
 
-@pytest.mark.parametrize("mode", list(pairwise(**MODES, model=["llama", "gpt2"])), ids=" ".join)
+@pytest.mark.parametrize(
+    "mode", list(pairwise(**MODES, model=["llama", "gpt2", *ALIGNED])), ids=" ".join
+)
 def test_modes_in_pairs(on_each_device, mode):
     *flags, model = mode
     metrics = on_each_device.train("--check-streams", *flags, model=model, ranks=4)
@@ -64,6 +66,14 @@ def test_reproducible_has_the_same_bits_on_any_number_of_ranks(on_each_device):
         assert on_each_device.weights(f"on{ranks}") == on_each_device.weights("on1")
         assert curve(run) == curve(runs[0])
         assert run[-1]["eval_loss"] == runs[0][-1]["eval_loss"]
+
+
+@pytest.mark.parametrize("model", ALIGNED)
+def test_joined_and_padded_weights_have_the_same_bits_wherever_they_are_cut(on_each_device, model):
+    flags = "--steps 3 --batch 7 --micro-batch 2 --reproducible"
+    runs = [on_each_device.train(flags, model=model, ranks=n, out=f"on{n}") for n in (1, 2, 3)]
+    assert curve(runs[0]) == curve(runs[1]) == curve(runs[2])
+    assert on_each_device.weights("on1") == on_each_device.weights("on3")
 
 
 def test_evaluation_is_the_mean_over_all_samples_without_dropout(on_each_device):

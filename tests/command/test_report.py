@@ -18,7 +18,7 @@ def test_a_trace_has_each_rank_and_stream_and_changes_no_result(on_each_device):
     tracks = {(e["pid"], e["args"]["name"]) for e in events if e["name"] == "thread_name"}
     assert tracks == {(rank, stream) for rank in (0, 1) for stream in ("compute", "communication")}
     names = {e["name"] for e in events}
-    assert {"Gemm model.layers.1.mlp.up_proj", "all-gather model.layers.2", "memory"} <= names
+    assert {"Gemm model.layers.1.mlp.down_proj", "all-gather model.layers.2", "memory"} <= names
     slices = [e for e in events if e["ph"] == "X"]
     assert {e["args"]["step"] for e in slices} == {2, 3, 4}
     for track in {(e["pid"], e["tid"]) for e in slices}:

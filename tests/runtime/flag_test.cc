@@ -6,6 +6,7 @@
 #include "gmock/gmock.h"
 #include "tessera/runtime/cli/config_file.h"
 #include "tessera/runtime/cli/parse.h"
+#include "tessera/runtime/cli/train_flags.h"
 #include "tessera/tests/runtime/scratch.h"
 
 namespace tessera::testing {
@@ -31,6 +32,15 @@ TEST(Flags, ReplaceTheirDefaultsAndComeBackFromARunsConfig) {
             absl::OkStatus());
   EXPECT_EQ(second.experts, 5);
   EXPECT_THAT(second.files, ElementsAre("/a", "/b"));
+}
+
+TEST(Flags, OfAProgramWinOverThoseThatTesseraHasGainedSince) {
+  std::string own;
+  TrainFlags flags;
+  const Command command{.flags = flags.After({TextFlag("nondeterministic", "", "", own)}).value()};
+  ASSERT_EQ(ParseArguments(command, {"--nondeterministic", "true"}).status(), absl::OkStatus());
+  EXPECT_EQ(own, "true");
+  EXPECT_FALSE(flags.nondeterministic);
 }
 
 }  // namespace

@@ -48,6 +48,39 @@ TEST(Numerics, EveryMicroBatchCountsUnderOffload) {
   }
 }
 
+// The root is resharded after forward, so its padding is zeroed again under saved weights. In stage
+// 1 the second micro-batch finds the gradient buffer taken.
+TEST(Numerics, APaddedHeadTrainsAsInFloat32AndIsNeverCopied) {
+  for (const bool frozen : {false, true}) {
+    for (const int stage : {1, 3}) {
+      const auto train = [&](DType dtype) {
+        Rig rig({.model = {.vocabulary = 67, .width = 16, .blocks = 1, .tied_head = true},
+                 .sharding = {.compute_dtype = dtype, .zero_stage = stage},
+                 .shard = [&](Sharding& sharding, Toy& toy) {
+                   toy.Parameters().front().set_frozen(frozen);
+                   sharding.FullyShard(toy, {.reshard_after_forward = Reshard::kYes});
+                 }});
+        EXPECT_EQ(rig.model->Parameters().front().value().zero_rows(), dtype == kBFloat16 ? 5 : 0);
+        rig.Step();
+        rig.sharding->SetGradientSync(GradientSync::kDeferred);
+        rig.Forward().Backward();
+        return rig.Step().Wait();
+      };
+      const StepReport padded = train(kBFloat16);
+      const StepReport plain = train(kFloat32);
+      EXPECT_NEAR(padded.loss / plain.loss, 1, 5e-3);
+      EXPECT_NEAR(padded.gradient_norm / plain.gradient_norm, 1, 2e-2);
+    }
+  }
+}
+
+TEST(Numerics, AReproducibleShardingRefusesANondeterministicDevice) {
+  const auto mesh =
+      Mesh::Create(World::Alone(), Device::Cpu(1, {.nondeterministic = true})).value();
+  EXPECT_THAT(ErrorOf([&] { const Sharding sharding(mesh, {.reproducible = true}); }),
+              HasSubstr("nondeterministic"));
+}
+
 TEST(Numerics, MomentumAndParameterSetsFollowPyTorchsFormulas) {
   EXPECT_TRUE(MatchesInAllModes({.sgd_momentum = 0.9, .two_parameter_sets = true}));
   EXPECT_TRUE(Matches({.two_parameter_sets = true}));

@@ -17,7 +17,7 @@ namespace {
 using Waits = SeveralRanks;
 
 // This one is there for the clock: it orders no memory.
-constexpr const char* kTimingWait = "the first step's time leaves out the set-up";
+constexpr const char* kTimingWait = "the host reads the step's report and its time";
 
 // The reason of every wait in the runtime's source, so that a new one cannot go untested.
 std::vector<std::string> WaitsInTheSource() {

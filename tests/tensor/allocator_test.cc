@@ -4,7 +4,6 @@
 #include <vector>
 
 #include "gmock/gmock.h"
-#include "tessera/tensor/cpu/backend.h"
 #include "tessera/tensor/dry_backend.h"
 #include "tessera/tensor/kernels/random.h"
 #include "tessera/tensor/transfer.h"
@@ -47,7 +46,7 @@ TEST_F(AllocatorTest, BlocksNeverOverlapAndDependOnProgramOrderAlone) {
   const auto places = PlacesOfRandomRun(device());
   const auto held_back = Device::Cpu();
   const Gate gate(held_back->compute());
-  // A GPU's pool has no arena, and so is like no CPU's.
+  // A GPU's arena grows in other steps than a CPU's.
   const auto dry = Device::Create(NewDryBackend(device().kind(), 1));
   EXPECT_EQ(places, PlacesOfRandomRun(device().kind() == DeviceKind::kCpu ? *held_back : *dry));
 }
@@ -92,14 +91,13 @@ TEST(AllocatorLimitTest, OutOfMemoryShowsWhatHoldsTheMemory) {
 }
 
 TEST(ArenaTest, BlocksThatGrowTakeNoMoreThanTheLargest) {
-  const auto device = Device::Cpu();
+  const auto device = Device::Create(NewTestBackend());
   for (int64_t size = 1; size <= 20; ++size) Bytes(*device, size * kMiB);
   EXPECT_EQ(device->memory().peak_reserved_bytes, 20 * kMiB);
 }
 
 TEST(ArenaTest, GivesItsEndBackAndKeepsTheRest) {
-  const auto device =
-      Device::Create(std::make_unique<cpu::CpuBackend>(1), {.memory_limit = 8 * kMiB});
+  const auto device = Device::Create(NewTestBackend(), {.memory_limit = 8 * kMiB});
   const Tensor kept = Tensor::Full(*device, {100'000}, kFloat32, 7);
   Tensor::Full(*device, {7 * kMiB / 4}, kFloat32, 1);
   const Tensor small = Bytes(*device, 1);

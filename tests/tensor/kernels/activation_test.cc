@@ -10,6 +10,10 @@ namespace {
 
 TESSERA_IN_BOTH_DTYPES(ActivationTest);
 
+using kernels::ActivationBackward;
+using kernels::ActivationForward;
+using enum kernels::Activation;
+
 constexpr std::array<int64_t, 6> kActivationSizes = {0, 1, 7, 64, 1029, 40003};
 
 double PlainGelu(double x) {
@@ -34,10 +38,10 @@ TEST_P(ActivationTest, GeluAndItsGradient) {
     Verify([&](Bench& bench) {
       const Tensor input = bench.Put(x);
       const Tensor out = bench.Blank({size}, dtype());
-      Launch(kernels::GeluForward{.x = input, .y = out});
+      Launch(ActivationForward{.x = input, .y = out, .activation = kGelu});
       bench.Expect("y", out, y, {.share = 1e-6, .scale = 1});
-      Launch(
-          kernels::GeluBackward{.x = input, .y_gradient = bench.Put(incoming), .x_gradient = out});
+      Launch(ActivationBackward{
+          .x = input, .y_gradient = bench.Put(incoming), .x_gradient = out, .activation = kGelu});
       // Near saturation, the rounding of the sigmoid is multiplied by up to 40.
       bench.Expect("x_gradient", out, gradient, {.share = 5e-6, .scale = 1});
     });
@@ -59,12 +63,57 @@ TEST_P(ActivationTest, SwiGluAndItsGradientsInPlace) {
       const Tensor gates = bench.Put(gate);
       const Tensor ups = bench.Put(up);
       const Tensor out = bench.Blank({size}, dtype());
-      Launch(kernels::SwiGluForward{.gate = gates, .up = ups, .y = out});
+      Launch(ActivationForward{gates, ups, out, kSwiGlu});
       bench.Expect("y", out, y, kFewOperations);
-      Launch(kernels::SwiGluBackward{gates, ups, bench.Put(incoming), gates, ups});
+      Launch(ActivationBackward{gates, ups, bench.Put(incoming), gates, ups, {}, {}, kSwiGlu});
       bench.Expect("gate_gradient", gates, gate_gradient, {.share = 1e-6, .scale = 1});
       bench.Expect("up_gradient", ups, up_gradient, kFewOperations);
     });
+  }
+}
+
+// As an MLP runs it: gate and up side by side, and everything in place.
+std::function<void(Bench&)> MlpTrial(int64_t rows, int64_t width, kernels::Activation activation,
+                                     bool accumulate, DType dtype) {
+  const bool gated = IsGated(activation);
+  const auto function = gated ? PlainSilu : PlainGelu;
+  const int64_t stride = gated ? 2 * width : width;
+  const Array x = RandomArray({rows, stride}, dtype, 1, 3);
+  const Array incoming = RandomArray({rows, width}, dtype, 2);
+  const Array old = RandomArray({stride}, kFloat32, 3);
+  Values y(rows * width);
+  Values gradient(rows * stride);
+  for (int64_t i = 0; i < rows * width; ++i) {
+    const int64_t at = i / width * stride + i % width;
+    const double up = gated ? x[at + width] : 1;
+    y[i] = function(x[at]) * up;
+    gradient[at] = incoming[i] * up * SlopeOf(function, x[at]);
+    if (gated) gradient[at + width] = incoming[i] * function(x[at]);
+  }
+  Values sums = accumulate ? old.values : Values(stride);
+  for (int64_t i = 0; i < rows * stride; ++i) sums[i % stride] += gradient[i];
+  return [=](Bench& bench) {
+    const Tensor input = bench.Put(x);
+    const Tensor out = bench.Blank(incoming.shape, dtype);
+    Launch(ActivationForward{input, {}, out, activation});
+    bench.Expect("y", out, y, {.share = 1e-6, .scale = 1});
+    const Tensor result = bench.Put(incoming);
+    const Destination bias = bench.Target(old, accumulate);
+    Launch(ActivationBackward{input, {}, result, input, {}, result, bias, activation});
+    bench.Expect("y again", result, y, {.share = 1e-6, .scale = 1});
+    bench.Expect("x_gradient", input, gradient, {.share = 5e-6, .scale = 1});
+    bench.Expect("bias_gradient", bias.tensor, sums, {.share = 5e-6, .scale = 1});
+  };
+}
+
+TEST_P(ActivationTest, BackwardAlsoGivesTheResultAndTheBiasGradient) {
+  for (const auto& [rows, width] : {std::pair{0, 8}, {1, 1}, {5, 7}, {3, 72}, {600, 40}}) {
+    for (const kernels::Activation activation : {kGelu, kSwiGlu}) {
+      SCOPED_TRACE(absl::StrCat(rows, " x ", width, IsGated(activation) ? ", gated" : ""));
+      for (const bool accumulate : {false, true}) {
+        Verify(MlpTrial(rows, width, activation, accumulate, dtype()));
+      }
+    }
   }
 }
 
@@ -76,11 +125,11 @@ TEST_P(ActivationTest, SaturatesWithoutOverflowAndKeepsNan) {
     const Tensor one = bench.Put(ones);
     const Tensor out = bench.Blank({5}, dtype());
     const Tensor other = bench.Blank({5}, dtype());
-    Launch(kernels::GeluForward{input, out});
+    Launch(ActivationForward{input, {}, out, kGelu});
     bench.Expect("gelu", out, {0, 0, 128, 8192, NAN}, {.share = 1e-20});
-    Launch(kernels::GeluBackward{input, one, out});
+    Launch(ActivationBackward{input, {}, one, out, {}, {}, {}, kGelu});
     bench.Expect("gelu's slope", out, {0, 0, 1, 1, NAN}, {.share = 1e-12});
-    Launch(kernels::SwiGluBackward{input, one, one, out, other});
+    Launch(ActivationBackward{input, one, one, out, other, {}, {}, kSwiGlu});
     bench.Expect("silu's slope", out, {0, 0, 1, 1, NAN}, {.share = 1e-12});
     bench.Expect("silu", other, {0, 0, 128, 8192, NAN}, {.share = 1e-20});
   });

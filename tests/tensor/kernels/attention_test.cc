@@ -16,12 +16,13 @@ using kernels::AttentionProblem;
 class PlainAttention {
  public:
   PlainAttention(const AttentionProblem& p, const Array& query, const Array& key,
-                 const Array& value, const Array& incoming)
+                 const Array& value, const Array& incoming, Values document_starts)
       : output(incoming.values.size()),
         log_sum_exp(p.batch * p.heads * p.length),
         query_gradient(Cleared(query, p.query_column, p.heads * p.head_dim)),
         key_gradient(Cleared(key, p.key_column, p.key_value_heads * p.head_dim)),
-        value_gradient(Cleared(value, p.value_column, p.key_value_heads * p.head_dim)) {
+        value_gradient(Cleared(value, p.value_column, p.key_value_heads * p.head_dim)),
+        document_starts_(std::move(document_starts)) {
     for (int64_t i = 0; i < std::ssize(log_sum_exp); ++i) Attend(p, query, key, value, incoming, i);
   }
 
@@ -35,13 +36,19 @@ class PlainAttention {
     });
   }
 
+  bool Sees(const AttentionProblem& p, int64_t sample, int64_t position, int64_t key) const {
+    const int64_t distance = position + p.key_length - p.length - key;
+    if (p.causal && (distance < 0 || (p.window > 0 && distance >= p.window))) return false;
+    return document_starts_.empty() || key >= document_starts_[sample * p.length + position];
+  }
+
   void Attend(const AttentionProblem& p, const Array& query, const Array& key, const Array& value,
               const Array& incoming, int64_t row) {
     const int64_t position = row % p.length;
     const int64_t head = row / p.length % p.heads;
     const int64_t sample = row / p.length / p.heads;
     const auto start = [&](const Array& array, int64_t column, int64_t of_head, int64_t at) {
-      return (sample * p.length + at) * array.shape.columns() + column + of_head * p.head_dim;
+      return (sample * array.shape[1] + at) * array.shape.columns() + column + of_head * p.head_dim;
     };
     const int64_t q = start(query, p.query_column, head, position);
     const int64_t o = start(incoming, 0, head, position);
@@ -54,22 +61,29 @@ class PlainAttention {
     };
 
     const uint64_t row_key = p.dropout.RowKey(sample, head * p.length + position);
-    Values powers(position + 1);
-    Values kept(position + 1);
-    Values slopes(position + 1);
+    Values scores(p.key_length);
+    Values powers(p.key_length);
+    Values kept(p.key_length);
+    Values slopes(p.key_length);
     double sum = 0;
     double weighted_slopes = 0;
-    for (int64_t j = 0; j <= position; ++j) {
-      powers[j] = std::exp(p.scale * dot(query, q, key, k(j)));
+    for (int64_t j = 0; j < p.key_length; ++j) {
+      if (!Sees(p, sample, position, j)) continue;
+      scores[j] = p.scale * dot(query, q, key, k(j));
+      powers[j] =
+          std::exp(p.softcap > 0 ? p.softcap * std::tanh(scores[j] / p.softcap) : scores[j]);
       kept[j] = p.dropout.Factor(row_key, j);
       slopes[j] = kept[j] * dot(incoming, o, value, v(j));
       sum += powers[j];
       weighted_slopes += powers[j] * slopes[j];
     }
     log_sum_exp[row] = std::log(sum);
-    for (int64_t j = 0; j <= position; ++j) {
+    for (int64_t j = 0; j < p.key_length; ++j) {
+      if (powers[j] == 0) continue;
       const double probability = powers[j] / sum;
-      const double score_gradient = probability * (slopes[j] - weighted_slopes / sum) * p.scale;
+      const double cap_slope = p.softcap > 0 ? std::pow(std::cosh(scores[j] / p.softcap), -2) : 1;
+      const double score_gradient =
+          probability * (slopes[j] - weighted_slopes / sum) * cap_slope * p.scale;
       for (int64_t d = 0, k_j = k(j), v_j = v(j); d < p.head_dim; ++d) {
         output[o + d] += probability * kept[j] * value[v_j + d];
         value_gradient[v_j + d] += probability * kept[j] * incoming[o + d];
@@ -78,19 +92,23 @@ class PlainAttention {
       }
     }
   }
+
+  Values document_starts_;
 };
 
 // With `shared_width`, query, key and value are columns of one tensor that wide.
 std::function<void(Bench&)> AttentionTrial(const AttentionProblem& p, DType dtype,
-                                           int64_t shared_width = 0) {
+                                           int64_t shared_width = 0,
+                                           const Values& document_starts = {}) {
   const bool shared = shared_width > 0;
   const auto shape = [&](int64_t heads) { return Shape{p.batch, p.length, heads * p.head_dim}; };
+  const Shape key_shape = shape(p.key_value_heads).With(1, p.key_length);
   const Array query =
       RandomArray(shared ? Shape{p.batch, p.length, shared_width} : shape(p.heads), dtype, 1, 2);
-  const Array key = shared ? query : RandomArray(shape(p.key_value_heads), dtype, 2, 2);
-  const Array value = shared ? query : RandomArray(shape(p.key_value_heads), dtype, 3, 2);
+  const Array key = shared ? query : RandomArray(key_shape, dtype, 2, 2);
+  const Array value = shared ? query : RandomArray(key_shape, dtype, 3, 2);
   const Array incoming = RandomArray(shape(p.heads), dtype, 4);
-  const PlainAttention plain(p, query, key, value, incoming);
+  const PlainAttention plain(p, query, key, value, incoming, document_starts);
   // In bf16 the saved output is rounded, and on CUDA so are the operands of the second products.
   const Tolerance tolerance{.share = dtype == kBFloat16 ? 0x1p-7 : 5e-6, .scale = 1};
 
@@ -100,7 +118,8 @@ std::function<void(Bench&)> AttentionTrial(const AttentionProblem& p, DType dtyp
     const Tensor values = shared ? queries : bench.Put(value);
     const Tensor output = bench.Blank(incoming.shape, dtype);
     const Tensor log_sum_exp = bench.Blank({p.batch, p.heads, p.length}, kFloat32);
-    Launch(kernels::AttentionForward{queries, keys, values, output, log_sum_exp, p});
+    const Tensor starts = bench.PutIf(!document_starts.empty(), IntegerArray(document_starts));
+    Launch(kernels::AttentionForward{queries, keys, values, output, log_sum_exp, p, starts});
     bench.Expect("output", output, plain.output, tolerance);
     bench.Expect("log_sum_exp", log_sum_exp, plain.log_sum_exp, kFewOperations);
 
@@ -111,7 +130,7 @@ std::function<void(Bench&)> AttentionTrial(const AttentionProblem& p, DType dtyp
     Launch(kernels::AttentionBackward{
         queries, keys, values, bench.Put({output.shape(), dtype, plain.output}),
         bench.Put({log_sum_exp.shape(), kFloat32, plain.log_sum_exp}), bench.Put(incoming),
-        query_gradient, key_gradient, value_gradient, p});
+        query_gradient, key_gradient, value_gradient, p, starts});
     bench.Expect("query_gradient", query_gradient, plain.query_gradient, tolerance);
     bench.Expect("key_gradient", key_gradient, plain.key_gradient, tolerance);
     bench.Expect("value_gradient", value_gradient, plain.value_gradient, tolerance);
@@ -120,15 +139,8 @@ std::function<void(Bench&)> AttentionTrial(const AttentionProblem& p, DType dtyp
 
 AttentionProblem ProblemOf(int64_t batch, int64_t length, int64_t heads, int64_t key_value_heads,
                            int64_t head_dim) {
-  return {batch,
-          length,
-          heads,
-          key_value_heads,
-          head_dim,
-          0,
-          0,
-          0,
-          1 / std::sqrt(static_cast<float>(head_dim))};
+  return {batch,    length, length, heads, key_value_heads,
+          head_dim, 0,      0,      0,     1 / std::sqrt(static_cast<float>(head_dim))};
 }
 
 TEST_P(AttentionTest, SmallAndOddShapes) {
@@ -169,10 +181,67 @@ TEST_P(AttentionTest, DropsTheSameProbabilitiesInBothDirections) {
   Verify(AttentionTrial(p, dtype()));
 }
 
+TEST_P(AttentionTest, TakesFewerQueriesThanKeys) {
+  for (const auto& [length, key_length] : {std::pair{1, 9}, {5, 6}, {130, 301}}) {
+    AttentionProblem p = ProblemOf(2, length, 2, 1, 8);
+    p.key_length = key_length;
+    Verify(AttentionTrial(p, dtype()));
+  }
+}
+
+TEST_P(AttentionTest, SeesAllKeysUnlessCausal) {
+  for (const auto& [length, key_length] : {std::pair{3, 1}, {7, 7}, {5, 140}, {133, 21}}) {
+    AttentionProblem p = ProblemOf(2, length, 2, 1, 8);
+    p.key_length = key_length;
+    p.causal = false;
+    Verify(AttentionTrial(p, dtype()));
+  }
+}
+
+TEST_P(AttentionTest, SeesOnlyItsWindow) {
+  for (const auto& [window, key_length] : {std::pair{1, 140}, {13, 140}, {70, 300}, {500, 140}}) {
+    SCOPED_TRACE(window);
+    AttentionProblem p = ProblemOf(1, 140, 2, 1, 8);
+    p.key_length = key_length;
+    p.window = window;
+    Verify(AttentionTrial(p, dtype()));
+  }
+}
+
+TEST_P(AttentionTest, CapsItsScores) {
+  AttentionProblem p = ProblemOf(2, 21, 2, 1, 8);
+  p.softcap = 1.5F;
+  Verify(AttentionTrial(p, dtype()));
+}
+
+TEST_P(AttentionTest, StaysWithinEachDocumentWhateverElseApplies) {
+  AttentionProblem p = ProblemOf(2, 150, 2, 1, 8);
+  const Values starts = Tabulate(2 * p.length, [&](int64_t i) {
+    const int64_t position = i % p.length;
+    return i < p.length ? position / 67 * 67 : std::min<int64_t>(position, 3);
+  });
+  Verify(AttentionTrial(p, dtype(), 0, starts));
+  p.window = 20;
+  p.softcap = 2;
+  p.dropout = {.probability = 0.25F, .key = 3};
+  Verify(AttentionTrial(p, dtype(), 0, starts));
+}
+
+TEST(AttentionProblemTest, CountsOnlyTheScoresThatAreSeen) {
+  AttentionProblem p = ProblemOf(1, 4, 1, 1, 1);
+  EXPECT_EQ(p.GemmFlops(), 2 * (1 + 2 + 3 + 4));
+  p.key_length = 5;
+  EXPECT_EQ(p.GemmFlops(), 2 * (2 + 3 + 4 + 5));
+  p.window = 3;
+  EXPECT_EQ(p.GemmFlops(), 2 * (2 + 3 + 3 + 3));
+  p.causal = false;
+  EXPECT_EQ(p.GemmFlops(), 2 * 4 * 5);
+}
+
 // Equal scores of 32,768 overflow any power that is taken without their maximum.
 TEST_P(AttentionTest, SurvivesLargeScores) {
   const AttentionProblem p{
-      .batch = 1, .length = 2, .heads = 1, .key_value_heads = 1, .head_dim = 1};
+      .batch = 1, .length = 2, .key_length = 2, .heads = 1, .key_value_heads = 1, .head_dim = 1};
   Verify([&](Bench& bench) {
     const Tensor output = bench.Blank({1, 2, 1}, dtype());
     Launch(kernels::AttentionForward{

@@ -39,6 +39,23 @@ TEST_F(CopyTest, CopiesOnTheDeviceAndThroughTheHost) {
   }
 }
 
+TEST_F(CopyTest, CopiesOnlyItsColumns) {
+  for (const DType dtype : {kFloat32, kBFloat16, kInt64, kUInt8}) {
+    for (const auto& [from, to, count] : {std::tuple{16, 0, 16}, {3, 5, 7}, {2, 4, 0}}) {
+      const Array source{{3, 48}, dtype, Tabulate(3 * 48, [](int64_t i) { return i; })};
+      const Values expected = Tabulate(3 * 32, [&](int64_t i) {
+        const int64_t column = i % 32 - to;
+        return column >= 0 && column < count ? source[i / 32 * 48 + from + column] : 200;
+      });
+      Verify([&](Bench& bench) {
+        const Tensor out = bench.Put({{3, 32}, dtype, Values(3 * 32, 200)});
+        Launch(kernels::CopyColumns{bench.Put(source), out, from, to, count});
+        bench.Expect("out", out, expected, kExact);
+      });
+    }
+  }
+}
+
 TEST_F(CopyTest, StoresMoreIntegersThanOneLaunchCarries) {
   for (const int64_t size : {0, 1, 480, 1001}) {
     SCOPED_TRACE(size);

@@ -18,11 +18,13 @@ std::function<void(Bench&)> EmbeddingTrial(const Values& indices, int64_t entrie
   const Array old = RandomArray({entries, width}, kFloat32, 3);
   Values rows(count * width, NAN);
   Values gradient = old.values;
+  Values first(entries * width);  // With index 2 as padding.
   for (int64_t i = 0; i < count * width; ++i) {
     const auto index = static_cast<int64_t>(indices[i / width]);
     if (index < 0 || index >= entries) continue;
     rows[i] = table[index * width + i % width];
     gradient[index * width + i % width] += incoming[i];
+    if (index != 2) first[index * width + i % width] += incoming[i];
   }
   return [=](Bench& bench) {
     const Tensor tokens = bench.Put(IntegerArray(indices));
@@ -30,8 +32,11 @@ std::function<void(Bench&)> EmbeddingTrial(const Values& indices, int64_t entrie
     Launch(kernels::EmbeddingForward{.indices = tokens, .table = bench.Put(table), .out = out});
     bench.Expect("out", out, rows, kExact);
     const Tensor sums = bench.Put(old);
-    Launch(kernels::EmbeddingBackward{tokens, bench.Put(incoming), sums});
+    Launch(kernels::EmbeddingBackward{tokens, bench.Put(incoming), Destination{sums, true}});
     bench.Expect("table_gradient", sums, gradient, kLongSum);
+    const Tensor fresh = bench.Blank(old.shape, kFloat32);
+    Launch(kernels::EmbeddingBackward{tokens, bench.Put(incoming), fresh, /*padding=*/2});
+    bench.Expect("first table_gradient", fresh, first, kLongSum);
   };
 }
 

@@ -17,6 +17,7 @@ struct GemmCase {
   bool accumulate = false;
   bool fp32_result = false;
   int64_t padding = 0;  // Unused columns of each matrix.
+  bool addend = false;
 };
 
 // NaN in its padding, which would spoil any product that read it.
@@ -33,18 +34,22 @@ Array PaddedMatrix(int64_t rows, int64_t columns, bool transposed, int64_t paddi
 std::function<void(Bench&)> GemmTrial(const GemmCase& g, DType dtype) {
   const Array a = PaddedMatrix(g.m, g.k, g.transpose_a, g.padding, dtype, 1);
   const Array b = PaddedMatrix(g.k, g.n, g.transpose_b, g.padding, dtype, 2);
-  const Array bias = RandomArray({g.n}, dtype, 3);
+  Array bias = RandomArray({g.n}, dtype, 3);
   Array old = RandomArray({g.m, g.n + g.padding}, g.fp32_result ? kFloat32 : dtype, 4);
+  // Outside an epilogue, these two meet first, in the result's dtype. Their sum is exact in it.
+  for (Array* array : {&bias, &old}) {
+    for (double& value : array->values) value = std::round(value * 64) / 64;
+  }
   const auto element = [](const Array& matrix, bool transposed, int64_t row, int64_t column) {
     const int64_t stride = matrix.shape.columns();
     return matrix[transposed ? column * stride + row : row * stride + column];
   };
+  const Array addend = old;
   Values expected = old.values;
   for (int64_t i = 0; i < g.m; ++i) {
     for (int64_t j = 0; j < g.n; ++j) {
       const int64_t at = i * (g.n + g.padding) + j;
-      // The bias meets the old value first, in the result's dtype.
-      double sum = Rounded((g.accumulate ? old[at] : 0) + (g.bias ? bias[j] : 0), old.dtype);
+      double sum = (g.accumulate || g.addend ? old[at] : 0) + (g.bias ? bias[j] : 0);
       for (int64_t p = 0; p < g.k; ++p) {
         sum += element(a, g.transpose_a, i, p) * element(b, g.transpose_b, p, j);
       }
@@ -55,8 +60,8 @@ std::function<void(Bench&)> GemmTrial(const GemmCase& g, DType dtype) {
   return [=](Bench& bench) {
     const Tensor c = bench.Put(old);
     Launch(kernels::Gemm{bench.Put(a), bench.Put(b), bench.PutIf(g.bias, bias),
-                         Destination{c, g.accumulate}, g.m, g.n, g.k, g.transpose_a,
-                         g.transpose_b});
+                         Destination{c, g.accumulate}, g.m, g.n, g.k, g.transpose_a, g.transpose_b,
+                         /*batch=*/1, bench.PutIf(g.addend, addend)});
     bench.Expect("c", c, expected, kLongSum);
   };
 }
@@ -81,6 +86,22 @@ TEST_P(GemmTest, EveryCombinationOfOptions) {
     SCOPED_TRACE(options);
     const auto has = [&](int bit) { return (options >> bit & 1) != 0; };
     Verify(GemmTrial({5, 16, 11, has(0), has(1), has(2), has(3), has(4), has(5) ? 3 : 0}, dtype()));
+  }
+}
+
+TEST_P(GemmTest, AddsAnotherMatrix) {
+  for (int options = 0; options < 16; ++options) {
+    SCOPED_TRACE(options);
+    const auto has = [&](int bit) { return (options >> bit & 1) != 0; };
+    Verify(GemmTrial({.m = 5,
+                      .n = 16,
+                      .k = has(0) ? 0 : 24,
+                      .transpose_b = true,
+                      .bias = has(1),
+                      .fp32_result = has(2),
+                      .padding = has(3) ? 3 : 0,
+                      .addend = true},
+                     dtype()));
   }
 }
 

@@ -47,8 +47,8 @@ TEST_F(HugeTensorTest, DISABLED_TheLastElementIsRight) {
                               .statistics = Tensor::Empty(device(), {kRows, 2}, kFloat32)});
   EXPECT_EQ(last(x), 64) << "NormForward";
 
-  Launch(kernels::SwiGluForward{.gate = x, .up = x, .y = x});
-  EXPECT_EQ(last(x), 64 * 64) << "SwiGluForward";
+  Launch(kernels::ActivationForward{x, x, x, kernels::Activation::kSwiGlu});
+  EXPECT_EQ(last(x), 64 * 64) << "ActivationForward";
 
   const Tensor targets = Tensor::Full(device(), {kRows}, kInt32, -1);
   Launch(kernels::Fill{.out = targets.Narrow(kRows - 1, 1), .value = 0});

@@ -55,5 +55,22 @@ TEST_P(RopeTest, TurnsEachPairByTheAngleOfItsPosition) {
   }
 }
 
+TEST_P(RopeTest, LeavesSpareColumnsAlone) {
+  // A quarter turn makes (a, b) into (-b, a).
+  const Array table{{1, 16}, kFloat32, Tabulate(16, [](int64_t i) { return i / 8; })};
+  for (const int64_t spare : {3, 16}) {
+    const int64_t width = 32 + spare;
+    const Array x = RandomArray({3, 1, width}, dtype(), 1);
+    const Values y = Tabulate(3 * width, [&](int64_t i) {
+      return i % width >= 32 ? x[i] : i % width % 16 < 8 ? -x[i + 8] : x[i - 8];
+    });
+    Verify([&](Bench& bench) {
+      const Tensor input = bench.Put(x);
+      Launch(kernels::Rope{input, bench.Put(table), input, /*inverse=*/false, spare});
+      bench.Expect("y", input, y, kExact);
+    });
+  }
+}
+
 }  // namespace
 }  // namespace tessera::testing

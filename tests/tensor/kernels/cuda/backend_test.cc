@@ -43,6 +43,20 @@ TEST_F(CudaBackendTest, CarriesOnAfterRunningOutOfMemory) {
   EXPECT_THAT(ToFloats(Tensor::Full(*device, {5}, kFloat32, 2)), Each(2));
 }
 
+TEST_F(CudaBackendTest, ALargeArenaGrowsInPlaceByLargePiecesAndShrinksByThem) {
+  const auto device = Device::Create(NewTestBackend(), {.memory_limit = 192 * kMiB});
+  const Tensor first = Tensor::Empty(*device, {129 * kMiB}, kUInt8);
+  EXPECT_EQ(device->memory().reserved_bytes, 160 * kMiB);
+  const Tensor across_pieces = first.Narrow(128 * kMiB - 2, 4);
+  Launch(kernels::Fill{.out = across_pieces, .value = 7});
+  EXPECT_EQ(Tensor::Empty(*device, {40 * kMiB}, kUInt8).storage()->block().data,
+            first.storage()->block().data + 129 * kMiB);
+  EXPECT_EQ(device->memory().reserved_bytes, 192 * kMiB);
+  Tensor::Empty(*device, {1}, kUInt8);
+  EXPECT_EQ(device->memory().reserved_bytes, 162 * kMiB);
+  EXPECT_THAT(ToIntegers(across_pieces), Each(7));
+}
+
 TEST_F(CudaBackendTest, WorkGoesToItsOwnGpuWhicheverWasUsedLast) {
   const std::vector<cuda::Gpu> gpus = cuda::FindGpus().value();
   const auto first = Open(gpus.front());

@@ -32,11 +32,14 @@ class CallCountTest : public DeviceTest {
   // The kernels that need a workspace, a library or a table from the host.
   void LaunchDemandingKernels() {
     const auto x = [&] { return Ones({2, 8, 16}); };
-    const kernels::AttentionProblem problem{2, 8, 2, 2, 8};
+    const kernels::AttentionProblem problem{2, 8, 8, 2, 2, 8};
     Launch(kernels::Gemm{x(), x(), Ones({16}), x(), 16, 16, 16});
-    Launch(kernels::AttentionForward{x(), x(), x(), x(), Ones({2, 2, 8}), problem});
-    Launch(kernels::AttentionBackward{x(), x(), x(), x(), Ones({2, 2, 8}), x(), x(), x(), x(),
-                                      problem});
+    for (const DType dtype : {kFloat32, kBFloat16}) {
+      const auto y = [&] { return Ones({2, 8, 16}, dtype); };
+      Launch(kernels::AttentionForward{y(), y(), y(), y(), Ones({2, 2, 8}), problem});
+      Launch(kernels::AttentionBackward{y(), y(), y(), y(), Ones({2, 2, 8}), y(), y(), y(), y(),
+                                        problem});
+    }
     Launch(kernels::NormBackward{x(), Ones({16}), Ones({16, 2}), x(), {}, x(), Ones({16})});
     Launch(kernels::EmbeddingBackward{Ones({16}, kInt32), x(), x()});
     Launch(kernels::CrossEntropy{x(), Ones({16}, kInt32), Ones({16, 2}), 16, true});
@@ -65,6 +68,8 @@ TEST_F(CallCountTest, OnceWarmNoKernelAllocatesWaitsOrCopiesPageableMemory) {
   LaunchDemandingKernels();
   const emulator::CallCounts calls = emulator::CountCalls();
   EXPECT_GT(calls.kernel_launches, 0);
+  EXPECT_EQ(calls.cublaslt_gemms, 1);
+  EXPECT_EQ(calls.fused_attentions, 2);
   EXPECT_EQ(calls.device_allocations + calls.device_frees, 0);
   EXPECT_EQ(calls.pinned_allocations + calls.pinned_frees, 0);
   EXPECT_EQ(calls.device_synchronizes + calls.waits + calls.polls, 0);

@@ -1,4 +1,5 @@
 // These load NVIDIA's real libraries, which need no GPU for the calls made here.
+#include <cublasLt.h>
 #include <cublas_v2.h>
 
 #include <fstream>
@@ -25,7 +26,7 @@ bool IsMapped(const std::string& library) {
 }
 
 // Before any test can have used them.
-const bool kLoadedAtStart = IsMapped("libcublas") || IsMapped("libnccl");
+const bool kLoadedAtStart = IsMapped("libcublas") || IsMapped("libnccl") || IsMapped("libcudnn");
 
 TEST(LoaderTest, NothingIsLoadedAtStart) { EXPECT_FALSE(kLoadedAtStart); }
 
@@ -33,6 +34,21 @@ TEST(LoaderTest, ACallReachesCublas) {
   EXPECT_EQ(cublasSetMathMode(nullptr, CUBLAS_DEFAULT_MATH), CUBLAS_STATUS_NOT_INITIALIZED);
   EXPECT_THAT(cublasGetStatusString(CUBLAS_STATUS_NOT_INITIALIZED), HasSubstr("not initialized"));
   EXPECT_TRUE(IsMapped("libcublas"));
+}
+
+// The real library checks the size of each attribute's value.
+TEST(LoaderTest, ACallReachesCublasLt) {
+  cublasLtMatmulDesc_t operation = nullptr;
+  ASSERT_EQ(cublasLtMatmulDescCreate(&operation, CUBLAS_COMPUTE_32F, CUDA_R_32F),
+            CUBLAS_STATUS_SUCCESS);
+  const uintptr_t bias = 16;
+  const auto set_bias = [&](size_t bytes) {
+    return cublasLtMatmulDescSetAttribute(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, &bias,
+                                          bytes);
+  };
+  EXPECT_EQ(set_bias(sizeof bias), CUBLAS_STATUS_SUCCESS);
+  EXPECT_EQ(set_bias(4), CUBLAS_STATUS_INVALID_VALUE);
+  EXPECT_EQ(cublasLtMatmulDescDestroy(operation), CUBLAS_STATUS_SUCCESS);
 }
 
 #ifdef TESSERA_WITH_NCCL

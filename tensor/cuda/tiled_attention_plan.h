@@ -10,11 +10,11 @@ namespace tessera::cuda {
 // some units into the workspace, and each of its products has one matrix for every unit. Queries
 // are packed as [length, group, head_dim], so that some positions of a whole group are one matrix,
 // and the sum over the group in the gradients of keys and values is part of a product.
-struct AttentionPlan : Layout {
+struct TiledAttentionPlan : Layout {
   // Keys are padded with zeros to a multiple of this, which aligns every row of scores.
   static constexpr int64_t kKeyMultiple = 8;
 
-  AttentionPlan(const kernels::AttentionProblem& p, DType dtype, bool backward);
+  TiledAttentionPlan(const kernels::AttentionProblem& p, DType dtype, bool backward);
 
   int64_t units = 0;  // Zero if there is nothing to do.
   int64_t round_units = 0;

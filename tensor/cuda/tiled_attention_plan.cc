@@ -1,21 +1,28 @@
-#include "tessera/tensor/cuda/attention_plan.h"
+#include "tessera/tensor/cuda/tiled_attention_plan.h"
 
 #include <algorithm>
 
 namespace tessera::cuda {
 
-AttentionPlan::AttentionPlan(const kernels::AttentionProblem& p, DType dtype, bool backward) {
+TiledAttentionPlan::TiledAttentionPlan(const kernels::AttentionProblem& p, DType dtype,
+                                       bool backward) {
   if (p.batch * p.length * p.heads == 0) return;
   units = p.batch * p.key_value_heads;
-  padded_length = RoundUp(p.length, kKeyMultiple);
+  padded_length = RoundUp(p.key_length, kKeyMultiple);
   // Short tiles waste less on the masked half of the diagonal; tall ones multiply faster.
   tile_length = std::min<int64_t>(p.length, p.length <= 1024 ? 128 : 256);
 
   // A round has enough scores that its launches cost nothing beside it, and no more.
   constexpr int64_t kRoundScores = int64_t{1} << 25;
   constexpr int64_t kMostRoundUnits = 4096;
-  const int64_t unit_scores = tile_length * p.group() * padded_length;
-  const int64_t most_units = std::clamp<int64_t>(kRoundScores / unit_scores, 1, kMostRoundUnits);
+  // A tile's keys are rounded outwards at both ends.
+  const int64_t tile_keys =
+      std::min(padded_length, RoundUp(p.MostKeysOf(tile_length), kKeyMultiple) + kKeyMultiple);
+  const int64_t unit_scores = tile_length * p.group() * tile_keys;
+  // Under a narrow window, it is the packed heads that take the room.
+  const int64_t unit_elements =
+      std::max(unit_scores, p.window > 0 ? p.length * p.group() * p.head_dim : 0);
+  const int64_t most_units = std::clamp<int64_t>(kRoundScores / unit_elements, 1, kMostRoundUnits);
   round_units = CeilDiv(units, CeilDiv(units, most_units));
 
   const int64_t query_count = round_units * p.length * p.group() * p.head_dim;

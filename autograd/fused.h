@@ -1,0 +1,51 @@
+// The parts of a transformer block in the fewest kernels, as the built-in models run them:
+//
+//   Variable qkv = fused::Project(norm(x), {&query, &key, &value});
+//   Variable mixed = fused::SelfAttention(std::move(qkv), {.heads = 8, .key_value_heads = 2});
+//   x = fused::Project(mixed, {&output}, /*residual=*/x);
+//   x = fused::Mlp(other_norm(x), {.gate = &gate, .up = &up, .down = &down}, /*residual=*/x);
+//
+// The layers keep their own parameters, so names, checkpoints and exports are as without fusion. A
+// layer that has an adapter or hooks, is recomputed by itself, or is of a derived class is called
+// as usual instead, to the same result.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "tessera/autograd/layers/linear.h"
+
+namespace tessera::fused {
+
+// The layers' results side by side, plus `residual` if that is defined. It is one GEMM, forward and
+// for each gradient, if the layers agree in dtype, in having a bias and in being frozen. Declare
+// them one after another, in this order, or their weights are copied together at each use.
+Variable Project(const Variable& x, const std::vector<Linear*>& layers,
+                 const Variable& residual = {});
+
+// Takes such a result apart again. The widths add up to that of its last dimension.
+std::vector<Variable> Split(const Variable& x, const std::vector<int64_t>& widths);
+
+struct SelfAttentionOptions {
+  int64_t heads = 0;
+  int64_t key_value_heads = 0;  // As many as `heads` if 0.
+  Tensor rope;                  // If defined, a `RopeTable` for the queries and the keys.
+  std::optional<float> scale;   // Of the scores; 1 / sqrt(head_dim) if unset.
+  float dropout = 0;            // On the probabilities.
+};
+
+// Causal attention on [batch, length, width], with the heads of query, key and value side by side.
+// If the caller keeps no copy of `qkv`, it is rotated in place.
+Variable SelfAttention(Variable qkv, const SelfAttentionOptions& options);
+
+struct MlpLayers {
+  Linear* gate = nullptr;  // Optional. Declare it just before `up`.
+  Linear* up = nullptr;
+  Linear* down = nullptr;
+};
+
+// down(SwiGlu(gate(x), up(x))), or down(Gelu(up(x))) without a gate, plus `residual` if that is
+// defined. Only x and the activation's input are saved for backward.
+Variable Mlp(const Variable& x, const MlpLayers& layers, const Variable& residual = {});
+
+}  // namespace tessera::fused

@@ -1,0 +1,28 @@
+#include "tessera/autograd/fused.h"
+#include "tessera/autograd/ops/attend.h"
+#include "tessera/autograd/ops/checks.h"
+#include "tessera/autograd/ops/rotate.h"
+
+namespace tessera::fused {
+
+Variable SelfAttention(Variable qkv, const SelfAttentionOptions& options) {
+  ops::RequireFloating("SelfAttention", qkv);
+  const int64_t heads = options.heads;
+  const int64_t key_value_heads = options.key_value_heads == 0 ? heads : options.key_value_heads;
+  TESSERA_CHECK(heads > 0 && key_value_heads > 0 && heads % key_value_heads == 0,
+                "SelfAttention cannot share ", key_value_heads, " key and value heads among ",
+                heads, " query heads");
+  const int64_t head_dim = qkv.shape().columns() / (heads + 2 * key_value_heads);
+  TESSERA_CHECK(qkv.shape().rank() == 3 && head_dim > 0 &&
+                    head_dim * (heads + 2 * key_value_heads) == qkv.shape()[2],
+                "SelfAttention cannot cut ", qkv.tensor().Describe(), " into ", heads,
+                " query heads and ", key_value_heads, " each of keys and values");
+  if (options.rope) {
+    TESSERA_CHECK(options.rope.shape().columns() == head_dim, "SelfAttention has heads of ",
+                  head_dim, ", but its RoPE table is ", options.rope.Describe());
+    qkv = ops::Rotate(std::move(qkv), options.rope, key_value_heads * head_dim);
+  }
+  return ops::AttendToSelf(qkv, heads, key_value_heads, options.scale, options.dropout);
+}
+
+}  // namespace tessera::fused

@@ -1,0 +1,60 @@
+// The GEMMs of linear layers that take the same input, for the ops that are made of them.
+#pragma once
+
+#include "tessera/autograd/node.h"
+#include "tessera/autograd/ops/linear.h"
+
+namespace tessera::ops {
+
+// One or more layers, whose results stand side by side. Several are alike in all but their number
+// of outputs, are all frozen or all not, and have `kOutputsByInputs`.
+struct Projection {
+  absl::InlinedVector<Variable, 3> weights;
+  absl::InlinedVector<Variable, 3> biases;  // None, or one for each weight, of its dtype.
+  WeightLayout layout = WeightLayout::kOutputsByInputs;
+  Name name = NameScope::Current();  // In errors and profiles.
+
+  DType dtype() const { return weights.front().dtype(); }
+  int64_t inputs() const;
+  int64_t outputs() const;
+
+  // Both check a variable's shape, and cast it to the weights' dtype. An undefined residual stays
+  // so.
+  Variable AsInput(const Variable& x) const;
+  Variable AsResidual(const Variable& residual, const Variable& x) const;
+
+  Tensor Forward(const Tensor& x, const Tensor& residual = {}) const;
+};
+
+// What a backward rule keeps of a projection. Each function does nothing if its result is not
+// needed.
+class ProjectionBackward {
+ public:
+  // Appends the weights and the biases to a node's `inputs`.
+  ProjectionBackward(const Projection& projection, bool input_needs_gradient, Inputs& inputs);
+
+  bool needs_input() const { return trains_weights_; }
+
+  void InputGradient(const Tensor& y_gradient, const Destination& x_gradient) const;
+  void WeightGradient(Gradients& g, const Tensor& y_gradient, const Tensor& x) const;
+  void BiasGradient(Gradients& g, const Tensor& y_gradient) const;
+  // For a kernel that sums the rows of `y_gradient` as it makes them. It is called in any case,
+  // with an undefined tensor if there is nothing to sum for.
+  void WithBiasGradient(Gradients& g, absl::FunctionRef<void(const Destination&)> write) const;
+
+ private:
+  void Write(Gradients& g, int first, absl::FunctionRef<void(const Destination&)> write) const;
+
+  Name name_;
+  int first_input_;
+  int count_;
+  bool outputs_first_;
+  bool trains_weights_;
+  bool trains_biases_;
+  absl::InlinedVector<Saved, 3> weights_;
+};
+
+// The op: `projection` of x, plus `residual` if that is defined.
+Variable Project(const Variable& x, const Projection& projection, const Variable& residual = {});
+
+}  // namespace tessera::ops

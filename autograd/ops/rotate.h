@@ -1,0 +1,10 @@
+#pragma once
+
+#include "tessera/autograd/variable.h"
+
+namespace tessera::ops {
+
+// `Rope` of all but the last `spare_columns` of each row; in place if nobody else holds x.
+Variable Rotate(Variable x, const Tensor& table, int64_t spare_columns);
+
+}  // namespace tessera::ops

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "tessera/tensor/device.h"
+
+namespace tessera {
+
+// What the launches of one kernel, or of one kind of collective, add up to.
+struct KernelWork {
+  int64_t launches = 0;
+  double flops = 0;
+  int64_t bytes = 0;  // Of the operands, each once, whether read, written or both. No workspace.
+};
+
+// Adds up, by name, what is queued on the streams of a device whose observer it is.
+class KernelCounter : public Observer {
+ public:
+  explicit KernelCounter(Device& device) : device_(device) {}
+
+  // Starts this count, and the device's own, from nothing.
+  void Reset();
+  const std::map<std::string, KernelWork>& kernels() const { return kernels_; }
+
+  void OnOperation(const Stream* stream, const char* name,
+                   std::span<const Access> accesses) override;
+
+ private:
+  Device& device_;
+  std::map<std::string, KernelWork> kernels_;
+  double flops_ = 0;  // The device's, as of the last operation.
+};
+
+}  // namespace tessera

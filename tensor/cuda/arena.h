@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cuda.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+namespace tessera::cuda {
+
+// A range of addresses as large as a GPU's memory, of which only the start has memory behind it.
+// That GPU must be current, and no queued work may use what is given back.
+class Arena {
+ public:
+  explicit Arena(int gpu);
+  ~Arena();
+  Arena(const Arena&) = delete;
+  Arena& operator=(const Arena&) = delete;
+
+  // `bytes` comes from `RoundToPieces`. Returns the start, or null with nothing changed if the GPU
+  // is full or has no virtual memory.
+  std::byte* Resize(int64_t bytes);
+
+ private:
+  bool Reserve();
+  bool MapPiece();
+  void ShrinkTo(int64_t bytes);
+  int64_t size() const { return ends_.back(); }
+
+  CUmemAllocationProp properties_{};
+  CUdeviceptr start_ = 0;
+  int64_t capacity_ = 0;
+  std::vector<int64_t> ends_ = {0};  // Of the pieces.
+};
+
+}  // namespace tessera::cuda

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "tessera/tensor/arithmetic.h"
+
+namespace tessera::cuda {
+
+// A GPU's arena is mapped in pieces, and can only end where one does. Large pieces map sixteen
+// times as fast, and small ones waste less of a small job's memory. Returns the least size that the
+// arena can have and that holds `bytes`.
+constexpr int64_t RoundToPieces(int64_t bytes) {
+  return RoundUp(bytes, bytes <= 128 * kMiB ? 2 * kMiB : 32 * kMiB);
+}
+
+}  // namespace tessera::cuda

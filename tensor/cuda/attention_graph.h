@@ -1,0 +1,31 @@
+#pragma once
+
+#include <compare>
+#include <cstdint>
+
+namespace tessera::cuda {
+
+// One call of cuDNN's attention, in bf16. Query and output are [batch, queries, stride], key and
+// value are [batch, keys, stride], and each has its heads side by side at the start of a row.
+struct AttentionGraph {
+  int64_t batch = 0;
+  int64_t queries = 0;
+  int64_t keys = 0;
+  int64_t heads = 0;
+  int64_t key_value_heads = 0;  // Divides `heads`; neighbouring query heads share one.
+  int64_t head_dim = 0;
+  // In elements, from one position to the next.
+  int64_t query_stride = 0;
+  int64_t key_stride = 0;
+  int64_t value_stride = 0;
+  int64_t output_stride = 0;
+  float scale = 1;
+  bool causal = true;  // Aligned to the bottom right: the last query sees the last key.
+  int64_t window = 0;  // If positive, a causal query sees only this many keys, its own included.
+  bool backward = false;
+  bool deterministic = false;  // Of backward. Forward always is.
+
+  auto operator<=>(const AttentionGraph&) const = default;
+};
+
+}  // namespace tessera::cuda

@@ -1,0 +1,187 @@
+#include "tessera/tensor/cuda/blas_lt.h"
+
+#include <cublasLt.h>
+
+#include <algorithm>
+#include <bit>
+#include <optional>
+
+#include "tessera/tensor/cuda/context.h"
+#include "tessera/tensor/cuda/self_check.h"
+#include "tessera/tensor/error.h"
+
+namespace tessera::cuda {
+namespace {
+
+// No kernel gains from more. If more counted, the algorithm, and so a result's bits, would depend
+// on where the pool happens to put an operand.
+constexpr uint32_t kFullAlignment = 16;
+
+void CheckLt(cublasStatus_t status, const char* action) {
+  TESSERA_CHECK(status == CUBLAS_STATUS_SUCCESS, "cuBLASLt failed to ", action, ": ",
+                cublasLtGetStatusString(status));
+}
+
+// Owns what `create(&object, arguments...)` makes.
+template <typename Object, typename Create, typename... Arguments>
+std::shared_ptr<Object> MakeLt(Create create, cublasStatus_t (*destroy)(Object*),
+                               Arguments... arguments) {
+  Object* object = nullptr;
+  CheckLt(create(&object, arguments...), "start or describe a GEMM");
+  return {object, destroy};
+}
+
+// cuBLASLt is column-major, so it sees each matrix transposed.
+template <typename Pointer>
+auto LayoutOf(const MatrixAt<Pointer>& matrix, int64_t rows, int64_t columns) {
+  if (matrix.transposed) std::swap(rows, columns);
+  return MakeLt(cublasLtMatrixLayoutCreate, cublasLtMatrixLayoutDestroy, BlasType(matrix.dtype),
+                columns, rows, matrix.stride);
+}
+
+uint32_t AlignmentOf(const GemmCall& call) {
+  uintptr_t bits = kFullAlignment | (call.a.stride | call.b.stride) * SizeOf(call.a.dtype) |
+                   call.c.stride * SizeOf(call.c.dtype);
+  for (const void* address : std::initializer_list<const void*>{
+           call.a.data, call.b.data, call.c.data, call.bias, call.addend}) {
+    bits |= reinterpret_cast<uintptr_t>(address);
+  }
+  return 1U << std::countr_zero(bits);
+}
+
+}  // namespace
+
+BlasLt::Kind::Kind(const GemmCall& call)
+    : dtype(call.a.dtype),
+      result_dtype(call.c.dtype),
+      transpose_a(call.a.transposed),
+      transpose_b(call.b.transposed),
+      bias(call.bias != nullptr),
+      addend(call.addend != nullptr),
+      accumulate(call.product.accumulate),
+      alignment(AlignmentOf(call)) {}
+
+// One shape, described as c' = b' a', and the first algorithm that the heuristics offer for it.
+class BlasLt::Algorithm {
+ public:
+  Algorithm(cublasLtHandle_t handle, const GemmCall& call)
+      : handle_(handle),
+        operation_(MakeLt(cublasLtMatmulDescCreate, cublasLtMatmulDescDestroy, CUBLAS_COMPUTE_32F,
+                          CUDA_R_32F)),
+        a_(LayoutOf(call.a, call.product.m, call.product.k)),
+        b_(LayoutOf(call.b, call.product.k, call.product.n)),
+        c_(LayoutOf(call.c, call.product.m, call.product.n)) {
+    const uint32_t alignment = AlignmentOf(call);
+    Set(CUBLASLT_MATMUL_DESC_TRANSA, call.b.transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
+    Set(CUBLASLT_MATMUL_DESC_TRANSB, call.a.transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
+    if (call.bias != nullptr) {
+      Set(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
+      // The heuristics do not follow this pointer, but take the alignment of all later ones from
+      // it.
+      Set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, reinterpret_cast<uintptr_t>(call.bias) | alignment);
+    }
+
+    const auto preference = MakeLt(cublasLtMatmulPreferenceCreate, cublasLtMatmulPreferenceDestroy);
+    const auto prefer = [&](cublasLtMatmulPreferenceAttributes_t name, auto value) {
+      CheckLt(cublasLtMatmulPreferenceSetAttribute(preference.get(), name, &value, sizeof value),
+              "describe a GEMM");
+    };
+    prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, static_cast<uint64_t>(call.workspace_bytes));
+    const uint32_t result_alignment = std::max<uint32_t>(alignment, SizeOf(call.c.dtype));
+    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment);
+    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment);
+    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, result_alignment);
+    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, result_alignment);
+    if (call.c.dtype != kFloat32) {
+      // Otherwise a GEMM that is split along k may add its parts in bf16.
+      prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
+             uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
+    }
+
+    cublasLtMatmulHeuristicResult_t found{};
+    int count = 0;
+    const cublasStatus_t status =
+        cublasLtMatmulAlgoGetHeuristic(handle_, operation_.get(), b_.get(), a_.get(), c_.get(),
+                                       c_.get(), preference.get(), 1, &found, &count);
+    if (status == CUBLAS_STATUS_SUCCESS && count > 0) algorithm_ = found.algo;
+  }
+
+  // False if cuBLASLt cannot do it.
+  bool Run(const GemmCall& call, cudaStream_t stream) const {
+    if (!algorithm_) return false;
+    if (call.bias != nullptr) Set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, call.bias);
+    const float beta = call.product.accumulate || call.addend != nullptr ? 1 : 0;
+    const cublasStatus_t status = cublasLtMatmul(
+        handle_, operation_.get(), &call.product.scale, call.b.data, b_.get(), call.a.data,
+        a_.get(), &beta, call.addend != nullptr ? call.addend : call.c.data, c_.get(), call.c.data,
+        c_.get(), &*algorithm_, call.workspace, call.workspace_bytes, stream);
+    if (status == CUBLAS_STATUS_NOT_SUPPORTED) return false;
+    CheckLt(status, "multiply");
+    return true;
+  }
+
+ private:
+  template <typename Value>
+  void Set(cublasLtMatmulDescAttributes_t name, Value value) const {
+    CheckLt(cublasLtMatmulDescSetAttribute(operation_.get(), name, &value, sizeof value),
+            "describe a GEMM");
+  }
+
+  cublasLtHandle_t handle_;
+  std::shared_ptr<cublasLtMatmulDescOpaque_t> operation_;
+  std::shared_ptr<cublasLtMatrixLayoutOpaque_t> a_, b_, c_;
+  std::optional<cublasLtMatmulAlgo_t> algorithm_;
+};
+
+BlasLt::BlasLt() = default;
+BlasLt::~BlasLt() = default;
+
+bool BlasLt::TryRun(const KernelContext& context, const GemmCall& call) {
+  const Kind kind(call);
+  // The epilogue takes a bias of the result's dtype only.
+  if (call.product.batch > 1 || call.product.k == 0 ||
+      (kind.bias && kind.dtype != kind.result_dtype)) {
+    return false;
+  }
+  if (trusted_ && checked_.insert(kind).second) {
+    trusted_ =
+        SelfCheck("cuBLASLt", "cuBLAS", [&] { return CompareWithPlain(context, kind); }).ok();
+  }
+  return trusted_ && Multiply(context, call);
+}
+
+bool BlasLt::Multiply(const KernelContext& context, const GemmCall& call) {
+  if (handle_ == nullptr) handle_ = MakeLt(cublasLtCreate, cublasLtDestroy);
+  const Product& p = call.product;
+  std::unique_ptr<Algorithm>& algorithm = algorithms_[{
+      Kind(call),
+      {p.m, p.n, p.k, call.a.stride, call.b.stride, call.c.stride, call.workspace_bytes}}];
+  if (algorithm == nullptr) algorithm = std::make_unique<Algorithm>(handle_.get(), call);
+  return algorithm->Run(call, StreamOf(context));
+}
+
+absl::Status BlasLt::CompareWithPlain(const KernelContext& context, const Kind& kind) {
+  // The sizes all differ, and the stride gives the GEMM its alignment.
+  const Product product{.m = 40, .n = 48, .k = 56, .accumulate = kind.accumulate};
+  const int64_t stride = 64 + kind.alignment / SizeOf(kind.dtype);
+  const int64_t elements = 64 * stride;
+  const CheckArray a(context, elements, kind.dtype, 1);
+  const CheckArray b(context, elements, kind.dtype, 2);
+  const CheckArray others(context, elements, kind.result_dtype, 3);
+  const CheckArray plain(context, elements, kind.result_dtype, 4);
+  const CheckArray fast(context, elements, kind.result_dtype, 4);
+  const CheckArray workspace(context, kMiB);
+  GemmCall call{.product = product,
+                .a = {a.data(), kind.dtype, stride, elements, kind.transpose_a},
+                .b = {b.data(), kind.dtype, stride, elements, kind.transpose_b},
+                .c = {plain.data(), kind.result_dtype, stride, elements},
+                .bias = kind.bias ? others.data() : nullptr,
+                .addend = kind.addend ? others.data() : nullptr,
+                .workspace = workspace.data(),
+                .workspace_bytes = kMiB};
+  RunPlainGemm(context, call);
+  call.c.data = fast.data();
+  return Multiply(context, call) ? fast.Compare(plain, "result") : absl::OkStatus();
+}
+
+}  // namespace tessera::cuda

@@ -1,0 +1,211 @@
+#include "tessera/tensor/cuda/cudnn_attention.h"
+
+#include <cudnn_frontend.h>
+
+#include <unordered_map>
+
+#include "tessera/tensor/cuda/shared_library.h"
+#include "tessera/tensor/error.h"
+
+// The frontend finds cuDNN's functions through this.
+void* cudnn_frontend::cudnn_dlhandle = nullptr;
+
+namespace tessera::cuda {
+namespace {
+
+namespace fe = cudnn_frontend;
+using GraphTensor = std::shared_ptr<fe::graph::Tensor_attributes>;
+
+// The oldest without a known fault in attention.
+constexpr size_t kOldestCudnn = 91002;
+
+enum TensorId : int64_t {
+  kQuery = 1,
+  kKey,
+  kValue,
+  kOutput,
+  kLogSumExp,
+  kOutputGradient,
+  kQueryGradient,
+  kKeyGradient,
+  kValueGradient,
+};
+
+std::string CudnnVersionName(size_t version) {
+  return absl::StrCat(version / 10000, ".", version / 100 % 100, ".", version % 100);
+}
+
+void LoadCudnn() {
+  // cuDNN and its frontend open these by name, which finds them once they are loaded.
+  const std::string major = std::to_string(CUDART_VERSION / 1000);
+  for (const char* name : {"libcudart.so.", "libnvrtc.so.", "libcublasLt.so."}) {
+    const SharedLibrary loaded(name + major, TESSERA_TOOLKIT_FOLDER);
+  }
+  fe::cudnn_dlhandle = SharedLibrary("libcudnn.so.9", TESSERA_CUDNN_FOLDER).handle();
+  const size_t version = fe::detail::get_backend_version();
+  TESSERA_CHECK(version >= kOldestCudnn, "cuDNN ", CudnnVersionName(version), " is older than ",
+                CudnnVersionName(kOldestCudnn));
+}
+
+// The frontend throws where a library or a function is missing.
+template <typename Body>
+auto CatchingErrors(Body body) -> absl::StatusOr<decltype(body())> {
+  try {
+    return body();
+  } catch (const std::exception& error) {
+    return absl::UnavailableError(error.what());
+  }
+}
+
+void CheckFrontend(fe::error_t status, const char* prefix = "") {
+  TESSERA_CHECK(status.is_good(), prefix, status.get_message());
+}
+
+template <typename Attributes>
+Attributes WithMask(Attributes attributes, const AttentionGraph& g) {
+  attributes.set_attn_scale(g.scale);
+  if (g.causal && g.queries == g.keys) attributes.set_causal_mask(true);
+  if (g.causal && g.queries != g.keys) attributes.set_causal_mask_bottom_right(true);
+  if (g.window > 0) attributes.set_diagonal_band_left_bound(g.window);
+  return attributes;
+}
+
+void DescribeAttention(const AttentionGraph& g, fe::graph::Graph& graph) {
+  graph.set_io_data_type(fe::DataType_t::BFLOAT16)
+      .set_intermediate_data_type(fe::DataType_t::FLOAT)
+      .set_compute_data_type(fe::DataType_t::FLOAT);
+  // cuDNN's dimensions are batch, head, position and element, whatever their order in memory.
+  const auto of_heads = [&](int64_t heads, int64_t length, int64_t stride) {
+    return [=, &g](const GraphTensor& tensor, TensorId id) {
+      tensor->set_uid(id)
+          .set_dim({g.batch, heads, length, g.head_dim})
+          .set_stride({length * stride, g.head_dim, stride, 1});
+      return tensor;
+    };
+  };
+  const auto like_query = of_heads(g.heads, g.queries, g.query_stride);
+  const auto like_key = of_heads(g.key_value_heads, g.keys, g.key_stride);
+  const auto like_value = of_heads(g.key_value_heads, g.keys, g.value_stride);
+  const auto like_output = of_heads(g.heads, g.queries, g.output_stride);
+  const auto like_log_sum_exp = [&](const GraphTensor& tensor) {
+    tensor->set_uid(kLogSumExp)
+        .set_data_type(fe::DataType_t::FLOAT)
+        .set_dim({g.batch, g.heads, g.queries, 1})
+        .set_stride({g.heads * g.queries, g.queries, 1, 1});
+    return tensor;
+  };
+  const auto input = [&] { return graph.tensor(fe::graph::Tensor_attributes()); };
+
+  const GraphTensor query = like_query(input(), kQuery);
+  const GraphTensor key = like_key(input(), kKey);
+  const GraphTensor value = like_value(input(), kValue);
+  if (!g.backward) {
+    const auto [output, log_sum_exp] = graph.sdpa(
+        query, key, value, WithMask(fe::graph::SDPA_attributes(), g).set_generate_stats(true));
+    like_output(output, kOutput)->set_output(true);
+    like_log_sum_exp(log_sum_exp)->set_output(true);
+    return;
+  }
+  const auto [query_gradient, key_gradient, value_gradient] =
+      graph.sdpa_backward(query, key, value, like_output(input(), kOutput),
+                          like_output(input(), kOutputGradient), like_log_sum_exp(input()),
+                          WithMask(fe::graph::SDPA_backward_attributes(), g)
+                              .set_deterministic_algorithm(g.deterministic));
+  like_query(query_gradient, kQueryGradient)->set_output(true);
+  like_key(key_gradient, kKeyGradient)->set_output(true);
+  like_value(value_gradient, kValueGradient)->set_output(true);
+}
+
+// What graphs are built for: a handle on a real GPU, or else a described one.
+struct Target {
+  cudnnHandle_t handle = nullptr;
+  std::shared_ptr<fe::DeviceProperties> properties;
+  int compute_capability = 0;
+};
+
+class CompiledGraph : public Cudnn::Plan {
+ public:
+  CompiledGraph(const AttentionGraph& attention, const Target& target)
+      : handle_(target.handle), backward_(attention.backward) {
+    if (handle_ == nullptr) {
+      graph_.set_device_properties(target.properties).set_sm_version(target.compute_capability);
+    }
+    DescribeAttention(attention, graph_);
+    CheckFrontend(handle_ != nullptr ? graph_.build(handle_, {fe::HeurMode_t::A})
+                                     : graph_.build({fe::HeurMode_t::A}));
+    CheckFrontend(graph_.get_workspace_size(workspace_bytes_));
+  }
+
+  int64_t workspace_bytes() const override { return workspace_bytes_; }
+
+  void Run(const AttentionPointers& at, void* workspace) override {
+    std::unordered_map<int64_t, void*> addresses = {{kQuery, const_cast<void*>(at.query)},
+                                                    {kKey, const_cast<void*>(at.key)},
+                                                    {kValue, const_cast<void*>(at.value)},
+                                                    {kOutput, at.output},
+                                                    {kLogSumExp, at.log_sum_exp}};
+    if (backward_) {
+      addresses.insert({{kOutputGradient, const_cast<void*>(at.output_gradient)},
+                        {kQueryGradient, at.query_gradient},
+                        {kKeyGradient, at.key_gradient},
+                        {kValueGradient, at.value_gradient}});
+    }
+    CheckFrontend(graph_.execute(handle_, addresses, workspace), "cuDNN failed to run attention: ");
+  }
+
+ private:
+  cudnnHandle_t handle_;
+  bool backward_;
+  fe::graph::Graph graph_;
+  int64_t workspace_bytes_ = 0;
+};
+
+class LoadedCudnn : public Cudnn {
+ public:
+  explicit LoadedCudnn(Target target) : target_(std::move(target)) {}
+  ~LoadedCudnn() override {
+    if (target_.handle != nullptr) fe::detail::destroy_handle(target_.handle);
+  }
+
+  std::string version() const override {
+    return CudnnVersionName(fe::detail::get_backend_version());
+  }
+
+  absl::StatusOr<std::unique_ptr<Plan>> Compile(const AttentionGraph& graph) override {
+    return CatchingErrors(
+        [&]() -> std::unique_ptr<Plan> { return std::make_unique<CompiledGraph>(graph, target_); });
+  }
+
+ private:
+  Target target_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Cudnn>> Cudnn::Open(cudaStream_t stream) {
+  return CatchingErrors([&]() -> std::unique_ptr<Cudnn> {
+    LoadCudnn();
+    const auto check = [](cudnnStatus_t status) {
+      TESSERA_CHECK(status == CUDNN_STATUS_SUCCESS,
+                    "cuDNN failed to start: ", fe::detail::get_error_string(status));
+    };
+    cudnnHandle_t handle = nullptr;
+    check(fe::detail::create_handle(&handle));
+    auto cudnn = std::make_unique<LoadedCudnn>(Target{.handle = handle});
+    check(fe::detail::set_stream(handle, stream));
+    return cudnn;
+  });
+}
+
+absl::StatusOr<std::unique_ptr<Cudnn>> Cudnn::OpenDescribed(const std::string& properties,
+                                                            int compute_capability) {
+  return CatchingErrors([&]() -> std::unique_ptr<Cudnn> {
+    LoadCudnn();
+    const auto described = std::make_shared<fe::DeviceProperties>();
+    CheckFrontend(described->deserialize({properties.begin(), properties.end()}));
+    return std::make_unique<LoadedCudnn>(
+        Target{.properties = described, .compute_capability = compute_capability});
+  });
+}
+
+}  // namespace tessera::cuda

@@ -1,0 +1,56 @@
+// cuDNN's fused attention, with no cuDNN type in sight. cudnn_attention.cc implements this with the
+// library, cudnn_absent.cc stands in for it in a build without, and the emulator has its own.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "tessera/tensor/cuda/attention_graph.h"
+
+namespace tessera::cuda {
+
+// All are aligned to 16 bytes. A gradient is laid out like its tensor.
+struct AttentionPointers {
+  const void* query = nullptr;
+  const void* key = nullptr;
+  const void* value = nullptr;
+  void* output = nullptr;        // Backward only reads this and the next.
+  float* log_sum_exp = nullptr;  // Dense [batch, heads, queries].
+  // Backward only.
+  const void* output_gradient = nullptr;
+  void* query_gradient = nullptr;
+  void* key_gradient = nullptr;
+  void* value_gradient = nullptr;
+};
+
+// A cuDNN handle that queues its work on one stream. Only the training thread may use it.
+class Cudnn {
+ public:
+  // A compiled graph. It must not outlive its handle.
+  class Plan {
+   public:
+    virtual ~Plan() = default;
+
+    virtual int64_t workspace_bytes() const = 0;
+    // `workspace` is aligned to 256 bytes. Throws `Error` on failure.
+    virtual void Run(const AttentionPointers& pointers, void* workspace) = 0;
+  };
+
+  // Loads the library on first use, or says why it cannot. The stream's GPU must be current.
+  static absl::StatusOr<std::unique_ptr<Cudnn>> Open(cudaStream_t stream);
+  // For a GPU that need not exist, described in the JSON of cuDNN's device properties. Its plans
+  // cannot run. `compute_capability` is 90 for 9.0. Only the real library has this function.
+  static absl::StatusOr<std::unique_ptr<Cudnn>> OpenDescribed(const std::string& properties,
+                                                              int compute_capability);
+  virtual ~Cudnn() = default;
+
+  // Like "9.19.0".
+  virtual std::string version() const = 0;
+  // Takes up to a few seconds. The failure is cuDNN's reason for refusing the graph.
+  virtual absl::StatusOr<std::unique_ptr<Plan>> Compile(const AttentionGraph& graph) = 0;
+};
+
+}  // namespace tessera::cuda

@@ -1,0 +1,93 @@
+#include "tessera/tensor/cuda/fused_attention.h"
+
+#include "tessera/tensor/cuda/context.h"
+#include "tessera/tensor/cuda/fused_attention_check.h"
+#include "tessera/tensor/cuda/fused_attention_rounds.h"
+#include "tessera/tensor/cuda/self_check.h"
+#include "tessera/tensor/memory.h"
+#include "tessera/tensor/status.h"
+
+namespace tessera::cuda {
+namespace {
+
+bool IsAligned(const AttentionCall& call) {
+  uintptr_t bits = (call.query_stride | call.key_stride | call.value_stride) * SizeOf(call.dtype);
+  for (const void* address : std::initializer_list<const void*>{
+           call.query, call.key, call.value, call.output, call.log_sum_exp, call.output_gradient,
+           call.query_gradient, call.key_gradient, call.value_gradient}) {
+    bits |= reinterpret_cast<uintptr_t>(address);
+  }
+  return bits % 16 == 0;
+}
+
+}  // namespace
+
+bool FusedAttention::TryRun(const KernelContext& context, const AttentionCall& call) {
+  std::string obstacle = WhyNotFused(call.problem, call.dtype, call.document_starts != nullptr);
+  if (obstacle.empty()) {
+    const FusedAttentionPlan plan(call);
+    const absl::Status ready = Prepare(context, call, plan);
+    if (ready.ok()) {
+      notes_->insert(absl::StrCat("attention is fused, by cuDNN ", (**cudnn_)->version()));
+      Run(context, call, plan);
+      return true;
+    }
+    obstacle = std::string(ready.message());
+  }
+  notes_->insert("attention is tiled: " + obstacle);
+  return false;
+}
+
+absl::Status FusedAttention::Prepare(const KernelContext& context, const AttentionCall& call,
+                                     const FusedAttentionPlan& plan) {
+  if (!IsAligned(call)) return Refusal("cuDNN needs heads that are aligned to 16 bytes");
+  if (!cudnn_) cudnn_ = Cudnn::Open(StreamOf(context));
+  TESSERA_RETURN_IF_ERROR(cudnn_->status());
+  TESSERA_RETURN_IF_ERROR(trust_);
+  TESSERA_RETURN_IF_ERROR(Compile(plan));
+  return CheckKind(context, call, plan.splits_groups);
+}
+
+absl::Status FusedAttention::Compile(const FusedAttentionPlan& plan) {
+  for (const FusedRound& round : plan.rounds) {
+    auto found = compiled_.find(round.graph);
+    if (found == compiled_.end()) {
+      found = compiled_.emplace(round.graph, (**cudnn_)->Compile(round.graph)).first;
+    }
+    const auto& compiled = found->second;
+    const char* direction = round.graph.backward ? "backward" : "forward";
+    if (!compiled.ok()) {
+      return Refusal("cuDNN refuses its ", direction, ": ", compiled.status().message());
+    }
+    if ((*compiled)->workspace_bytes() > plan.cudnn.bytes) {
+      return Refusal("cuDNN wants ", FormatBytes((*compiled)->workspace_bytes()), " for its ",
+                     direction, ", and the plan has ", FormatBytes(plan.cudnn.bytes));
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status FusedAttention::CheckKind(const KernelContext& context, const AttentionCall& call,
+                                       bool splits_groups) {
+  const AttentionCall small = SmallCallLike(call);
+  const FusedAttentionPlan plan = SmallPlan(small, splits_groups);
+  const auto [entry, is_new] = checked_.try_emplace({plan.rounds.back().graph, splits_groups});
+  absl::Status& verdict = entry->second;
+  if (!is_new) return verdict;
+  verdict = Compile(plan);
+  if (!verdict.ok()) return verdict;
+  trust_ = SelfCheck("cuDNN's attention", "the tiled kernel", [&] {
+    return CompareWithTiled(context, small, plan.bytes(),
+                            [&](const AttentionCall& filled) { Run(context, filled, plan); });
+  });
+  return verdict = trust_;
+}
+
+void FusedAttention::Run(const KernelContext& context, const AttentionCall& call,
+                         const FusedAttentionPlan& plan) {
+  RunRounds(context, call, plan, [&](const AttentionGraph& graph, const AttentionPointers& at) {
+    (*compiled_.at(graph))->Run(at, plan.cudnn.Within(call.workspace));
+  });
+}
+
+}  // namespace tessera::cuda

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <utility>
+
+#include "tessera/tensor/cuda/cudnn_attention.h"
+#include "tessera/tensor/cuda/fused_attention_plan.h"
+#include "tessera/tensor/cuda/queue.h"
+
+namespace tessera::cuda {
+
+// One stream's attention by cuDNN. It loads the library on first use, keeps each graph that it
+// compiles, and tries each kind of call against the tiled kernel before it trusts it.
+class FusedAttention {
+ public:
+  // `notes` gets a sentence for each choice that is made.
+  explicit FusedAttention(KernelNotes notes) : notes_(std::move(notes)) {}
+
+  // Returns false, having written nothing, if the call is left to the tiled kernel.
+  bool TryRun(const KernelContext& context, const AttentionCall& call);
+
+ private:
+  absl::Status Prepare(const KernelContext& context, const AttentionCall& call,
+                       const FusedAttentionPlan& plan);
+  absl::Status Compile(const FusedAttentionPlan& plan);
+  absl::Status CheckKind(const KernelContext& context, const AttentionCall& call,
+                         bool splits_groups);
+  void Run(const KernelContext& context, const AttentionCall& call, const FusedAttentionPlan& plan);
+
+  KernelNotes notes_;
+  std::optional<absl::StatusOr<std::unique_ptr<Cudnn>>> cudnn_;
+  absl::Status trust_;  // A wrong result rules out every kind of call.
+  std::map<AttentionGraph, absl::StatusOr<std::unique_ptr<Cudnn::Plan>>> compiled_;
+  std::map<std::pair<AttentionGraph, bool>, absl::Status> checked_;
+};
+
+}  // namespace tessera::cuda

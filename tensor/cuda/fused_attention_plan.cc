@@ -1,0 +1,134 @@
+#include "tessera/tensor/cuda/fused_attention_plan.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+
+namespace tessera::cuda {
+namespace {
+
+// cuDNN pads both lengths to at most this.
+constexpr int64_t kCudnnTile = 128;
+// cuDNN gives the samples a dimension of its grid, and those are limited.
+constexpr int64_t kMostRoundSamples = 1 << 15;
+
+int64_t PaddedScores(int64_t queries, int64_t keys) {
+  return RoundUp(queries, kCudnnTile) * RoundUp(keys, kCudnnTile);
+}
+
+// The size of the fewest parts of `count`, of at most `most` and as even as can be.
+int64_t EvenPart(int64_t count, int64_t most) {
+  return CeilDiv(count, CeilDiv(count, std::max<int64_t>(most, 1)));
+}
+
+struct RoundSize {
+  int64_t samples;
+  int64_t heads;
+  int64_t query_parts = 1;
+};
+
+RoundSize SizeRounds(const AttentionCall& call, int64_t most_scores) {
+  const kernels::AttentionProblem& p = call.problem;
+  if (!call.backward || !call.deterministic) return {EvenPart(p.batch, kMostRoundSamples), p.heads};
+  const int64_t heads = most_scores / PaddedScores(p.length, p.key_length);
+  if (heads >= p.heads) {
+    return {EvenPart(p.batch, std::min(heads / p.heads, kMostRoundSamples)), p.heads};
+  }
+  if (heads >= p.group()) return {1, EvenPart(p.key_value_heads, heads / p.group()) * p.group()};
+  if (heads >= 1) return {1, EvenPart(p.group(), heads)};
+  int64_t queries = RoundUp(p.length, kCudnnTile);
+  while (queries > kCudnnTile && PaddedScores(queries, p.MostKeysOf(queries)) > most_scores) {
+    queries -= kCudnnTile;
+  }
+  return {1, 1, CeilDiv(p.length, queries)};
+}
+
+AttentionGraph WholeGraph(const AttentionCall& call) {
+  const kernels::AttentionProblem& p = call.problem;
+  return {.batch = p.batch,
+          .queries = p.length,
+          .keys = p.key_length,
+          .heads = p.heads,
+          .key_value_heads = p.key_value_heads,
+          .head_dim = p.head_dim,
+          .query_stride = call.query_stride,
+          .key_stride = call.key_stride,
+          .value_stride = call.value_stride,
+          .output_stride = call.output_stride(),
+          .scale = p.scale,
+          .causal = p.causal,
+          .window = p.causal && p.window < p.key_length ? p.window : 0,
+          .backward = call.backward,
+          .deterministic = call.deterministic};
+}
+
+}  // namespace
+
+std::string WhyNotFused(const kernels::AttentionProblem& p, DType dtype, bool has_documents) {
+  if (dtype != kBFloat16) return absl::StrCat("cuDNN's kernels take bf16, not ", NameOf(dtype));
+  if (p.head_dim % 8 != 0 || p.head_dim > 256) {
+    return absl::StrCat("cuDNN takes heads of a multiple of 8 up to 256, not of ", p.head_dim);
+  }
+  if (p.dropout.probability != 0) return "cuDNN cannot draw Tessera's dropout masks";
+  if (p.length == 1) return "there is only one query";
+  if (!(p.scale > 0)) return "its scale is not positive";
+  if (p.softcap > 0) return "its scores are soft-capped";
+  if (has_documents) return "its documents are packed";
+  return "";
+}
+
+int64_t CudnnWorkspaceBound(const AttentionGraph& graph) {
+  constexpr int64_t kFixedBytes = kMiB;
+  if (!graph.backward) return kFixedBytes;
+  // An A100 takes the most for each position of each head, and more where heads share their keys.
+  const int64_t element_bytes = graph.heads > graph.key_value_heads ? 12 : 8;
+  const int64_t head_bytes =
+      RoundUp(std::max(graph.queries, graph.keys), kCudnnTile) *
+          (element_bytes * RoundUp(graph.head_dim, 64) + 4) +
+      (graph.deterministic ? 2 * PaddedScores(graph.queries, graph.keys) : 0);
+  return kFixedBytes + graph.batch * graph.heads * head_bytes;
+}
+
+// Backward gives a block of threads up to 128 keys of one head. 2^16 keys make four blocks for each
+// multiprocessor of an H100, which evens out the lengths that causality gives them.
+int64_t FusedAttentionPlan::DefaultScores(const kernels::AttentionProblem& p) {
+  return std::clamp<int64_t>(RoundUp(p.length, kCudnnTile) << 16, 1 << 28, 1 << 29);
+}
+
+FusedAttentionPlan::FusedAttentionPlan(const AttentionCall& call, int64_t most_scores) {
+  const kernels::AttentionProblem& p = call.problem;
+  const RoundSize size = SizeRounds(call, most_scores);
+  splits_groups = size.heads < p.group() || size.query_parts > 1;
+
+  FusedRound round{.graph = WholeGraph(call)};
+  AttentionGraph& graph = round.graph;
+  for (; round.first_sample < p.batch; round.first_sample += graph.batch) {
+    graph.batch = std::min(size.samples, p.batch - round.first_sample);
+    for (round.first_head = 0; round.first_head < p.heads; round.first_head += graph.heads) {
+      const int64_t end = splits_groups ? RoundUp(round.first_head + 1, p.group()) : p.heads;
+      graph.heads = std::min(size.heads, end - round.first_head);
+      graph.key_value_heads = CeilDiv(graph.heads, p.group());
+      for (int64_t part = 0; part < size.query_parts; ++part) {
+        if (size.query_parts > 1) {
+          round.first_query = p.length * part / size.query_parts;
+          graph.queries = p.length * (part + 1) / size.query_parts - round.first_query;
+          const kernels::KeyRange keys = p.KeysOf(round.first_query, graph.queries);
+          round.first_key = keys.begin;
+          graph.keys = keys.end - keys.begin;
+        }
+        rounds.push_back(round);
+      }
+    }
+  }
+
+  int64_t cudnn_bytes = 0;
+  for (const FusedRound& each : rounds) {
+    cudnn_bytes = std::max(cudnn_bytes, CudnnWorkspaceBound(each.graph));
+  }
+  cudnn = Take(cudnn_bytes, kUInt8);
+  log_sum_exp = Take(rounds.size() > 1 ? size.samples * size.heads * p.length : 0, kFloat32);
+  key_sums = Take(splits_groups ? p.key_length * p.head_dim : 0, kFloat32);
+  value_sums = Take(splits_groups ? p.key_length * p.head_dim : 0, kFloat32);
+}
+
+}  // namespace tessera::cuda

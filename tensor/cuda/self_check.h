@@ -1,0 +1,44 @@
+// A vendor's fast path is tried on a small input against the plain kernel before its first use, on
+// the very GPU and with the very libraries that the run has.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <memory>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "tessera/tensor/kernel.h"
+
+namespace tessera::cuda {
+
+// Device memory for such a check. It is not the pool's, so that the plan stays exact.
+class CheckArray {
+ public:
+  // Of values in (-1, 1) that follow from `seed`.
+  CheckArray(const KernelContext& context, int64_t elements, DType dtype, uint64_t seed);
+  // For a workspace.
+  CheckArray(const KernelContext& context, int64_t bytes);
+
+  void* data() const { return data_.get(); }
+
+  // Waits for the stream. It fails if this differs from `expected` by more than rounding explains,
+  // as a share of what has been written to that.
+  absl::Status Compare(const CheckArray& expected, const char* name) const;
+
+ private:
+  std::vector<float> Download() const;
+
+  cudaStream_t stream_;
+  std::shared_ptr<void> data_;
+  DType dtype_ = kUInt8;
+  std::vector<float> initial_;
+};
+
+// Runs `compare`. If that fails or throws, it warns that `plain` takes over, and returns the
+// reason.
+absl::Status SelfCheck(const char* fast, const char* plain,
+                       absl::FunctionRef<absl::Status()> compare);
+
+}  // namespace tessera::cuda

@@ -1,0 +1,172 @@
+// The real cuDNN, with no GPU, compiles each kind of graph that Tessera can ask it for.
+#include <dlfcn.h>
+
+#include <set>
+
+#include "gmock/gmock.h"
+#include "nlohmann/json.hpp"
+#include "tessera/tensor/cuda/cudnn_attention.h"
+#include "tessera/tensor/cuda/fused_attention_check.h"
+
+namespace tessera::testing {
+namespace {
+
+using kernels::AttentionProblem;
+
+struct DescribedGpu {
+  std::string name;
+  int compute_capability;
+  int multiprocessors;
+  int shared_bytes;
+  int l2_mib;
+  int64_t widest_head;
+};
+
+std::string PropertiesOf(const DescribedGpu& gpu) {
+  return nlohmann::json{{"deviceName", gpu.name},
+                        {"deviceVer", 10 * gpu.compute_capability},
+                        {"multiProcessorCount", gpu.multiprocessors},
+                        {"maxSharedMemoryPerBlockOptin", gpu.shared_bytes},
+                        {"l2CacheSize", gpu.l2_mib * kMiB},
+                        {"totalGlobalMem", 80 * kGiB},
+                        {"maxSharedMemoryPerBlock", 48 * kKiB},
+                        {"reservedSharedMemoryPerBlock", kKiB},
+                        {"oversizedSharedMemoryPerBlock", 0},
+                        {"warpSize", 32},
+                        {"maxCtasPerSM", 32},
+                        {"maxThreadsPerBlock", 1024},
+                        {"maxThreadsPerSM", 2048},
+                        {"maxRegistersPerSM", 65536},
+                        {"regsPerBlock", 65536},
+                        {"maxBlockSize", {1024, 1024, 64}},
+                        {"maxGridSize", {INT32_MAX, 65535, 65535}},
+                        {"smClockRateKHz", 1980000},
+                        {"memClockRateKHz", 2619000},
+                        {"supportCoopLaunch", 1},
+                        {"driverVer", CUDART_VERSION},
+                        {"isTccDriver", 0},
+                        {"pciDeviceId", 0},
+                        {"cudaDeviceId", 0}}
+      .dump();
+}
+
+AttentionProblem Causal(int64_t batch, int64_t length, int64_t heads, int64_t key_value_heads,
+                        int64_t head_dim) {
+  return {batch, length, length, heads, key_value_heads, head_dim, 0, 0, 0, 0.1F};
+}
+
+// Forward, and backward in both modes. Query, key and value are side by side if their lengths
+// allow.
+std::vector<cuda::AttentionCall> CallsOf(const AttentionProblem& p) {
+  cuda::AttentionCall call{.problem = p};
+  const bool joined = p.length == p.key_length && p.heads > 1;
+  call.query_stride = (p.heads + (joined ? 2 * p.key_value_heads : 0)) * p.head_dim;
+  call.key_stride = call.value_stride = joined ? call.query_stride : p.key_value_heads * p.head_dim;
+  std::vector<cuda::AttentionCall> calls(3, call);
+  calls[1].backward = calls[2].backward = calls[2].deterministic = true;
+  return calls;
+}
+
+class RealCudnn : public ::testing::TestWithParam<DescribedGpu> {
+ protected:
+  void SetUp() override {
+    ASSERT_NE(dlopen(TESSERA_MOCK_DRIVER, RTLD_NOW), nullptr) << dlerror();
+    auto cudnn =
+        cuda::Cudnn::OpenDescribed(PropertiesOf(GetParam()), GetParam().compute_capability);
+    ASSERT_EQ(cudnn.status(), absl::OkStatus());
+    cudnn_ = *std::move(cudnn);
+  }
+
+  // Of a plan with many different graphs, it takes the first and the last.
+  void ExpectToFit(const cuda::FusedAttentionPlan& plan) {
+    for (const cuda::FusedRound* round : {&plan.rounds.front(), &plan.rounds.back()}) {
+      const cuda::AttentionGraph& g = round->graph;
+      if (!compiled_.insert(g).second) continue;
+      SCOPED_TRACE(absl::StrCat(g.batch, " x ", g.queries, " x ", g.keys, ", ", g.heads, "/",
+                                g.key_value_heads, " heads of ", g.head_dim, ", window ", g.window,
+                                g.causal ? ", causal" : "", g.backward ? ", backward" : "",
+                                g.deterministic ? ", deterministic" : ""));
+      const auto compiled = cudnn_->Compile(g);
+      EXPECT_EQ(compiled.status(), absl::OkStatus());
+      if (!compiled.ok()) continue;
+      EXPECT_LE((*compiled)->workspace_bytes(), cuda::CudnnWorkspaceBound(g));
+      EXPECT_LE(cuda::CudnnWorkspaceBound(g), plan.cudnn.bytes);
+    }
+  }
+
+  void ExpectFused(const AttentionProblem& p) {
+    EXPECT_EQ(cuda::WhyNotFused(p, kBFloat16, false), "");
+    for (const cuda::AttentionCall& call : CallsOf(p)) ExpectToFit(cuda::FusedAttentionPlan(call));
+  }
+
+  bool RefusesBackward(const AttentionProblem& p) {
+    return !cudnn_->Compile(cuda::FusedAttentionPlan(CallsOf(p)[1]).rounds[0].graph).ok();
+  }
+
+ private:
+  std::unique_ptr<cuda::Cudnn> cudnn_;
+  std::set<cuda::AttentionGraph> compiled_;
+};
+
+// Between them they have rounds of samples, of whole groups, and of some heads of a group.
+TEST_P(RealCudnn, TakesTheBenchmarksWorkloads) {
+  ExpectFused(Causal(8, 1024, 12, 2, 128));
+  ExpectFused(Causal(2, 4096, 12, 2, 128));
+  ExpectFused(Causal(1, 16384, 12, 2, 128));
+  ExpectFused(Causal(32, 1024, 12, 12, 64));
+  ExpectFused(Causal(1, 8192, 32, 8, 128));
+}
+
+TEST_P(RealCudnn, TakesRoundsOfQueriesWithAndWithoutAWindow) {
+  AttentionProblem p = Causal(1, 100'001, 4, 2, 128);
+  ExpectFused(p);
+  p.window = 4096;
+  ExpectFused(p);
+}
+
+TEST_P(RealCudnn, TakesOtherMasksAndLengths) {
+  AttentionProblem p = Causal(3, 197, 1, 1, 64);
+  p.key_length = 333;
+  ExpectFused(p);
+  p.causal = false;
+  p.key_length = 77;
+  ExpectFused(p);
+}
+
+TEST_P(RealCudnn, TakesTheSmallestAndTheWidestHeads) {
+  ExpectFused(Causal(2, 2, 2, 1, 8));
+  ExpectFused(Causal(2, 333, 4, 2, GetParam().widest_head));
+}
+
+TEST_P(RealCudnn, TakesTheGraphsOfTheFirstUseCheck) {
+  for (const cuda::AttentionCall& call : CallsOf(Causal(1, 1024, 12, 2, 128))) {
+    for (const bool splits_groups : {false, true}) {
+      ExpectToFit(cuda::SmallPlan(cuda::SmallCallLike(call), splits_groups));
+    }
+  }
+}
+
+TEST_P(RealCudnn, RefusesWhatTesseraDoesNotAskFor) {
+  for (const AttentionProblem& p :
+       {Causal(2, 64, 2, 2, 12), Causal(2, 64, 2, 2, 264), Causal(2, 1, 2, 2, 64)}) {
+    EXPECT_NE(cuda::WhyNotFused(p, kBFloat16, false), "");
+    EXPECT_TRUE(RefusesBackward(p)) << p.head_dim;
+  }
+  // Here Tessera asks, and goes by the answer.
+  EXPECT_TRUE(RefusesBackward(Causal(2, 64, 2, 2, GetParam().widest_head + 8)));
+}
+
+TEST_P(RealCudnn, DISABLED_TakesEveryHeadSize) {
+  for (int64_t head_dim = 8; head_dim <= GetParam().widest_head; head_dim += 8) {
+    ExpectFused(Causal(2, 333, 4, head_dim % 16 == 0 ? 4 : 2, head_dim));
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(, RealCudnn,
+                         ::testing::Values(DescribedGpu{"A100", 80, 108, 166912, 40, 128},
+                                           DescribedGpu{"H100", 90, 132, 232448, 50, 256},
+                                           DescribedGpu{"B200", 100, 148, 232448, 126, 128}),
+                         [](const auto& test) { return test.param.name; });
+
+}  // namespace
+}  // namespace tessera::testing
