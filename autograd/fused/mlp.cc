@@ -63,8 +63,11 @@ Variable FusedMlp(const Variable& x, const ops::Projection& up, Activation activ
                   const ops::Projection& down, const Variable& residual) {
   const Variable input = up.AsInput(x);
   const Variable addend = down.AsResidual(residual, x);
-  const Tensor hidden = up.Forward(input.tensor());
-  Tensor y = down.Forward(Activate(hidden, activation), addend.tensor());
+  // What lives longest is allocated first, so that the rest leaves no hole in the pool.
+  Tensor y = down.NewResult(input.tensor());
+  const Tensor hidden = up.NewResult(input.tensor());
+  up.Forward(input.tensor(), hidden);
+  down.Forward(Activate(hidden, activation), y, addend.tensor());
 
   Inputs inputs = {&input, &addend};
   ops::ProjectionBackward up_backward(up, input.requires_gradient(), inputs);

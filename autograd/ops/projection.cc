@@ -48,9 +48,12 @@ Variable Projection::AsResidual(const Variable& residual, const Variable& x) con
   return Cast(residual, dtype());
 }
 
-Tensor Projection::Forward(const Tensor& x, const Tensor& residual) const {
+Tensor Projection::NewResult(const Tensor& x) const {
+  return Tensor::Empty(x.device(), x.shape().With(-1, outputs()), dtype(), {.owner = name});
+}
+
+void Projection::Forward(const Tensor& x, const Tensor& y, const Tensor& residual) const {
   const NameScope scope(name);
-  Tensor y = Tensor::Empty(x.device(), x.shape().With(-1, outputs()), dtype());
   Launch(kernels::Gemm{.a = x,
                        .b = StackOf(weights, &Variable::tensor),
                        .bias = StackOf(biases, &Variable::tensor),
@@ -60,7 +63,6 @@ Tensor Projection::Forward(const Tensor& x, const Tensor& residual) const {
                        .k = x.shape().columns(),
                        .transpose_b = layout == WeightLayout::kOutputsByInputs,
                        .addend = residual});
-  return y;
 }
 
 ProjectionBackward::ProjectionBackward(const Projection& projection, bool input_needs_gradient,
@@ -133,7 +135,8 @@ void ProjectionBackward::Write(Gradients& g, int first,
 Variable Project(const Variable& x, const Projection& projection, const Variable& residual) {
   const Variable input = projection.AsInput(x);
   const Variable addend = projection.AsResidual(residual, x);
-  Tensor y = projection.Forward(input.tensor(), addend.tensor());
+  Tensor y = projection.NewResult(input.tensor());
+  projection.Forward(input.tensor(), y, addend.tensor());
 
   Inputs inputs = {&input, &addend};
   ProjectionBackward backward(projection, input.requires_gradient(), inputs);

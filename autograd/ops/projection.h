@@ -23,7 +23,9 @@ struct Projection {
   Variable AsInput(const Variable& x) const;
   Variable AsResidual(const Variable& residual, const Variable& x) const;
 
-  Tensor Forward(const Tensor& x, const Tensor& residual = {}) const;
+  // Memory for the result of an input with the rows of `x`.
+  Tensor NewResult(const Tensor& x) const;
+  void Forward(const Tensor& x, const Tensor& y, const Tensor& residual = {}) const;
 };
 
 // What a backward rule keeps of a projection. Each function does nothing if its result is not

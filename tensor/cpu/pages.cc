@@ -20,7 +20,8 @@ std::byte* MapAligned(int64_t bytes, int protection) {
   std::byte* data = static_cast<std::byte*>(mapping) + lead;
   if (lead > 0) munmap(mapping, lead);
   munmap(data + bytes, kHugePage - lead);
-  madvise(data, bytes, MADV_HUGEPAGE);
+  // A segment of one huge page is for small blocks, which mostly leave it nearly empty.
+  madvise(data, bytes, bytes > kHugePage ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
   return data;
 }
 
