@@ -7,7 +7,8 @@
 //
 // The layers keep their own parameters, so names, checkpoints and exports are as without fusion. A
 // layer that has an adapter or hooks, is recomputed by itself, or is of a derived class is called
-// as usual instead, to the same result.
+// as usual instead, to the same result. Like an input, a residual is cast to the weights' dtype;
+// add it yourself to keep it in fp32 beside bf16 weights.
 #pragma once
 
 #include <optional>

@@ -6,7 +6,6 @@
 #include <vector>
 
 #include "absl/strings/str_format.h"
-#include "tessera/tensor/cuda/arena_pieces.h"
 #include "tessera/tensor/error.h"
 
 namespace tessera {
@@ -131,8 +130,7 @@ int64_t Allocator::ArenaRoom() const {
 }
 
 bool Allocator::ResizeArena(int64_t bytes) {
-  const bool on_gpu = backend_.traits().kind == DeviceKind::kCuda;
-  bytes = on_gpu ? cuda::RoundToPieces(bytes) : RoundUp(bytes, kSegmentGranule);
+  bytes = backend_.RoundArena(bytes);
   Segment& arena = segments_.at(kArena);
   std::byte* data = MayReserve(bytes - arena.bytes) ? backend_.ResizeArena(bytes) : nullptr;
   if (data == nullptr) return false;

@@ -61,8 +61,7 @@ class Allocator {
   bool Grow(int64_t bytes, bool small);
   // The free bytes at the arena's end.
   int64_t ArenaRoom() const;
-  // To the least size that the backend can give it and that holds `bytes`.
-  bool ResizeArena(int64_t bytes);
+  bool ResizeArena(int64_t bytes);  // Rounds up.
   bool AddSegment(int64_t bytes, bool small);
   void ReturnIdleMemory();
   bool MayReserve(int64_t bytes) const {

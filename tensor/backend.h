@@ -68,6 +68,8 @@ class Backend {
   // This returns its start, or null if it cannot have that size. It starts empty, and ends with the
   // backend.
   virtual std::byte* ResizeArena(int64_t /*bytes*/) { return nullptr; }
+  // The least size that the arena can have and that holds `bytes`.
+  virtual int64_t RoundArena(int64_t bytes) const { return RoundUp(bytes, 2 * kMiB); }
   // Of a device that has memory apart from the host's.
   virtual std::optional<SystemMemory> QueryMemory() const { return std::nullopt; }
   virtual std::optional<OwnMemory> QueryOwnMemory() const { return std::nullopt; }

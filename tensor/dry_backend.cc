@@ -1,6 +1,7 @@
 #include "tessera/tensor/dry_backend.h"
 
 #include "tessera/tensor/cpu/pages.h"
+#include "tessera/tensor/cuda/arena_pieces.h"
 
 namespace tessera {
 namespace {
@@ -36,6 +37,10 @@ class DryBackend : public Backend {
   std::byte* AllocateSegment(int64_t /*bytes*/) override { return &nowhere_; }
   void FreeSegment(std::byte* /*data*/, int64_t /*bytes*/) override {}
   std::byte* ResizeArena(int64_t /*bytes*/) override { return has_arena_ ? &nowhere_ : nullptr; }
+  int64_t RoundArena(int64_t bytes) const override {
+    return traits_.kind == DeviceKind::kCuda ? cuda::RoundToPieces(bytes)
+                                             : Backend::RoundArena(bytes);
+  }
   std::unique_ptr<Queue> NewQueue(const std::string& /*name*/, StreamRole /*role*/) override {
     return std::make_unique<DryQueue>();
   }

@@ -12,14 +12,17 @@ Operand::Operand(const Tensor& tensor)
 Sink::Sink(const Destination& destination)
     : Out(destination.tensor), accumulate_(destination.accumulate) {}
 
-void Door::AdmitOperand(Operand& operand, bool writes) {
+void Door::AdmitOperand(Operand& operand, bool writes, bool reads) {
   Storage* storage = operand.storage_;
   if (storage == nullptr) return;
   TESSERA_CHECK(storage->allocated(), name_,
                 " was given released memory: ", storage->tag().ToString());
   operand.address_ = storage->block().data + operand.offset_;
-  accesses_.push_back(
-      {.storage = storage, .offset = operand.offset_, .bytes = operand.bytes(), .writes = writes});
+  accesses_.push_back({.storage = storage,
+                       .offset = operand.offset_,
+                       .bytes = operand.bytes(),
+                       .writes = writes,
+                       .reads = reads});
   if (writes) storage->set_version(storage->version() + 1);
 }
 
@@ -38,7 +41,7 @@ Tensor Door::NewWorkspace(Stream& stream, int64_t bytes) const {
 
 void Door::AdmitWorkspace(Operand& workspace) {
   if (!workspace) return;
-  AdmitOperand(workspace, /*writes=*/true);
+  AdmitOperand(workspace, /*writes=*/true, /*reads=*/false);
   accesses_.back().is_workspace = true;
 }
 

@@ -22,7 +22,10 @@ class Door {
   template <typename Item>
   void Admit(Item& item) {
     if constexpr (std::is_base_of_v<Operand, Item>) {
-      AdmitOperand(item, std::is_base_of_v<Out, Item>);
+      constexpr bool kWrites = std::is_base_of_v<Out, Item>;
+      bool reads = !kWrites || std::is_base_of_v<InOut, Item>;
+      if constexpr (std::is_base_of_v<Sink, Item>) reads = item.accumulate();
+      AdmitOperand(item, kWrites, reads);
     } else if constexpr (requires { item.Operands(); }) {
       std::apply([&](auto&... members) { (this->Admit(members), ...); }, item.Operands());
     } else {
@@ -38,7 +41,7 @@ class Door {
   void PassOnHost();
 
  private:
-  void AdmitOperand(Operand& operand, bool writes);
+  void AdmitOperand(Operand& operand, bool writes, bool reads);
   void Announce(Device& device, const Stream* stream);
 
   const char* name_;

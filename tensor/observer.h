@@ -17,6 +17,7 @@ struct Access {
   int64_t offset = 0;
   int64_t bytes = 0;
   bool writes = false;
+  bool reads = true;  // False if what was there does not matter.
   bool is_workspace = false;
 };
 

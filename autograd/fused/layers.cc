@@ -9,7 +9,7 @@ namespace tessera::internal {
 
 std::optional<ops::Projection> FusedLayers::Join(const std::vector<Linear*>& layers) {
   TESSERA_CHECK(!layers.empty() && std::ranges::count(layers, nullptr) == 0,
-                "a fused op was given no layer, or a null one");
+                "Project was given no layer, or a null one");
   const Linear& first = *layers.front();
   ops::Projection projection{.layout = first.layout_};
   if (layers.size() == 1 && !first.path().empty()) projection.name = first.path_;

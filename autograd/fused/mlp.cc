@@ -84,6 +84,7 @@ Variable FusedMlp(const Variable& x, const ops::Projection& up, Activation activ
 }  // namespace
 
 Variable Mlp(const Variable& x, const MlpLayers& layers, const Variable& residual) {
+  TESSERA_CHECK(layers.up != nullptr && layers.down != nullptr, "Mlp needs both `up` and `down`");
   const bool gated = layers.gate != nullptr;
   const auto up = internal::FusedLayers::Join(gated ? std::vector{layers.gate, layers.up}
                                                     : std::vector{layers.up});

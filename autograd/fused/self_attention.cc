@@ -18,8 +18,10 @@ Variable SelfAttention(Variable qkv, const SelfAttentionOptions& options) {
                 "SelfAttention cannot cut ", qkv.tensor().Describe(), " into ", heads,
                 " query heads and ", key_value_heads, " each of keys and values");
   if (options.rope) {
-    TESSERA_CHECK(options.rope.shape().columns() == head_dim, "SelfAttention has heads of ",
-                  head_dim, ", but its RoPE table is ", options.rope.Describe());
+    TESSERA_CHECK(
+        options.rope.shape().columns() == head_dim && options.rope.shape().rows() >= qkv.shape()[1],
+        "SelfAttention has ", qkv.shape()[1], " positions and heads of ", head_dim,
+        ", but its RoPE table is ", options.rope.Describe());
     qkv = ops::Rotate(std::move(qkv), options.rope, key_value_heads * head_dim);
   }
   return ops::AttendToSelf(qkv, heads, key_value_heads, options.scale, options.dropout);

@@ -28,8 +28,10 @@ struct DotProductOptions {
   float dropout = 0;
 };
 
-// As PyTorch's, on [..., heads, length, head_dim]. With a mask, with dropout, or with values of
-// another size than the keys, it holds all scores at once, which `CausalAttention` never does.
+// As PyTorch's, on [..., heads, length, head_dim]; the leading dimensions broadcast. It holds all
+// scores at once only with a mask, dropout or a scale that is not positive; if the values differ
+// from the query in size or dtype, or the query is broadcast; or if causal with fewer keys than
+// queries.
 Variable ScaledDotProductAttention(const Variable& query, const Variable& key,
                                    const Variable& value, const DotProductOptions& options = {});
 

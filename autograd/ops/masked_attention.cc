@@ -62,6 +62,13 @@ Variable ScaledDotProductAttention(const Variable& query, const Variable& key,
       kOp, query, key);
   RequireCompatible(value.shape().rank() >= 2 && key.shape()[-2] == value.shape()[-2], kOp, key,
                     value);
+  for (const Variable* other : {&key, &value}) {
+    for (int back = 3; back <= std::min(query.shape().rank(), other->shape().rank()); ++back) {
+      const int64_t ours = query.shape()[-back];
+      const int64_t theirs = other->shape()[-back];
+      RequireCompatible(ours == theirs || ours == 1 || theirs == 1, kOp, query, *other);
+    }
+  }
   const double scale = options.scale.value_or(1 / std::sqrt(query.shape()[-1]));
   // The kernel would draw other dropout masks than those below, and masks are kept across releases.
   if (!options.mask && !Drops(options.dropout)) {

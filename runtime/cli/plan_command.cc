@@ -28,7 +28,11 @@ std::string AsJson(const Answer& answer) {
   nlohmann::json peak = ToJson(plan.memory.peak);
   nlohmann::json kernels = nlohmann::json::object();
   for (const auto& [name, work] : plan.kernels) {
-    kernels[name] = {{"launches", work.launches}, {"flops", work.flops}, {"bytes", work.bytes}};
+    kernels[name] = {{"launches", work.launches},
+                     {"flops", work.flops},
+                     {"bytes", work.bytes},
+                     {"read_bytes", work.read_bytes},
+                     {"written_bytes", work.written_bytes}};
   }
   return DumpJson({{"peak_bytes", plan.peak_bytes},
                    {"reserved_bytes", plan.reserved_bytes},

@@ -1,4 +1,6 @@
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 #include "tessera/runtime/cli/commands.h"
 #include "tessera/runtime/cli/config_file.h"
 #include "tessera/runtime/cli/parse.h"
@@ -54,7 +56,7 @@ class TrainJob {
     TESSERA_ASSIGN_OR_RETURN(const auto mesh, Mesh::Create(invocation_.world, placement_.device,
                                                            {static_cast<int>(flags_.replicas)}));
     const int64_t reserve = flags_.reserve.value_or(DefaultReserve(device().kind()));
-    const PoolLimit limit = LimitOfPool(device(), reserve, flags_.AskedLimit(device().kind()));
+    const PoolLimit limit = LimitOfPool(device(), reserve, flags_.memory_limit.value_or(0));
     device().allocator().set_limit(limit.bytes);
     if (!flags_.no_plan) TESSERA_RETURN_IF_ERROR(CheckThatItFits(limit, reserve));
     TESSERA_ASSIGN_OR_RETURN(
@@ -91,8 +93,7 @@ class TrainJob {
     const LoopOptions options{.steps_done = steps_done_,
                               .report =
                                   [&](const StepMetrics& metrics) {
-                                    if (leads() && metrics.step == steps_done_ + 1)
-                                      Print(KernelChoices());
+                                    if (metrics.step == steps_done_ + 1) ReportKernels();
                                     if (leads()) Print(view.Update(metrics, columns));
                                     return folder_.Append(metrics);
                                   },
@@ -213,12 +214,21 @@ class TrainJob {
   }
 
   // Known once the first step is queued, when the libraries have been asked and checked.
-  std::string KernelChoices() const {
-    std::string text;
-    for (const std::string& sentence : device().backend().DescribeKernels()) {
-      absl::StrAppend(&text, text.empty() ? "kernels  " : "         ", sentence, "\n");
+  void ReportKernels() const {
+    const std::string own = absl::StrJoin(device().backend().DescribeKernels(), "\n");
+    std::set<std::string> said;
+    const std::vector<std::string> ranks = world_.Gather("their kernels", own);
+    for (size_t rank = 0; rank < ranks.size(); ++rank) {
+      for (const auto sentence : absl::StrSplit(ranks[rank], '\n', absl::SkipEmpty())) {
+        if (!said.emplace(sentence).second) continue;
+        if (rank == 0) {
+          Print(absl::StrCat(said.size() == 1 ? "kernels  " : "         ", sentence, "\n"));
+        } else {
+          PrintWarning(absl::StrCat("rank ", rank, " differs from rank 0: ", sentence,
+                                    flags_.reproducible ? "; the run is not reproducible" : ""));
+        }
+      }
     }
-    return text;
   }
 
   std::string TakenOutsideThePool() const {

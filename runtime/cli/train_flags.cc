@@ -139,9 +139,6 @@ absl::Status TrainFlags::Resolve(const Task& task, DeviceKind kind, int ranks) {
         "--nondeterministic cannot go with --reproducible",
         resume ? "; --nondeterministic=false or --reproducible=false undoes the run's" : "");
   }
-  if (memory_limit.value_or(0) > 0 && AskedLimit(kind).bytes <= 0) {
-    return Refusal("--reserve leaves nothing of --memory-limit");
-  }
   if (reproducible && !micro_batch) {
     return Refusal(
         "--reproducible needs --micro-batch, because its default depends on the number of ranks");
@@ -161,12 +158,6 @@ absl::Status TrainFlags::Resolve(const Task& task, DeviceKind kind, int ranks) {
   if (!reproducible) micro_batch = std::min(micro_batch.value_or(share), share);
   if (dtype.empty()) dtype = kind == DeviceKind::kCuda ? "bf16" : "fp32";
   return absl::OkStatus();
-}
-
-PoolLimit TrainFlags::AskedLimit(DeviceKind kind) const {
-  const int64_t limit = memory_limit.value_or(0);
-  if (limit == 0 || kind != DeviceKind::kCuda || !reserve) return {limit, "--memory-limit is"};
-  return {limit - *reserve, "--memory-limit less --reserve is"};
 }
 
 PlacementOptions TrainFlags::ToPlacement() const {
@@ -200,7 +191,7 @@ Setting TrainFlags::ToSetting(const DeviceTraits& traits, int ranks) const {
           .ranks = ranks,
           .replicas = static_cast<int>(replicas),
           .threads = traits.threads,
-          .memory_limit = AskedLimit(traits.kind).bytes,
+          .memory_limit = memory_limit.value_or(0),
           .saves_in_background = save_every.value_or(0) > 0 && !sync_save,
           .nondeterministic = nondeterministic};
 }

@@ -8,7 +8,7 @@
 
 #include "tessera/collectives/placement.h"
 #include "tessera/runtime/flag.h"
-#include "tessera/runtime/plan/admission.h"
+#include "tessera/runtime/plan/plan.h"
 
 namespace tessera {
 
@@ -70,8 +70,6 @@ struct TrainFlags {
   // Refuses flags that do not go together, or not with the task, and fills in the defaults.
   absl::Status Resolve(const Task& task, DeviceKind kind, int ranks);
 
-  // What --memory-limit leaves for the pool.
-  PoolLimit AskedLimit(DeviceKind kind) const;
   PlacementOptions ToPlacement() const;
   // Once resolved.
   Setting ToSetting(const DeviceTraits& traits, int ranks) const;

@@ -46,9 +46,9 @@ class Doorkeeper {
     if (absl::IsResourceExhausted(plan.status())) {
       setting.memory_limit = 0;
       TESSERA_ASSIGN_OR_RETURN(const Plan need, PlanRank(task_, setting, world_.rank()));
-      return TooMuch(setting, need,
-                     absl::StrCat("a rank needs ", FormatBytes(need.reserved_bytes), ", but ",
-                                  limit_.source, " ", FormatBytes(limit_.bytes)));
+      return TooMuch(
+          setting, need,
+          absl::StrCat("a rank needs ", FormatBytes(need.reserved_bytes), ", but ", limit_.reason));
     }
     if (!plan.ok()) return plan;
     const int64_t on_host = ranks_on_host_ * HostBytes(*plan, setting.kind, reserve_);
@@ -88,12 +88,18 @@ int64_t HostCapacity() {
   return std::min(available > 0 ? available : INT64_MAX, ControlGroupLimit());
 }
 
-PoolLimit LimitOfPool(Device& device, int64_t reserve, PoolLimit asked) {
+PoolLimit LimitOfPool(Device& device, int64_t reserve, int64_t memory_limit) {
+  PoolLimit asked{memory_limit, "--memory-limit is " + FormatBytes(memory_limit)};
   const std::optional<SystemMemory> gpu = device.backend().QueryMemory();
   if (!gpu) return asked;
-  const int64_t room = std::max<int64_t>(1, std::min(gpu->total_bytes - reserve, gpu->free_bytes));
-  if (asked.bytes > 0 && asked.bytes <= room) return asked;
-  return {room, "its GPU has room for"};
+  // The reserve covers the context, which has been taken by now, but not other processes.
+  const OwnMemory own = device.backend().QueryOwnMemory().value();
+  const int64_t ours = own.includes_context ? gpu->free_bytes + own.bytes : gpu->total_bytes;
+  const int64_t room = std::clamp<int64_t>(ours - reserve, 0, gpu->free_bytes);
+  if (memory_limit > 0 && memory_limit <= room) return asked;
+  return {std::max<int64_t>(room, 1),
+          absl::StrCat("its GPU has room for ", FormatBytes(room), " beside a --reserve of ",
+                       FormatBytes(reserve))};
 }
 
 absl::StatusOr<Admission> Admit(World& world, const Placement& placement, const Task& task,

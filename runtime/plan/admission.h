@@ -24,12 +24,12 @@ int64_t HostCapacity();
 
 // The most that a rank's pool may reserve.
 struct PoolLimit {
-  int64_t bytes = 0;   // 0 if there is no limit.
-  std::string source;  // The start of a sentence that ends with the size.
+  int64_t bytes = 0;  // 0 if there is no limit.
+  std::string reason;
 };
 
-// `asked`, or on a GPU what it has room for beside the reserve, if that is less.
-PoolLimit LimitOfPool(Device& device, int64_t reserve, PoolLimit asked);
+// `memory_limit`, or on a GPU what it has room for beside the reserve, if that is less.
+PoolLimit LimitOfPool(Device& device, int64_t reserve, int64_t memory_limit);
 
 struct Admission {
   int64_t micro_batch = 0;

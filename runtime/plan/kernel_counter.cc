@@ -1,10 +1,30 @@
 #include "tessera/runtime/plan/kernel_counter.h"
 
 #include <algorithm>
+#include <functional>
 #include <tuple>
-#include <vector>
+
+#include "absl/container/inlined_vector.h"
 
 namespace tessera {
+namespace {
+
+// The same memory may be several operands of one kernel.
+template <typename Predicate>
+int64_t DistinctBytes(std::span<const Access> accesses, Predicate counts) {
+  absl::InlinedVector<std::tuple<const Storage*, int64_t, int64_t>, 12> ranges;
+  for (const Access& access : accesses) {
+    if (access.is_workspace || !std::invoke(counts, access)) continue;
+    ranges.emplace_back(access.storage, access.offset, access.bytes);
+  }
+  std::sort(ranges.begin(), ranges.end());
+  ranges.erase(std::unique(ranges.begin(), ranges.end()), ranges.end());
+  int64_t sum = 0;
+  for (const auto& [storage, offset, bytes] : ranges) sum += bytes;
+  return sum;
+}
+
+}  // namespace
 
 void KernelCounter::Reset() {
   device_.work() = {};
@@ -19,13 +39,9 @@ void KernelCounter::OnOperation(const Stream* stream, const char* name,
   ++work.launches;
   work.flops += device_.work().flops - flops_;
   flops_ = device_.work().flops;
-  std::vector<std::tuple<const Storage*, int64_t, int64_t>> operands;
-  for (const Access& access : accesses) {
-    if (!access.is_workspace) operands.emplace_back(access.storage, access.offset, access.bytes);
-  }
-  std::ranges::sort(operands);
-  operands.erase(std::unique(operands.begin(), operands.end()), operands.end());
-  for (const auto& [storage, offset, bytes] : operands) work.bytes += bytes;
+  work.bytes += DistinctBytes(accesses, [](const Access&) { return true; });
+  work.read_bytes += DistinctBytes(accesses, &Access::reads);
+  work.written_bytes += DistinctBytes(accesses, &Access::writes);
 }
 
 }  // namespace tessera

@@ -12,6 +12,8 @@ struct KernelWork {
   int64_t launches = 0;
   double flops = 0;
   int64_t bytes = 0;  // Of the operands, each once, whether read, written or both. No workspace.
+  int64_t read_bytes = 0;
+  int64_t written_bytes = 0;
 };
 
 // Adds up, by name, what is queued on the streams of a device whose observer it is.

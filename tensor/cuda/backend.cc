@@ -5,6 +5,7 @@
 #include "absl/strings/escaping.h"
 #include "tessera/tensor/cpu/backend.h"
 #include "tessera/tensor/cuda/arena.h"
+#include "tessera/tensor/cuda/arena_pieces.h"
 #include "tessera/tensor/cuda/check.h"
 #include "tessera/tensor/cuda/process_memory.h"
 #include "tessera/tensor/cuda/queue.h"
@@ -79,6 +80,8 @@ class GpuBackend : public Backend {
     SelectGpu(gpu_.index);
     return arena_.Resize(bytes);
   }
+
+  int64_t RoundArena(int64_t bytes) const override { return RoundToPieces(bytes); }
 
   std::optional<SystemMemory> QueryMemory() const override { return QueryGpu(gpu_.index); }
 

@@ -109,7 +109,8 @@ class BlasLt::Algorithm {
   // False if cuBLASLt cannot do it.
   bool Run(const GemmCall& call, cudaStream_t stream) const {
     if (!algorithm_) return false;
-    if (call.bias != nullptr) Set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, call.bias);
+    if (call.bias != nullptr)
+      Set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, reinterpret_cast<uintptr_t>(call.bias));
     const float beta = call.product.accumulate || call.addend != nullptr ? 1 : 0;
     const cublasStatus_t status = cublasLtMatmul(
         handle_, operation_.get(), &call.product.scale, call.b.data, b_.get(), call.a.data,
@@ -143,11 +144,11 @@ bool BlasLt::TryRun(const KernelContext& context, const GemmCall& call) {
       (kind.bias && kind.dtype != kind.result_dtype)) {
     return false;
   }
-  if (trusted_ && checked_.insert(kind).second) {
+  if (trusted_ && usable_.try_emplace(kind, false).second) {
     trusted_ =
         SelfCheck("cuBLASLt", "cuBLAS", [&] { return CompareWithPlain(context, kind); }).ok();
   }
-  return trusted_ && Multiply(context, call);
+  return trusted_ && usable_.at(kind) && Multiply(context, call);
 }
 
 bool BlasLt::Multiply(const KernelContext& context, const GemmCall& call) {
@@ -181,7 +182,8 @@ absl::Status BlasLt::CompareWithPlain(const KernelContext& context, const Kind& 
                 .workspace_bytes = kMiB};
   RunPlainGemm(context, call);
   call.c.data = fast.data();
-  return Multiply(context, call) ? fast.Compare(plain, "result") : absl::OkStatus();
+  usable_[kind] = Multiply(context, call);
+  return usable_[kind] ? fast.Compare(plain, "result") : absl::OkStatus();
 }
 
 }  // namespace tessera::cuda

@@ -3,7 +3,6 @@
 #include <compare>
 #include <map>
 #include <memory>
-#include <set>
 
 #include "absl/status/status.h"
 #include "tessera/tensor/cuda/gemm_call.h"
@@ -44,7 +43,7 @@ class BlasLt {
 
   std::shared_ptr<cublasLtContext> handle_;  // Made on first use.
   bool trusted_ = true;                      // A wrong result rules out every kind.
-  std::set<Kind> checked_;
+  std::map<Kind, bool> usable_;              // False for one that could not be checked.
   std::map<std::pair<Kind, std::array<int64_t, 7>>, std::unique_ptr<Algorithm>> algorithms_;
 };
 

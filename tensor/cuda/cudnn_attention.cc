@@ -118,7 +118,7 @@ void DescribeAttention(const AttentionGraph& g, fe::graph::Graph& graph) {
 
 // What graphs are built for: a handle on a real GPU, or else a described one.
 struct Target {
-  cudnnHandle_t handle = nullptr;
+  std::shared_ptr<cudnnContext> handle;
   std::shared_ptr<fe::DeviceProperties> properties;
   int compute_capability = 0;
 };
@@ -126,7 +126,7 @@ struct Target {
 class CompiledGraph : public Cudnn::Plan {
  public:
   CompiledGraph(const AttentionGraph& attention, const Target& target)
-      : handle_(target.handle), backward_(attention.backward) {
+      : handle_(target.handle.get()), backward_(attention.backward) {
     if (handle_ == nullptr) {
       graph_.set_device_properties(target.properties).set_sm_version(target.compute_capability);
     }
@@ -150,7 +150,8 @@ class CompiledGraph : public Cudnn::Plan {
                         {kKeyGradient, at.key_gradient},
                         {kValueGradient, at.value_gradient}});
     }
-    CheckFrontend(graph_.execute(handle_, addresses, workspace), "cuDNN failed to run attention: ");
+    CheckFrontend(graph_.execute(handle_, addresses, workspace),
+                  "cuDNN failed to run attention, which TESSERA_NO_CUDNN=1 would avoid: ");
   }
 
  private:
@@ -163,9 +164,6 @@ class CompiledGraph : public Cudnn::Plan {
 class LoadedCudnn : public Cudnn {
  public:
   explicit LoadedCudnn(Target target) : target_(std::move(target)) {}
-  ~LoadedCudnn() override {
-    if (target_.handle != nullptr) fe::detail::destroy_handle(target_.handle);
-  }
 
   std::string version() const override {
     return CudnnVersionName(fe::detail::get_backend_version());
@@ -191,7 +189,8 @@ absl::StatusOr<std::unique_ptr<Cudnn>> Cudnn::Open(cudaStream_t stream) {
     };
     cudnnHandle_t handle = nullptr;
     check(fe::detail::create_handle(&handle));
-    auto cudnn = std::make_unique<LoadedCudnn>(Target{.handle = handle});
+    auto cudnn =
+        std::make_unique<LoadedCudnn>(Target{.handle = {handle, fe::detail::destroy_handle}});
     check(fe::detail::set_stream(handle, stream));
     return cudnn;
   });

@@ -1,5 +1,8 @@
 #include "tessera/tensor/cuda/fused_attention.h"
 
+#include <cstdio>
+#include <cstdlib>
+
 #include "tessera/tensor/cuda/context.h"
 #include "tessera/tensor/cuda/fused_attention_check.h"
 #include "tessera/tensor/cuda/fused_attention_rounds.h"
@@ -9,6 +12,8 @@
 
 namespace tessera::cuda {
 namespace {
+
+constexpr size_t kManyShapes = 32;
 
 bool IsAligned(const AttentionCall& call) {
   uintptr_t bits = (call.query_stride | call.key_stride | call.value_stride) * SizeOf(call.dtype);
@@ -25,7 +30,7 @@ bool IsAligned(const AttentionCall& call) {
 bool FusedAttention::TryRun(const KernelContext& context, const AttentionCall& call) {
   std::string obstacle = WhyNotFused(call.problem, call.dtype, call.document_starts != nullptr);
   if (obstacle.empty()) {
-    const FusedAttentionPlan plan(call);
+    FusedAttentionPlan plan(call);
     const absl::Status ready = Prepare(context, call, plan);
     if (ready.ok()) {
       notes_->insert(absl::StrCat("attention is fused, by cuDNN ", (**cudnn_)->version()));
@@ -39,11 +44,23 @@ bool FusedAttention::TryRun(const KernelContext& context, const AttentionCall& c
 }
 
 absl::Status FusedAttention::Prepare(const KernelContext& context, const AttentionCall& call,
-                                     const FusedAttentionPlan& plan) {
+                                     FusedAttentionPlan& plan) {
   if (!IsAligned(call)) return Refusal("cuDNN needs heads that are aligned to 16 bytes");
-  if (!cudnn_) cudnn_ = Cudnn::Open(StreamOf(context));
+  if (!cudnn_) {
+    const char* unwanted = std::getenv("TESSERA_NO_CUDNN");
+    cudnn_ = unwanted != nullptr && *unwanted != '\0' ? Refusal("TESSERA_NO_CUDNN is set")
+                                                      : Cudnn::Open(StreamOf(context));
+  }
   TESSERA_RETURN_IF_ERROR(cudnn_->status());
   TESSERA_RETURN_IF_ERROR(trust_);
+  if (!call.backward && shapes_.insert(plan.rounds.front().graph).second &&
+      shapes_.size() == kManyShapes) {
+    std::fprintf(stderr,
+                 "tessera: warning: attention has had %zu shapes, and cuDNN takes up to seconds to "
+                 "compile each; pad to fewer lengths, or set TESSERA_NO_CUDNN=1\n",
+                 kManyShapes);
+  }
+  if (auto whole = plan.InOneRound(call); whole && Compile(*whole).ok()) plan = *std::move(whole);
   TESSERA_RETURN_IF_ERROR(Compile(plan));
   return CheckKind(context, call, plan.splits_groups);
 }
@@ -80,6 +97,7 @@ absl::Status FusedAttention::CheckKind(const KernelContext& context, const Atten
     return CompareWithTiled(context, small, plan.bytes(),
                             [&](const AttentionCall& filled) { Run(context, filled, plan); });
   });
+  if (!trust_.ok()) notes_->clear();  // Nothing is fused from here on.
   return verdict = trust_;
 }
 

@@ -3,6 +3,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <utility>
 
 #include "tessera/tensor/cuda/cudnn_attention.h"
@@ -22,8 +23,9 @@ class FusedAttention {
   bool TryRun(const KernelContext& context, const AttentionCall& call);
 
  private:
+  // It may replace `plan` with one that has a single round.
   absl::Status Prepare(const KernelContext& context, const AttentionCall& call,
-                       const FusedAttentionPlan& plan);
+                       FusedAttentionPlan& plan);
   absl::Status Compile(const FusedAttentionPlan& plan);
   absl::Status CheckKind(const KernelContext& context, const AttentionCall& call,
                          bool splits_groups);
@@ -31,7 +33,8 @@ class FusedAttention {
 
   KernelNotes notes_;
   std::optional<absl::StatusOr<std::unique_ptr<Cudnn>>> cudnn_;
-  absl::Status trust_;  // A wrong result rules out every kind of call.
+  absl::Status trust_;               // A wrong result rules out every kind of call.
+  std::set<AttentionGraph> shapes_;  // Of forward.
   std::map<AttentionGraph, absl::StatusOr<std::unique_ptr<Cudnn::Plan>>> compiled_;
   std::map<std::pair<AttentionGraph, bool>, absl::Status> checked_;
 };

@@ -11,6 +11,8 @@ namespace {
 constexpr int64_t kCudnnTile = 128;
 // cuDNN gives the samples a dimension of its grid, and those are limited.
 constexpr int64_t kMostRoundSamples = 1 << 15;
+// This many heads fill a GPU however short they are. Backward needs memory for each, padded.
+constexpr int64_t kMostBackwardHeads = 512;
 
 int64_t PaddedScores(int64_t queries, int64_t keys) {
   return RoundUp(queries, kCudnnTile) * RoundUp(keys, kCudnnTile);
@@ -29,10 +31,11 @@ struct RoundSize {
 
 RoundSize SizeRounds(const AttentionCall& call, int64_t most_scores) {
   const kernels::AttentionProblem& p = call.problem;
-  if (!call.backward || !call.deterministic) return {EvenPart(p.batch, kMostRoundSamples), p.heads};
-  const int64_t heads = most_scores / PaddedScores(p.length, p.key_length);
+  if (!call.backward) return {EvenPart(p.batch, kMostRoundSamples), p.heads};
+  const int64_t heads =
+      call.deterministic ? most_scores / PaddedScores(p.length, p.key_length) : INT64_MAX;
   if (heads >= p.heads) {
-    return {EvenPart(p.batch, std::min(heads / p.heads, kMostRoundSamples)), p.heads};
+    return {EvenPart(p.batch, std::min(heads, kMostBackwardHeads) / p.heads), p.heads};
   }
   if (heads >= p.group()) return {1, EvenPart(p.key_value_heads, heads / p.group()) * p.group()};
   if (heads >= 1) return {1, EvenPart(p.group(), heads)};
@@ -80,19 +83,30 @@ std::string WhyNotFused(const kernels::AttentionProblem& p, DType dtype, bool ha
 int64_t CudnnWorkspaceBound(const AttentionGraph& graph) {
   constexpr int64_t kFixedBytes = kMiB;
   if (!graph.backward) return kFixedBytes;
-  // An A100 takes the most for each position of each head, and more where heads share their keys.
-  const int64_t element_bytes = graph.heads > graph.key_value_heads ? 12 : 8;
-  const int64_t head_bytes =
-      RoundUp(std::max(graph.queries, graph.keys), kCudnnTile) *
-          (element_bytes * RoundUp(graph.head_dim, 64) + 4) +
-      (graph.deterministic ? 2 * PaddedScores(graph.queries, graph.keys) : 0);
+  // An A100 takes the most for each query. Heads that share their keys first get gradients apart.
+  const int64_t head_dim = RoundUp(graph.head_dim, 64);
+  int64_t head_bytes = RoundUp(graph.queries, kCudnnTile) * (8 * head_dim + 4);
+  if (graph.heads > graph.key_value_heads)
+    head_bytes += RoundUp(graph.keys, kCudnnTile) * 4 * head_dim;
+  if (graph.deterministic) head_bytes += 2 * PaddedScores(graph.queries, graph.keys);
   return kFixedBytes + graph.batch * graph.heads * head_bytes;
 }
 
-// Backward gives a block of threads up to 128 keys of one head. 2^16 keys make four blocks for each
-// multiprocessor of an H100, which evens out the lengths that causality gives them.
+// Backward gives a block of threads up to 128 keys of one head, and causality makes some blocks far
+// longer than others. An H100 evens that out with four for each multiprocessor, which is 2^16 keys,
+// and nearly so with two. Where that takes too much memory, two heads come next.
 int64_t FusedAttentionPlan::DefaultScores(const kernels::AttentionProblem& p) {
-  return std::clamp<int64_t>(RoundUp(p.length, kCudnnTile) << 16, 1 << 28, 1 << 29);
+  const int64_t length = RoundUp(p.length, kCudnnTile);
+  return std::max(std::clamp<int64_t>(length << 16, 1 << 28, 1 << 29),
+                  std::min<int64_t>(2 * length * length, 1 << 30));
+}
+
+std::optional<FusedAttentionPlan> FusedAttentionPlan::InOneRound(const AttentionCall& call) const {
+  if (rounds.size() == 1 || call.problem.batch > kMostRoundSamples) return std::nullopt;
+  FusedAttentionPlan whole;
+  whole.rounds = {{.graph = WholeGraph(call)}};
+  whole.cudnn = whole.Take(bytes(), kUInt8);
+  return whole;
 }
 
 FusedAttentionPlan::FusedAttentionPlan(const AttentionCall& call, int64_t most_scores) {

@@ -2,6 +2,7 @@
 // run can use it.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -30,13 +31,17 @@ struct FusedRound {
 // of whole samples if they fit, else of some heads of one sample, else of some queries of one head.
 class FusedAttentionPlan : public Layout {
  public:
-  // Enough to keep a GPU busy, and never more than 1 GiB of them.
+  // Enough to keep a GPU busy, and never more than 2 GiB of them.
   static int64_t DefaultScores(const kernels::AttentionProblem& p);
 
   // It needs no address of `call`. A round has at most `most_scores`, or else 128 queries.
   FusedAttentionPlan(const AttentionCall& call, int64_t most_scores);
   explicit FusedAttentionPlan(const AttentionCall& call)
       : FusedAttentionPlan(call, DefaultScores(call.problem)) {}
+
+  // The same call without rounds, in the same memory, for where cuDNN needs less than its bound: a
+  // B200 stores no scores. Nothing if there are no rounds, or must be.
+  std::optional<FusedAttentionPlan> InOneRound(const AttentionCall& call) const;
 
   // Those that share a key and value head follow each other.
   std::vector<FusedRound> rounds;
@@ -46,6 +51,9 @@ class FusedAttentionPlan : public Layout {
   Region cudnn;
   Region log_sum_exp;           // For a round whose own part of that is not aligned.
   Region key_sums, value_sums;  // fp32 [key_length, head_dim].
+
+ private:
+  FusedAttentionPlan() = default;
 };
 
 }  // namespace tessera::cuda

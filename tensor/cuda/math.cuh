@@ -18,7 +18,8 @@ TESSERA_MATH Real Exp(Real x) { return expf(x); }
 // For a result of type T. The approximation is one instruction, and far finer than bf16.
 template <typename T>
 TESSERA_MATH Real ExpFor(Real x) {
-  return std::is_same_v<T, float> ? expf(x) : __expf(x);
+  if constexpr (std::is_same_v<T, float>) return expf(x);
+  return __expf(x);
 }
 TESSERA_MATH Real Log(Real x) { return logf(x); }
 TESSERA_MATH Real Sqrt(Real x) { return sqrtf(x); }

@@ -68,14 +68,15 @@ absl::Status CheckArray::Compare(const CheckArray& expected, const char* name) c
 absl::Status SelfCheck(const char* fast, const char* plain,
                        absl::FunctionRef<absl::Status()> compare) {
   absl::Status status;
+  const char* verdict = " failed its check against ";
   try {
     status = compare();
   } catch (const Error& error) {
     status = Refusal(error.what());
+    verdict = " could not be checked against ";
   }
   if (status.ok()) return status;
-  const std::string reason =
-      absl::StrCat(fast, " failed its check against ", plain, " (", status.message(), ")");
+  const std::string reason = absl::StrCat(fast, verdict, plain, " (", status.message(), ")");
   std::fprintf(stderr, "tessera: warning: %s, so it is not used\n", reason.c_str());
   return Refusal(reason);
 }

@@ -15,12 +15,13 @@ int64_t AttentionBytes(const AttentionCall& call, bool has_documents) {
   return std::max(tiled, FusedAttentionPlan(call).bytes());
 }
 
-// As many as an H100 runs at once, with enough rows each that their partial sums are little
-// traffic.
+// All run at once on an A100, and on an H100 beside a collective: a second wave would double the
+// time. Each has enough rows that its partial sums are little traffic.
 int64_t NormBackwardBlocks(const In& x) {
+  constexpr int64_t kMultiprocessors = 104;
   const int64_t warps = std::max<int64_t>(1, CeilDiv(x.columns() * SizeOf(x.dtype()), 16 * 32));
   const int64_t on_multiprocessor = NormBackwardLayout::kMostThreads / 32 / warps;
-  return std::min(CeilDiv(x.rows(), 8), 128 * std::max<int64_t>(1, on_multiprocessor));
+  return std::min(CeilDiv(x.rows(), 8), kMultiprocessors * std::max<int64_t>(1, on_multiprocessor));
 }
 
 }  // namespace

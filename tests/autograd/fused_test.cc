@@ -201,7 +201,7 @@ TEST_F(Fused, MisuseIsNamed) {
               AllOf(HasSubstr("[2, 5, 6]"), HasSubstr("[6, 4]"), HasSubstr("down")));
   EXPECT_THAT(error_of([&](auto& x) { return fused::Project(x, {&up_}, x); }),
               HasSubstr("residual"));
-  EXPECT_THAT(error_of([&](auto& x) { return fused::Mlp(x, {.up = &up_}); }), HasSubstr("null"));
+  EXPECT_THAT(error_of([&](auto& x) { return fused::Mlp(x, {.up = &up_}); }), HasSubstr("`down`"));
   EXPECT_THAT(error_of([&](auto& x) { return fused::Mlp(x, {&other_, &up_, &down_}); }),
               HasSubstr("SwiGlu"));
   EXPECT_THAT(error_of([](auto& x) { return fused::Split(x, {2, 3})[0]; }), HasSubstr("[2, 3]"));

@@ -20,7 +20,7 @@ with tempfile.TemporaryDirectory() as folder:
             )
             result = tessera.execute([*command, "train", *flags])
             assert result.returncode == 0, result.stderr
-            assert "failed its check" not in result.stderr, result.stderr
+            assert "is not used" not in result.stderr, result.stderr
             if device == "cuda" and model in ALIGNED:
                 assert "attention is fused" in result.stdout, result.stdout
                 assert "attention is tiled" not in result.stdout, result.stdout

@@ -4,7 +4,7 @@ import json
 import re
 
 import pytest
-from harness import ALIGNED, FIXTURES, assert_fails, assert_follows_reference, curve
+from harness import ALIGNED, FIXTURES, MPIRUN, assert_fails, assert_follows_reference, curve
 
 PRESETS = FIXTURES.parents[1] / "models" / "presets"
 GIB = 1 << 30
@@ -70,9 +70,19 @@ def test_a_missing_or_wrong_library_changes_neither_curve_nor_memory(
     result = on_each_device.try_train(model="llama-aligned", ranks=2)
     assert ("failed its check" in result.stderr) == fault.startswith("wrong")
     assert ("attention is tiled" in result.stdout) == (fault != "wrong-cublaslt")
+    assert ("attention is fused" in result.stdout) == (fault == "wrong-cublaslt")
     metrics = on_each_device.metrics()
     assert_follows_reference(metrics, "llama-aligned")
     assert metrics[-1]["peak_bytes"] == on_each_device.plan(model=ALIGNED[0], ranks=2)["peak_bytes"]
+
+
+@on_cuda
+def test_a_rank_that_runs_other_kernels_than_rank_0_is_named(on_each_device):
+    command = on_each_device.command("train", *on_each_device.flags("--steps 1", model=ALIGNED[0]))
+    launch = [*MPIRUN, "-n", "1", *command, ":", "-n", "1", "env", "TESSERA_NO_CUDNN=1", *command]
+    result = on_each_device.execute(launch)
+    assert "attention is fused" in result.stdout
+    assert "rank 1 differs from rank 0: attention is tiled: TESSERA_NO_CUDNN" in result.stderr
 
 
 @on_cuda
@@ -96,13 +106,19 @@ def test_nondeterministic_cannot_go_with_reproducible(tessera):
 @on_cuda
 def test_the_pool_leaves_the_reserve_free_even_without_a_plan(on_each_device, monkeypatch):
     flags = "--no-plan --steps 1 --batch 96"
-    result = on_each_device.try_train(flags, "--memory-limit 20MiB --reserve 16MiB")
-    assert_fails(result, 1, "out of memory", "limit of 4.0 MiB")
-    result = on_each_device.try_train(flags, "--memory-limit 16MiB --reserve 16MiB")
-    assert_fails(result, 2, "--reserve leaves nothing")
     monkeypatch.setenv("TESSERA_EMULATOR_MEMORY_MIB", "64")
-    result = on_each_device.try_train(flags, "--reserve 60MiB --out other")
+    result = on_each_device.try_train(flags, "--reserve 60MiB --memory-limit 20MiB")
     assert_fails(result, 1, "out of memory", "limit of 4.0 MiB")
+    result = on_each_device.try_train(flags, "--reserve 4MiB --memory-limit 4MiB --out other")
+    assert_fails(result, 1, "out of memory", "limit of 4.0 MiB")
+
+
+@on_cuda
+def test_the_reserve_is_left_free_on_a_shared_gpu_too(on_each_device, monkeypatch):
+    monkeypatch.setenv("TESSERA_EMULATOR_CONTEXT_MIB", "60")
+    monkeypatch.setenv("TESSERA_EMULATOR_OTHERS_MIB", "3996")
+    result = on_each_device.try_train("--reserve 99MiB")
+    assert_fails(result, 2, "room for 1.0 MiB beside a --reserve of 99.0 MiB")
 
 
 @on_cuda
@@ -130,8 +146,20 @@ def test_the_kernels_of_a_plan_add_up_to_its_step(tessera):
     assert kernels["Gemm"]["launches"] == 3 * (4 * 28 + 1)
     # Gate and up are read, and the result is written.
     assert kernels["ActivationForward"]["bytes"] == 28 * 1024 * 3 * 8960 * 2
+    backward = kernels["ActivationBackward"]
+    assert backward["read_bytes"] == backward["written_bytes"] == backward["bytes"]
+    assert kernels["NormForward"]["bytes"] == sum(
+        kernels["NormForward"][part] for part in ("read_bytes", "written_bytes")
+    )
     # No weight is copied to be joined, and nothing is added or zeroed in a pass of its own.
-    assert sum(kernels.get(name, {"bytes": 0})["bytes"] for name in ("Copy", "Fill", "ScaleAdd")) < 1e5
+    assert (
+        sum(kernels.get(name, {"bytes": 0})["bytes"] for name in ("Copy", "Fill", "ScaleAdd")) < 1e5
+    )
+
+
+def test_short_sequences_do_not_pay_for_the_padding_of_cudnns_tiles(tessera):
+    plan = plan_on_cuda(tessera, "tiny", "--batch 1024 --seq-len 32")
+    assert plan["peak_bytes"] < 1.02 * (520 << 20)  # What the first release needed.
 
 
 @pytest.mark.parametrize("mode", ["", "--nondeterministic"])

@@ -41,7 +41,9 @@ def assert_exact(tessera, flags, **inputs):
 )
 def test_the_plan_equals_the_run(on_each_device, case):
     name, ranks, *flags = case
-    model = larger_model(on_each_device, name) if on_each_device.device == "cpu" else name + "-aligned"
+    model = (
+        larger_model(on_each_device, name) if on_each_device.device == "cpu" else name + "-aligned"
+    )
     held_out = on_each_device.write("held-out.txt", TEXT.read_bytes()[:600])
     flags += ["--steps 7 --batch 7 --eval-every 3 --save-every 4 --eval-data", held_out]
     assert_exact(on_each_device, flags, model=model, ranks=ranks)

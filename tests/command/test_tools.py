@@ -123,9 +123,9 @@ def test_kernel_times_are_of_rank_0_in_the_last_whole_step(bench, capsys):
     events = [event("Fill", 500), event("Gemm", 1000), event("Gemm", 2000), event("Copy", 500)]
     events += [event("Gemm", 9, step=2), event("Gemm", 9, step=4), event("Gemm", 9, rank=1)]
     work = {
-        "Gemm": {"launches": 2, "flops": 1.5e12, "bytes": 3e9},
-        "Fill": {"launches": 1, "flops": 0, "bytes": 1e9},
-        "Copy": {"launches": 2, "flops": 0, "bytes": 1e9},
+        "Gemm": {"launches": 2, "flops": 1.5e12, "read_bytes": 2e9, "written_bytes": 1e9},
+        "Fill": {"launches": 1, "flops": 0, "read_bytes": 0, "written_bytes": 1e9},
+        "Copy": {"launches": 2, "flops": 0, "read_bytes": 5e8, "written_bytes": 5e8},
     }
     module = bench("kernel_times")
     times = module.last_whole_step({"traceEvents": events, "otherData": {"cut_short": True}})

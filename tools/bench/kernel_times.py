@@ -56,7 +56,8 @@ def print_kernel_times(title: str, times: StepTimes, plan: Any) -> None:
         launches = len(times.microseconds[name])
         work = plan.get("kernels", {}).get(name, {})
         if work.get("launches") == launches:
-            rates = [rate(work["flops"], total, 1e12), rate(work["bytes"], total, 1e9)]
+            moved = work["read_bytes"] + work["written_bytes"]
+            rates = [rate(work["flops"], total, 1e12), rate(moved, total, 1e9)]
         else:
             rates = ["", ""]
             unplanned.append(name)

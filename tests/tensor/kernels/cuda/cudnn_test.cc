@@ -103,8 +103,9 @@ class RealCudnn : public ::testing::TestWithParam<DescribedGpu> {
     return !cudnn_->Compile(cuda::FusedAttentionPlan(CallsOf(p)[1]).rounds[0].graph).ok();
   }
 
- private:
   std::unique_ptr<cuda::Cudnn> cudnn_;
+
+ private:
   std::set<cuda::AttentionGraph> compiled_;
 };
 
@@ -126,11 +127,18 @@ TEST_P(RealCudnn, TakesRoundsOfQueriesWithAndWithoutAWindow) {
 
 TEST_P(RealCudnn, TakesOtherMasksAndLengths) {
   AttentionProblem p = Causal(3, 197, 1, 1, 64);
-  p.key_length = 333;
+  p.key_length = 33333;
   ExpectFused(p);
   p.causal = false;
   p.key_length = 77;
   ExpectFused(p);
+}
+
+TEST_P(RealCudnn, NeedsRoundsOfScoresExceptOnBlackwell) {
+  const cuda::AttentionCall call = CallsOf(Causal(1, 8192, 32, 8, 128))[2];
+  const cuda::FusedAttentionPlan whole = cuda::FusedAttentionPlan(call).InOneRound(call).value();
+  EXPECT_EQ(cudnn_->Compile(whole.rounds[0].graph).value()->workspace_bytes() <= whole.cudnn.bytes,
+            GetParam().name == "B200");
 }
 
 TEST_P(RealCudnn, TakesTheSmallestAndTheWidestHeads) {

@@ -102,6 +102,32 @@ TEST(FallbackTest, CublasTakesWhatCublasLtHasNoAlgorithmFor) {
 
 TEST(FallbackTest, ThePoolTakesSegmentsWhereThereIsNoVirtualMemory) { Under("no-virtual-memory"); }
 
+TEST(FallbackTest, RoundsAreSparedWhereCudnnFitsWithoutThem) {
+  const auto device = Device::Create(NewTestBackend());
+  const auto backward_calls = [&](int64_t batch, int64_t length) {
+    for (int pass = 0; pass < 2; ++pass) {
+      const Variable qkv = Variable::Leaf(Tensor::Full(*device, {batch, length, 24}, kBFloat16, 1));
+      const Loss loss{ops::Sum(ops::CausalAttention(qkv, {.head_dim = 8}))};
+      emulator::ResetCallCounts();
+      loss.Backward();
+    }
+    return emulator::CountCalls().fused_attentions;
+  };
+  EXPECT_EQ(backward_calls(1024, 2), 1);
+  EXPECT_EQ(backward_calls(4096, 2), 8);
+}
+
+TEST(FallbackTest, ManyShapesGetOneWarning) {
+  const auto device = Device::Create(NewTestBackend());
+  ::testing::internal::CaptureStderr();
+  for (int64_t length = 2; length < 40; ++length) {
+    ops::CausalAttention(Tensor::Full(*device, {1, length, 24}, kBFloat16, 1), {.head_dim = 8});
+  }
+  const std::string warnings = ::testing::internal::GetCapturedStderr();
+  EXPECT_THAT(warnings, HasSubstr("TESSERA_NO_CUDNN"));
+  EXPECT_EQ(std::ranges::count(warnings, '\n'), 1);
+}
+
 TEST(FallbackTest, OnlyANondeterministicDeviceVariesItsBits) {
   EXPECT_EQ(ProjectAndAttend("").gradient, ProjectAndAttend("").gradient);
   EXPECT_NE(ProjectAndAttend("", {.nondeterministic = true}).gradient,

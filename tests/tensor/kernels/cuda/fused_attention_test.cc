@@ -37,11 +37,11 @@ TEST(FusedAttentionPlanTest, RoundsCoverEachQueryOnceInABoundedWorkspace) {
       ASSERT_EQ((round.first_sample * p.heads + round.first_head) * length + round.first_query,
                 next);
       ASSERT_GT(g.queries, 1);
-      ASSERT_LE(2 * g.batch * g.heads * g.queries * g.keys, kGiB);
+      ASSERT_LE(2 * g.batch * g.heads * g.queries * g.keys, 2 * kGiB);
       next += g.batch * g.heads * g.queries;
     }
     EXPECT_EQ(next, p.batch * p.heads * length);
-    EXPECT_LT(plan.bytes(), 2 * kGiB);
+    EXPECT_LT(plan.bytes(), 3 * kGiB);
   }
 }
 
