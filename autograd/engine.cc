@@ -65,12 +65,12 @@ class BackwardPass {
   };
 
   void CollectSteps() {
-    steps_.push_back({root_->moment_, root_.get()});
+    steps_.push_back({root_->sequence_number_, root_.get()});
     for (size_t i = 0; i < steps_.size(); ++i) {
       for (const Node::Input& input : steps_[i].node->inputs_) {
         Node* node = input.edge.node.get();
         if (node != nullptr && !std::exchange(node->visited_, true)) {
-          steps_.push_back({node->moment_, node});
+          steps_.push_back({node->sequence_number_, node});
         }
       }
     }
@@ -115,7 +115,7 @@ class BackwardPass {
 
   static void Spend(Node& node) {
     node.rule_ = nullptr;
-    node.remake_ = nullptr;
+    node.recompute_ = nullptr;
     std::ranges::fill(node.output_gradients_, Tensor());
   }
 

@@ -74,12 +74,14 @@ Parameter Module::AddBuffer(const std::string& name, const Shape& shape, Init in
                                   /*is_buffer=*/true);
 }
 
-struct Module::Call::Record {
+namespace internal {
+
+struct ModuleCall::Record {
   Trace::Call call;
   std::optional<Recomputation::Scope> recomputing;
 };
 
-Module::Call::Call(Module& module)
+ModuleCall::ModuleCall(Module& module)
     : module_(module),
       scope_(module.path().empty() ? NameScope::Current() : module.path_),
       outermost_(Trace::Current() == nullptr),
@@ -87,7 +89,7 @@ Module::Call::Call(Module& module)
   if (outermost_) Trace::Current() = std::make_shared<Trace>();
 }
 
-Module::Call::~Call() {
+ModuleCall::~ModuleCall() {
   for (; !unfinished_.empty(); unfinished_.pop_back()) {
     if (const auto& hook = unfinished_.back()->post_forward) hook({.failed = true});
   }
@@ -95,10 +97,10 @@ Module::Call::~Call() {
   if (outermost_) std::exchange(Trace::Current(), nullptr);
 }
 
-void Module::Call::Begin() {
+void ModuleCall::Begin() {
   if (module_.hooks_.empty() && !recomputes()) return;
   record_ = std::make_unique<Record>();
-  record_->call = {.begin = NextMoment(), .hooks = module_.hooks_};
+  record_->call = {.begin = NextSequenceNumber(), .hooks = module_.hooks_};
   for (const auto& installed : record_->call.hooks) {
     HookHandle hooks = installed.lock();
     if (hooks == nullptr) continue;
@@ -106,7 +108,7 @@ void Module::Call::Begin() {
   }
 }
 
-void Module::Call::RecomputeWith(std::function<void()> forward) {
+void ModuleCall::RecomputeWith(std::function<void()> forward) {
   auto recomputation =
       std::make_shared<Recomputation>([forward = std::move(forward), name = NameScope::Current(),
                                        module = module_.lifetime(), training = in_training] {
@@ -122,7 +124,7 @@ void Module::Call::RecomputeWith(std::function<void()> forward) {
   record_->recomputing.emplace(std::move(recomputation));
 }
 
-void Module::Call::End() {
+void ModuleCall::End() {
   if (record_ == nullptr) return;
   Trace& trace = *Trace::Current();
   const bool recorded = GradientsEnabled();
@@ -132,8 +134,9 @@ void Module::Call::End() {
       hook({.kept_for_backward = recorded ? &trace.kept_for_backward : nullptr});
     }
   }
-  record_->call.end = NextMoment();
+  record_->call.end = NextSequenceNumber();
   if (recorded) trace.calls.push_back(std::move(record_->call));
 }
 
+}  // namespace internal
 }  // namespace tessera

@@ -17,7 +17,8 @@ namespace tessera {
 class Module;
 namespace internal {
 class FusedLayers;
-}
+class ModuleCall;
+}  // namespace internal
 
 // Where a module stands in its model. The default is a root without a name.
 struct Place {
@@ -72,33 +73,9 @@ class Module {
   // Declares that this module also uses another's parameter.
   Parameter Tie(const Parameter& parameter) { return parameters_.emplace_back(parameter); }
 
-  // For Tessera's own use: one call, from its pre-forward hooks to its post-forward hooks.
-  class Call {
-   public:
-    explicit Call(Module& module);
-    // Tells the hooks that the call has failed, unless it has ended.
-    ~Call();
-    Call(const Call&) = delete;
-    Call& operator=(const Call&) = delete;
-
-    void Begin();
-    bool recomputes() const { return module_.recompute_ && GradientsEnabled(); }
-    void RecomputeWith(std::function<void()> forward);
-    void End();
-
-   private:
-    struct Record;
-
-    Module& module_;
-    NameScope scope_;
-    bool outermost_;
-    bool outer_training_;
-    std::vector<HookHandle> unfinished_;
-    std::unique_ptr<Record> record_;  // Only if backward has something to do for the call.
-  };
-
  private:
   friend class internal::FusedLayers;
+  friend class internal::ModuleCall;
 
   Module* parent_;
   Name path_;
@@ -110,6 +87,35 @@ class Module {
   bool recompute_ = false;
 };
 
+namespace internal {
+
+// One call of a module, from its pre-forward hooks to its post-forward hooks.
+class ModuleCall {
+ public:
+  explicit ModuleCall(Module& module);
+  // Tells the hooks that the call has failed, unless it has ended.
+  ~ModuleCall();
+  ModuleCall(const ModuleCall&) = delete;
+  ModuleCall& operator=(const ModuleCall&) = delete;
+
+  void Begin();
+  bool recomputes() const { return module_.recompute_ && GradientsEnabled(); }
+  void RecomputeWith(std::function<void()> forward);
+  void End();
+
+ private:
+  struct Record;
+
+  Module& module_;
+  NameScope scope_;
+  bool outermost_;
+  bool outer_training_;
+  std::vector<HookHandle> unfinished_;
+  std::unique_ptr<Record> record_;  // Only if backward has something to do for the call.
+};
+
+}  // namespace internal
+
 // A module that can be called. Override `Forward`, and call the module itself so that hooks fire.
 template <typename Signature>
 class Layer;
@@ -120,7 +126,7 @@ class Layer<Result(Arguments...)> : public Module {
   using Module::Module;
 
   Result operator()(const Arguments&... arguments) {
-    Call call(*this);
+    internal::ModuleCall call(*this);
     call.Begin();
     if (call.recomputes()) call.RecomputeWith([this, arguments...] { Forward(arguments...); });
     Result result = Forward(arguments...);

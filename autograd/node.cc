@@ -18,7 +18,7 @@ std::shared_ptr<Node> Node::Create(const char* name, const Inputs& inputs, int o
                                    BackwardRule rule) {
   std::shared_ptr<Node> node(new Node, &Node::Destroy);
   node->name_ = name;
-  node->moment_ = NextMoment();
+  node->sequence_number_ = NextSequenceNumber();
   node->scope_ = NameScope::Current();
   node->trace_ = Trace::Current();
   for (const Variable* input : inputs) {
@@ -32,7 +32,7 @@ std::shared_ptr<Node> Node::Create(const char* name, const Inputs& inputs, int o
 
 // In a recomputed module nothing is kept in any case, and what the op saves may not be there yet.
 void Node::set_remake(std::function<Tensor()> remake) {
-  if (!Recomputation::IsUnderWay()) remake_ = std::move(remake);
+  if (!Recomputation::IsUnderWay()) recompute_ = std::move(remake);
 }
 
 // Nodes that die because this one does wait their turn, so a long chain cannot overflow the stack.

@@ -53,12 +53,12 @@ class Node {
   static void Destroy(Node* node);
 
   const char* name_ = "";
-  int64_t moment_ = 0;
+  int64_t sequence_number_ = 0;
   Name scope_;
   std::shared_ptr<Trace> trace_;
   absl::InlinedVector<Input, 2> inputs_;
   BackwardRule rule_;
-  std::function<Tensor()> remake_;
+  std::function<Tensor()> recompute_;
   absl::InlinedVector<Tensor, 1> output_gradients_;
   bool always_runs_ = false;
   bool visited_ = false;
@@ -82,10 +82,12 @@ class Gradients {
   // Gives a tensor from `NewDraft`.
   void GiveDraft(int input, Tensor draft);
 
-  // For Tessera's own use: delivers what `Open` had to put in temporaries.
+ private:
+  friend class BackwardPass;
+
+  // Delivers what `Open` had to put in temporaries.
   void Finish();
 
- private:
   Node& node_;
   std::vector<std::pair<int, Tensor>> temporaries_;
 };

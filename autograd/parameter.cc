@@ -30,11 +30,23 @@ Variable Parameter::value() const {
   return state_->variable;
 }
 
-void Parameter::Bind(Variable variable) const {
-  TESSERA_CHECK(!variable || variable.shape() == shape(), "parameter ", name(), " of shape ",
-                shape().ToString(), " cannot be ", variable.tensor().Describe());
-  state_->was_bound = true;
-  state_->variable = std::move(variable);
+namespace internal {
+
+std::shared_ptr<ParameterOwner> OwnerOf(const Parameter& parameter) {
+  return parameter.state_->owner.lock();
 }
 
+void SetOwner(const Parameter& parameter, std::weak_ptr<ParameterOwner> owner) {
+  parameter.state_->owner = std::move(owner);
+}
+
+void Bind(const Parameter& parameter, Variable variable) {
+  TESSERA_CHECK(!variable || variable.shape() == parameter.shape(), "parameter ", parameter.name(),
+                " of shape ", parameter.shape().ToString(), " cannot be ",
+                variable.tensor().Describe());
+  parameter.state_->was_bound = true;
+  parameter.state_->variable = std::move(variable);
+}
+
+}  // namespace internal
 }  // namespace tessera

@@ -8,11 +8,22 @@
 
 namespace tessera {
 
-// For Tessera's own use: whatever holds the memory of parameters, such as a `Sharding`.
+class Parameter;
+
+namespace internal {
+
+// Whatever holds the memory of parameters, such as a `Sharding`.
 class ParameterOwner {
  public:
   virtual ~ParameterOwner() = default;
 };
+
+std::shared_ptr<ParameterOwner> OwnerOf(const Parameter& parameter);
+void SetOwner(const Parameter& parameter, std::weak_ptr<ParameterOwner> owner);
+// Supplies the parameter's memory and its gradient's sink. An undefined variable takes them away.
+void Bind(const Parameter& parameter, Variable variable);
+
+}  // namespace internal
 
 // A trainable tensor as a model declares it: a name, a shape and an init rule, but no memory.
 // Copies are the same parameter. A default one stands for an absent one, and converts to no
@@ -44,13 +55,12 @@ class Parameter {
   Variable value() const;
   operator Variable() const { return value(); }  // NOLINT(google-explicit-constructor)
 
-  // For Tessera's own use. `Bind` supplies the memory and the gradient's sink; an undefined
-  // variable ends that.
-  std::shared_ptr<ParameterOwner> owner() const { return state_->owner.lock(); }
-  void set_owner(std::weak_ptr<ParameterOwner> owner) const { state_->owner = std::move(owner); }
-  void Bind(Variable variable) const;
-
  private:
+  friend std::shared_ptr<internal::ParameterOwner> internal::OwnerOf(const Parameter& parameter);
+  friend void internal::SetOwner(const Parameter& parameter,
+                                 std::weak_ptr<internal::ParameterOwner> owner);
+  friend void internal::Bind(const Parameter& parameter, Variable variable);
+
   struct State {
     std::string name;
     Shape shape;
@@ -59,7 +69,7 @@ class Parameter {
     bool frozen = false;
     bool was_bound = false;
     Variable variable;
-    std::weak_ptr<ParameterOwner> owner;
+    std::weak_ptr<internal::ParameterOwner> owner;
   };
 
   std::shared_ptr<State> state_;

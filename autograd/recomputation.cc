@@ -16,8 +16,8 @@ constexpr const char* kRanDifferently = "a recomputed module ran other ops than 
 
 }  // namespace
 
-Recomputation::Recomputation(std::function<void()> run_again)
-    : run_again_(std::move(run_again)), random_(RandomScope::Snapshot()) {}
+Recomputation::Recomputation(std::function<void()> replay)
+    : replay_(std::move(replay)), random_(RandomScope::Snapshot()) {}
 
 Recomputation::Scope::Scope(std::shared_ptr<Recomputation> recomputation) {
   under_way.push_back(std::move(recomputation));
@@ -34,7 +34,7 @@ void Recomputation::Replay(const std::shared_ptr<Recomputation>& recomputation) 
   const GradientMode enabled(true);
   std::optional<RandomScope> random;
   if (recomputation->random_) random.emplace(*std::move(recomputation->random_));
-  std::exchange(recomputation->run_again_, nullptr)();
+  std::exchange(recomputation->replay_, nullptr)();
   recomputation->buffers_.clear();
   TESSERA_CHECK(*recomputation->refilled_ == recomputation->places_.size(), kRanDifferently);
 }

@@ -16,7 +16,7 @@ namespace tessera {
 // by any route, but saves nothing. The second, in backward, only supplies the saved tensors.
 class Recomputation {
  public:
-  explicit Recomputation(std::function<void()> run_again);
+  explicit Recomputation(std::function<void()> replay);
 
   // Makes `recomputation` the one that this thread's ops save into, while it lives.
   class Scope {
@@ -53,7 +53,7 @@ class Recomputation {
     std::optional<int64_t> version;  // Unless it is a copy.
   };
 
-  std::function<void()> run_again_;  // Holds the call's arguments.
+  std::function<void()> replay_;  // Holds the call's arguments.
   std::optional<RandomState> random_;
   std::vector<Place> places_;
   std::map<const void*, Found> buffers_;

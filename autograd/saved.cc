@@ -18,8 +18,8 @@ Saved::Saved(const Tensor& tensor) {
 
 Saved::Saved(const Variable& variable) {
   const Node* node = variable.edge().node.get();
-  if (node != nullptr && node->remake_ && GradientsEnabled() && !Recomputation::IsUnderWay()) {
-    slot_ = std::make_shared<Slot>(Slot{.remake = node->remake_});
+  if (node != nullptr && node->recompute_ && GradientsEnabled() && !Recomputation::IsUnderWay()) {
+    slot_ = std::make_shared<Slot>(Slot{.remake = node->recompute_});
   } else {
     *this = Saved(variable.tensor());
   }

@@ -4,7 +4,7 @@
 
 namespace tessera {
 
-int64_t NextMoment() {
+int64_t NextSequenceNumber() {
   static std::atomic<int64_t> moment = 0;
   return moment.fetch_add(1, std::memory_order_relaxed);
 }

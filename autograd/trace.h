@@ -12,7 +12,7 @@ class Recomputation;
 
 // Numbers the creation of nodes and the borders of module calls. Backward goes through them in
 // reverse.
-int64_t NextMoment();
+int64_t NextSequenceNumber();
 
 // The module calls within one outermost call. Every node made meanwhile shares it, so backward
 // finds all the calls from any node, and also those that no gradient reaches.

@@ -8,7 +8,7 @@ namespace {
 
 thread_local bool gradients_enabled = true;
 
-class OwnGradient : public GradientSink {
+class OwnGradient : public internal::GradientSink {
  public:
   explicit OwnGradient(Tensor leaf) : leaf_(std::move(leaf)) {}
 
@@ -57,5 +57,12 @@ bool GradientsEnabled() { return gradients_enabled; }
 GradientMode::GradientMode(bool enabled) : outer_(std::exchange(gradients_enabled, enabled)) {}
 
 GradientMode::~GradientMode() { gradients_enabled = outer_; }
+
+int64_t internal::ZeroRowsOf(const Variable& variable) { return variable.zero_rows_; }
+
+Variable internal::WithZeroRows(Variable variable, int64_t rows) {
+  variable.zero_rows_ = rows;
+  return variable;
+}
 
 }  // namespace tessera

@@ -9,8 +9,11 @@
 namespace tessera {
 
 class Node;
+class Variable;
 
-// For Tessera's own use: where the gradient of a leaf ends up. It is fp32, whatever the leaf's
+namespace internal {
+
+// Where the gradient of a leaf ends up. It is fp32, whatever the leaf's
 // dtype.
 class GradientSink {
  public:
@@ -25,11 +28,18 @@ class GradientSink {
   virtual bool Adopt(const Tensor& draft) = 0;
 };
 
+// How many rows of zeros follow a matrix in its storage, as padding for GEMMs. A draft of its
+// gradient has room for as many.
+int64_t ZeroRowsOf(const Variable& variable);
+Variable WithZeroRows(Variable variable, int64_t rows);
+
+}  // namespace internal
+
 // Where a variable's gradient goes: to an output of the node that made it, to a sink, or nowhere.
 struct Edge {
   std::shared_ptr<Node> node;
   int output = 0;
-  std::shared_ptr<GradientSink> sink;
+  std::shared_ptr<internal::GradientSink> sink;
 
   explicit operator bool() const { return node != nullptr || sink != nullptr; }
 };
@@ -49,7 +59,7 @@ class Variable {
 
   explicit operator bool() const { return static_cast<bool>(tensor_); }
   bool requires_gradient() const { return static_cast<bool>(edge_); }
-  Variable Detach() const { return Variable(tensor_).WithZeroRows(zero_rows_); }
+  Variable Detach() const { return internal::WithZeroRows(tensor_, zero_rows_); }
 
   const Tensor& tensor() const { return tensor_; }
   const Shape& shape() const { return tensor_.shape(); }
@@ -57,15 +67,10 @@ class Variable {
   Device& device() const { return tensor_.device(); }
   const Edge& edge() const { return edge_; }
 
-  // For Tessera's own use: how many rows of zeros follow a matrix in its storage, as padding for
-  // GEMMs. A draft of its gradient has room for as many.
-  int64_t zero_rows() const { return zero_rows_; }
-  Variable WithZeroRows(int64_t rows) && {
-    zero_rows_ = rows;
-    return std::move(*this);
-  }
-
  private:
+  friend int64_t internal::ZeroRowsOf(const Variable& variable);
+  friend Variable internal::WithZeroRows(Variable variable, int64_t rows);
+
   Tensor tensor_;
   Edge edge_;
   int64_t zero_rows_ = 0;

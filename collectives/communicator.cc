@@ -59,13 +59,17 @@ void CheckSegment(CollectiveKind kind, const Segment& segment, int rank, int siz
 
 }  // namespace
 
-Communicator::Communicator(Stream& stream, int rank, int size)
-    : stream_(stream), rank_(rank), size_(size) {}
+std::unique_ptr<Communicator> internal::NewCommunicator(Stream& stream, int rank, int size,
+                                                        std::unique_ptr<Transport> transport,
+                                                        CollectiveLog* log) {
+  return std::unique_ptr<Communicator>(
+      new Communicator(stream, rank, size, std::move(transport), log));
+}
 
 Communicator::Communicator(Stream& stream, int rank, int size, std::unique_ptr<Transport> transport,
-                           CollectiveLog& log)
-    : stream_(stream), rank_(rank), size_(size), transport_(std::move(transport)), log_(&log) {
-  log_->Watch(*transport_);
+                           CollectiveLog* log)
+    : stream_(stream), rank_(rank), size_(size), transport_(std::move(transport)), log_(log) {
+  if (transport_ != nullptr) log_->Watch(*transport_);
 }
 
 Communicator::~Communicator() {

@@ -10,8 +10,17 @@
 namespace tessera {
 
 class CollectiveLog;
+class Communicator;
 class Transport;
 enum class CollectiveKind : uint8_t;
+
+namespace internal {
+// Users get communicators from a `Mesh`. One without a transport and a log has a single rank, and
+// only copies, or is on a dry device.
+std::unique_ptr<Communicator> NewCommunicator(Stream& stream, int rank, int size,
+                                              std::unique_ptr<Transport> transport,
+                                              CollectiveLog* log);
+}  // namespace internal
 
 // One piece of a collective: both sides have one dtype, which is fp32, bf16 or int64.
 struct Segment {
@@ -25,11 +34,6 @@ struct Segment {
 // errors.
 class Communicator {
  public:
-  // For Tessera's own use; a `Mesh` has them. One without a transport is of one rank, and only
-  // copies, or is on a dry device.
-  Communicator(Stream& stream, int rank, int size);
-  Communicator(Stream& stream, int rank, int size, std::unique_ptr<Transport> transport,
-               CollectiveLog& log);
   ~Communicator();
   Communicator(const Communicator&) = delete;
   Communicator& operator=(const Communicator&) = delete;
@@ -47,6 +51,12 @@ class Communicator {
   void AllReduce(const std::string& label, std::span<const Tensor> tensors);
 
  private:
+  friend std::unique_ptr<Communicator> internal::NewCommunicator(
+      Stream& stream, int rank, int size, std::unique_ptr<Transport> transport, CollectiveLog* log);
+
+  Communicator(Stream& stream, int rank, int size, std::unique_ptr<Transport> transport,
+               CollectiveLog* log);
+
   template <CollectiveKind kKind>
   void Issue(const std::string& label, std::span<const Segment> segments);
 

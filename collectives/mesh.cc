@@ -45,7 +45,7 @@ Communicator& Mesh::Group(int size, int stride) {
 absl::StatusOr<std::unique_ptr<Communicator>> Mesh::Connect(int size, int stride) {
   const int rank = world_->rank() / stride % size;
   if (size == 1 || device_->traits().dry)
-    return std::make_unique<Communicator>(stream_, rank, size);
+    return internal::NewCommunicator(stream_, rank, size, nullptr, nullptr);
   std::vector<int> members(size);
   for (int i = 0; i < size; ++i) members[i] = world_->rank() + (i - rank) * stride;
 
@@ -59,12 +59,13 @@ absl::StatusOr<std::unique_ptr<Communicator>> Mesh::Connect(int size, int stride
     TESSERA_ASSIGN_OR_RETURN(const std::string own_id,
                              world_->Agree(rank == 0 ? NewNcclId() : std::string()));
     const std::string id = world_->AllGather("NCCL's addresses", own_id)[members.front()];
-    world_->log().Enter("connecting NCCL");
+    internal::LogOf(*world_).Enter("connecting NCCL");
     auto connected = ConnectNccl(id, rank, size);
-    world_->log().Leave();
+    internal::LogOf(*world_).Leave();
     TESSERA_ASSIGN_OR_RETURN(transport, world_->Agree(std::move(connected)));
   }
-  return std::make_unique<Communicator>(stream_, rank, size, std::move(transport), world_->log());
+  return internal::NewCommunicator(stream_, rank, size, std::move(transport),
+                                   &internal::LogOf(*world_));
 }
 
 }  // namespace tessera

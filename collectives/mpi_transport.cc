@@ -64,8 +64,8 @@ std::span<Byte> Window(std::span<Byte> bytes, int64_t offset, int64_t length) {
 class MpiTransport : public Transport {
  public:
   MpiTransport(World& world, std::vector<int> members, int64_t piece_bytes)
-      : channel_(world.channels().data),
-        tag_(world.NewTag()),
+      : channel_(internal::ChannelsOf(world).data),
+        tag_(internal::NewMpiTag(world)),
         members_(std::move(members)),
         size_(static_cast<int>(members_.size())),
         rank_(static_cast<int>(std::ranges::find(members_, world.rank()) - members_.begin())),

@@ -100,7 +100,7 @@ absl::StatusOr<Placement> OpenDevice(World& world, PlacementOptions options) {
     const absl::StatusOr<cuda::Gpu> gpu = ChooseGpu(world);
     if (gpu.ok()) {
       TESSERA_ASSIGN_OR_RETURN(auto backend, world.Agree(cuda::OpenGpu(*gpu, threads)));
-      placement.device = Device::Create(std::move(backend), std::move(options.device));
+      placement.device = internal::CreateDevice(std::move(backend), std::move(options.device));
       return placement;
     }
     if (options.kind == DeviceKind::kCuda)

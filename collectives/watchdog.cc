@@ -37,7 +37,7 @@ Watchdog::Watchdog(MPI_Comm channel, int rank, int size, double timeout_seconds)
     : channel_(channel),
       rank_(rank),
       timeout_seconds_(timeout_seconds),
-      referee_(rank == 0 ? size : 0),
+      matcher_(rank == 0 ? size : 0),
       thread_([this] {
         pthread_setname_np(pthread_self(), "watchdog");
         try {
@@ -84,16 +84,16 @@ void Watchdog::Run() {
 
     const RankReport report = NextReport(seconds);
     if (rank_ == 0) {
-      referee_.Hear(0, report);
+      matcher_.Hear(0, report);
       Receive();
-      const auto cause = referee_.Judge(seconds, timeout_seconds_);
-      if (cause && (now >= quiet_until || referee_.finished())) EndJob(*cause);
-      if (referee_.finished()) return;
+      const auto cause = matcher_.Judge(seconds, timeout_seconds_);
+      if (cause && (now >= quiet_until || matcher_.finished())) EndJob(*cause);
+      if (matcher_.finished()) return;
     } else {
       if (!std::exchange(sent_last, report.last)) Send(report);
       while (!outgoing_.empty() && Completed(outgoing_.front().request)) outgoing_.pop_front();
       if (sent_last && outgoing_.empty()) return;
-      StandInForRankZero(report, seconds);
+      CheckForRankZero(report, seconds);
     }
   }
 }
@@ -136,12 +136,12 @@ void Watchdog::Receive() {
   }
   for (auto& [source, messages] : incoming_) {
     for (; !messages.empty() && Completed(messages.front().request); messages.pop_front()) {
-      referee_.Hear(source, RankReport::Decode(messages.front().bytes));
+      matcher_.Hear(source, RankReport::Decode(messages.front().bytes));
     }
   }
 }
 
-void Watchdog::StandInForRankZero(const RankReport& report, double seconds) {
+void Watchdog::CheckForRankZero(const RankReport& report, double seconds) {
   const CollectiveLog::Progress& progress = report.progress;
   const bool overdue = !progress.error.empty() || report.waited_seconds >= timeout_seconds_;
   overdue_seconds_ = overdue ? overdue_seconds_ + seconds : 0;

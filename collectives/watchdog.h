@@ -9,14 +9,14 @@
 #include <thread>
 
 #include "tessera/collectives/collective_log.h"
+#include "tessera/collectives/collective_matcher.h"
 #include "tessera/collectives/mpi_support.h"
-#include "tessera/collectives/referee.h"
 
 namespace tessera {
 
-// A thread on every rank that reports its log to rank 0, where a `Referee` hears all of them. When
-// ranks disagree, stall or fail, rank 0 prints the cause once and ends the job with status 1. If it
-// is rank 0 that no longer answers, another rank does so a few seconds later.
+// A thread on every rank that reports its log to rank 0, where a `CollectiveMatcher` hears all of
+// them. When ranks disagree, stall or fail, rank 0 prints the cause once and ends the job with
+// status 1. If it is rank 0 that no longer answers, another rank does so a few seconds later.
 class Watchdog {
  public:
   Watchdog(MPI_Comm channel, int rank, int size, double timeout_seconds);
@@ -39,7 +39,7 @@ class Watchdog {
   RankReport NextReport(double seconds);
   void Send(const RankReport& report);
   void Receive();
-  void StandInForRankZero(const RankReport& report, double seconds);
+  void CheckForRankZero(const RankReport& report, double seconds);
 
   MPI_Comm channel_;
   int rank_;
@@ -52,7 +52,7 @@ class Watchdog {
   bool closing_ = false;
 
   // The watchdog's thread alone touches these.
-  Referee referee_;
+  CollectiveMatcher matcher_;
   std::deque<Message> outgoing_;
   std::map<int, std::deque<Message>> incoming_;
   int64_t waiting_in_ = -1;

@@ -192,11 +192,13 @@ void World::Fail(const std::string& cause) {
   std::_Exit(kExitFailed);
 }
 
-CollectiveLog& World::log() { return watchdog_->log(); }
+CollectiveLog& internal::LogOf(World& world) { return world.watchdog_->log(); }
 
-int World::NewTag() {
+const MpiChannels& internal::ChannelsOf(const World& world) { return *world.channels_; }
+
+int internal::NewMpiTag(World& world) {
   constexpr int kTagsThatMpiPromises = 32768;
-  return next_tag_ = (next_tag_ + 1) % kTagsThatMpiPromises;
+  return world.next_tag_ = (world.next_tag_ + 1) % kTagsThatMpiPromises;
 }
 
 }  // namespace tessera

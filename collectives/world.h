@@ -12,7 +12,15 @@ namespace tessera {
 
 class CollectiveLog;
 class Watchdog;
+class World;
 struct MpiChannels;
+
+// These need a world of several ranks.
+namespace internal {
+CollectiveLog& LogOf(World& world);
+const MpiChannels& ChannelsOf(const World& world);
+int NewMpiTag(World& world);
+}  // namespace internal
 
 inline constexpr int kExitFailed = 1;    // While running.
 inline constexpr int kExitRefused = 2;   // Before starting.
@@ -78,12 +86,11 @@ class World {
     }
   }
 
-  // For Tessera's own use, in a world of several ranks.
-  CollectiveLog& log();
-  const MpiChannels& channels() const { return *channels_; }
-  int NewTag();
-
  private:
+  friend CollectiveLog& internal::LogOf(World& world);
+  friend const MpiChannels& internal::ChannelsOf(const World& world);
+  friend int internal::NewMpiTag(World& world);
+
   World() = default;
   absl::Status Connect();
   std::vector<std::string> Collect(const std::string& what, const std::string& text,

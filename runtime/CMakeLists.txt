@@ -2,9 +2,9 @@ tessera_objects(runtime
   all_gather.cc checkpoint.cc loss_totals.cc sharding.cc
   sharding/assignment.cc sharding/engine.cc sharding/gradients.cc sharding/group.cc
   sharding/layout.cc sharding/reducer.cc sharding/scheduler.cc sharding/weights.cc
-  optim/adamw.cc optim/optimizer.cc optim/sgd.cc optim/step_mailbox.cc
+  optim/adamw.cc optim/optimizer.cc optim/sgd.cc optim/step_readback.cc
   data/batch_loader.cc data/npy.cc data/sample_order.cc data/token_data.cc data/token_file.cc
-  train/evaluation.cc train/pass_runner.cc train/trainer.cc)
+  train/evaluation.cc train/micro_batch_runner.cc train/trainer.cc)
 target_link_libraries(tessera_runtime PRIVATE absl::cleanup)
 tessera_include(tessera_core runtime)
 

@@ -62,12 +62,12 @@ void Sharding::StartUnshard(const Module& module) {
   engine_->RequireMaterialized();
   ShardUnit& unit = engine_->UnitOf(module);
   unit.kept_until_next_use = true;
-  unit.ForWeights(&GroupWeights::StartGather);
+  unit.ForWeights(&GroupWeights::StartAllGather);
 }
 
 void Sharding::Unshard(const Module& module) {
   StartUnshard(module);
-  engine_->UnitOf(module).ForWeights(&GroupWeights::FinishGather);
+  engine_->UnitOf(module).ForWeights(&GroupWeights::FinishAllGather);
 }
 
 void Sharding::Reshard(const Module& module) {
@@ -80,7 +80,7 @@ void Sharding::Reshard(const Module& module) {
 LocalRows Sharding::Master(const Parameter& parameter) {
   const auto [group, index] = engine_->Locate(parameter);
   GroupWeights& weights = group->weights();
-  weights.FinishGather();
+  weights.FinishAllGather();
   return HandOut(*engine_, weights.master(index), weights, index);
 }
 

@@ -31,7 +31,7 @@ Allocator::~Allocator() {
   }
 }
 
-PoolBlock Allocator::Allocate(int64_t bytes, const MemoryTag& tag) {
+internal::AllocatorBlock Allocator::Allocate(int64_t bytes, const MemoryTag& tag) {
   bytes = RoundUp(bytes, kAlignment);
   if (bytes % kAliasingBytes == 0 && backend_.traits().kind == DeviceKind::kCpu)
     bytes += kSkewBytes;
@@ -70,7 +70,7 @@ PoolBlock Allocator::Allocate(int64_t bytes, const MemoryTag& tag) {
           .number = number};
 }
 
-void Allocator::Free(const PoolBlock& block) {
+void Allocator::Free(const internal::AllocatorBlock& block) {
   Segment& segment = segments_.at(block.segment);
   FreeList& list = free_list(segment.small);
   auto span = segment.spans.find(block.offset);

@@ -8,7 +8,7 @@
 #include <tuple>
 
 #include "tessera/tensor/backend.h"
-#include "tessera/tensor/memory.h"
+#include "tessera/tensor/storage.h"
 
 namespace tessera {
 
@@ -29,8 +29,8 @@ class Allocator {
   Allocator& operator=(const Allocator&) = delete;
 
   // Throws `OutOfMemory`. `bytes` is positive.
-  PoolBlock Allocate(int64_t bytes, const MemoryTag& tag);
-  void Free(const PoolBlock& block);
+  internal::AllocatorBlock Allocate(int64_t bytes, const MemoryTag& tag);
+  void Free(const internal::AllocatorBlock& block);
 
   void set_limit(int64_t limit) { limit_ = limit; }
 

@@ -8,7 +8,8 @@
 
 namespace tessera {
 
-std::shared_ptr<Device> Device::Create(std::unique_ptr<Backend> backend, DeviceOptions options) {
+std::shared_ptr<Device> internal::CreateDevice(std::unique_ptr<Backend> backend,
+                                               DeviceOptions options) {
   auto observers = std::make_shared<Observers>();
   if (options.observer != nullptr) observers->push_back(std::move(options.observer));
   std::shared_ptr<Device> device(
@@ -17,8 +18,12 @@ std::shared_ptr<Device> Device::Create(std::unique_ptr<Backend> backend, DeviceO
   return device;
 }
 
+Allocator& internal::AllocatorOf(Device& device) { return *device.allocator_; }
+
+Backend& internal::BackendOf(Device& device) { return *device.backend_; }
+
 std::shared_ptr<Device> Device::Cpu(int threads, DeviceOptions options) {
-  return Create(std::make_unique<cpu::CpuBackend>(threads), std::move(options));
+  return internal::CreateDevice(std::make_unique<cpu::CpuBackend>(threads), std::move(options));
 }
 
 Device::Device(std::unique_ptr<Backend> backend, int64_t memory_limit,

@@ -12,6 +12,7 @@ namespace tessera {
 
 class Allocator;
 class Backend;
+class Device;
 
 // All that has been queued on a device's streams.
 struct Work {
@@ -28,6 +29,12 @@ struct DeviceOptions {
   // Allows cuDNN's faster backward of attention, with which two runs differ in their last bits.
   bool nondeterministic = false;
 };
+
+namespace internal {
+std::shared_ptr<Device> CreateDevice(std::unique_ptr<Backend> backend, DeviceOptions options = {});
+Allocator& AllocatorOf(Device& device);
+Backend& BackendOf(Device& device);
+}  // namespace internal
 
 // A backend with its pool and its compute stream. Every tensor on it shares its ownership. One
 // thread, the training thread, drives a device and all of its streams and tensors.
@@ -58,14 +65,12 @@ class Device : public std::enable_shared_from_this<Device> {
   Work& work() { return work_; }
   Observers& observers() { return *observers_; }
 
-  // For Tessera's own use.
-  static std::shared_ptr<Device> Create(std::unique_ptr<Backend> backend,
-                                        DeviceOptions options = {});
-  Allocator& allocator() { return *allocator_; }
-  Backend& backend() { return *backend_; }
-
  private:
   friend class Stream;
+  friend std::shared_ptr<Device> internal::CreateDevice(std::unique_ptr<Backend> backend,
+                                                        DeviceOptions options);
+  friend Allocator& internal::AllocatorOf(Device& device);
+  friend Backend& internal::BackendOf(Device& device);
 
   Device(std::unique_ptr<Backend> backend, int64_t memory_limit,
          std::shared_ptr<Observers> observers, const char* stream_name);

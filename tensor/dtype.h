@@ -4,6 +4,7 @@
 #include <type_traits>
 
 #include "tessera/tensor/arithmetic.h"
+#include "tessera/tensor/error.h"
 
 namespace tessera {
 
@@ -65,12 +66,13 @@ constexpr DType DTypeOf() {
   }
 }
 
-// Calls `body(T{})` with the element type of a floating `dtype`.
+// Calls `body(T{})` with the element type of `dtype`. Throws unless that is fp32 or bf16.
 template <typename Body>
 void WithFloatType(DType dtype, Body&& body) {
   if (dtype == kBFloat16) {
     body(BFloat16{});
   } else {
+    TESSERA_CHECK(dtype == kFloat32, "expected fp32 or bf16, not ", NameOf(dtype));
     body(float{});
   }
 }

@@ -23,6 +23,9 @@ namespace tessera {
 class Storage;
 class Tensor;
 struct Destination;
+namespace internal {
+class Dispatcher;
+}
 
 enum class DeviceKind : uint8_t { kCpu, kCuda };
 
@@ -62,7 +65,7 @@ class Operand {
   void* address() const { return address_; }
 
  private:
-  friend class Door;
+  friend class internal::Dispatcher;
 
   Storage* storage_ = nullptr;
   int64_t offset_ = 0;

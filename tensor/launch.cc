@@ -12,26 +12,28 @@ Operand::Operand(const Tensor& tensor)
 Sink::Sink(const Destination& destination)
     : Out(destination.tensor), accumulate_(destination.accumulate) {}
 
-void Door::AdmitOperand(Operand& operand, bool writes, bool reads) {
+namespace internal {
+
+void Dispatcher::BindOperand(Operand& operand, bool writes, bool reads) {
   Storage* storage = operand.storage_;
   if (storage == nullptr) return;
   TESSERA_CHECK(storage->allocated(), name_,
                 " was given released memory: ", storage->tag().ToString());
-  operand.address_ = storage->block().data + operand.offset_;
+  operand.address_ = internal::BlockOf(*storage).data + operand.offset_;
   accesses_.push_back({.storage = storage,
                        .offset = operand.offset_,
                        .bytes = operand.bytes(),
                        .writes = writes,
                        .reads = reads});
-  if (writes) storage->set_version(storage->version() + 1);
+  if (writes) internal::SetVersion(*storage, storage->version() + 1);
 }
 
-Stream& Door::DefaultStream() const {
+Stream& Dispatcher::DefaultStream() const {
   TESSERA_CHECK(!accesses_.empty(), name_, " has no tensor to take a device from");
   return accesses_.front().storage->device().compute();
 }
 
-Tensor Door::NewWorkspace(Stream& stream, int64_t bytes) const {
+Tensor Dispatcher::NewWorkspace(Stream& stream, int64_t bytes) const {
   if (bytes == 0) return {};
   Device& device = stream.device();
   TESSERA_CHECK(&stream == &device.compute(), name_,
@@ -39,29 +41,29 @@ Tensor Door::NewWorkspace(Stream& stream, int64_t bytes) const {
   return Tensor::Empty(device, {bytes}, kUInt8, {.category = MemoryCategory::kWorkspace});
 }
 
-void Door::AdmitWorkspace(Operand& workspace) {
+void Dispatcher::BindWorkspace(Operand& workspace) {
   if (!workspace) return;
-  AdmitOperand(workspace, /*writes=*/true, /*reads=*/false);
+  BindOperand(workspace, /*writes=*/true, /*reads=*/false);
   accesses_.back().is_workspace = true;
 }
 
-void Door::Submit(Stream& stream, KernelTask task) {
+void Dispatcher::Submit(Stream& stream, KernelTask task) {
   Device& device = stream.device();
-  Announce(device, &stream);
+  NotifyObservers(device, &stream);
   stream.queue_->Submit(name_, std::move(task));
   ++device.work().operations;
   for (const auto& observer : device.observers()) observer->OnQueued(stream, name_);
 }
 
-void Door::PassOnHost() {
+void Dispatcher::RunOnHost() {
   Device& device = DefaultStream().device();
   TESSERA_CHECK(device.kind() == DeviceKind::kCpu, name_, " cannot touch the memory of ",
                 device.Describe(), " from the host");
   device.RequireValues(name_);
-  Announce(device, nullptr);
+  NotifyObservers(device, nullptr);
 }
 
-void Door::Announce(Device& device, const Stream* stream) {
+void Dispatcher::NotifyObservers(Device& device, const Stream* stream) {
   for (const Access& access : accesses_) {
     const Device& home = access.storage->device();
     if (&home != &device && crosses_devices_) device.work().copied_bytes += access.bytes;
@@ -72,4 +74,5 @@ void Door::Announce(Device& device, const Stream* stream) {
   for (const auto& observer : device.observers()) observer->OnOperation(stream, name_, accesses_);
 }
 
+}  // namespace internal
 }  // namespace tessera

@@ -1,4 +1,4 @@
-// The one door. Every kernel, copy, collective and host access passes it with its operands.
+// Dispatch. Every kernel, copy, collective and host access is declared here with its operands.
 #pragma once
 
 #include <span>
@@ -12,56 +12,57 @@
 #include "tessera/tensor/tensor.h"
 
 namespace tessera {
+namespace internal {
 
-// For Tessera's own use: one operation's passage.
-class Door {
+// Dispatches one operation: binds its operands to addresses, tells the device's observers which
+// memory it reads and writes, and queues it.
+class Dispatcher {
  public:
-  Door(const char* name, bool crosses_devices) : name_(name), crosses_devices_(crosses_devices) {}
+  Dispatcher(const char* name, bool crosses_devices)
+      : name_(name), crosses_devices_(crosses_devices) {}
 
   // Gives addresses to an operand, to a struct with operands, or to a vector of either.
   template <typename Item>
-  void Admit(Item& item) {
+  void Bind(Item& item) {
     if constexpr (std::is_base_of_v<Operand, Item>) {
       constexpr bool kWrites = std::is_base_of_v<Out, Item>;
       bool reads = !kWrites || std::is_base_of_v<InOut, Item>;
       if constexpr (std::is_base_of_v<Sink, Item>) reads = item.accumulate();
-      AdmitOperand(item, kWrites, reads);
+      BindOperand(item, kWrites, reads);
     } else if constexpr (requires { item.Operands(); }) {
-      std::apply([&](auto&... members) { (this->Admit(members), ...); }, item.Operands());
+      std::apply([&](auto&... members) { (this->Bind(members), ...); }, item.Operands());
     } else {
-      for (auto& element : item) Admit(element);
+      for (auto& element : item) Bind(element);
     }
   }
 
   // The compute stream of the first operand's device.
   Stream& DefaultStream() const;
   Tensor NewWorkspace(Stream& stream, int64_t bytes) const;
-  void AdmitWorkspace(Operand& workspace);
+  void BindWorkspace(Operand& workspace);
   void Submit(Stream& stream, KernelTask task);
-  void PassOnHost();
+  void RunOnHost();
 
  private:
-  void AdmitOperand(Operand& operand, bool writes, bool reads);
-  void Announce(Device& device, const Stream* stream);
+  void BindOperand(Operand& operand, bool writes, bool reads);
+  void NotifyObservers(Device& device, const Stream* stream);
 
   const char* name_;
   bool crosses_devices_;
   absl::InlinedVector<Access, 12> accesses_;
 };
 
-namespace internal {
-
 template <typename Kernel>
 void LaunchOn(Stream* chosen, Kernel kernel) {
-  Door door(Kernel::kName, requires { Kernel::kCrossesDevices; });
-  door.Admit(kernel);
-  Stream& stream = chosen != nullptr ? *chosen : door.DefaultStream();
+  Dispatcher dispatcher(Kernel::kName, requires { Kernel::kCrossesDevices; });
+  dispatcher.Bind(kernel);
+  Stream& stream = chosen != nullptr ? *chosen : dispatcher.DefaultStream();
 
   Tensor workspace;
   if constexpr (requires { kernel.workspace; }) {
-    workspace = door.NewWorkspace(stream, kernel.WorkspaceBytes(stream.device().traits()));
+    workspace = dispatcher.NewWorkspace(stream, kernel.WorkspaceBytes(stream.device().traits()));
     kernel.workspace = workspace;
-    door.AdmitWorkspace(kernel.workspace);
+    dispatcher.BindWorkspace(kernel.workspace);
   }
 
   if constexpr (requires { kernel.Flops(); }) stream.device().work().flops += kernel.Flops();
@@ -70,13 +71,14 @@ void LaunchOn(Stream* chosen, Kernel kernel) {
   }
 
   if (stream.device().traits().dry) {
-    door.Submit(stream, nullptr);
+    dispatcher.Submit(stream, nullptr);
   } else if (stream.device().kind() == DeviceKind::kCpu) {
-    door.Submit(stream, [kernel = std::move(kernel)](const KernelContext& context) {
+    dispatcher.Submit(stream, [kernel = std::move(kernel)](const KernelContext& context) {
       kernel.RunOnCpu(context);
     });
   } else if constexpr (requires { &Kernel::RunOnCuda; }) {
-    door.Submit(stream, [&kernel](const KernelContext& context) { kernel.RunOnCuda(context); });
+    dispatcher.Submit(stream,
+                      [&kernel](const KernelContext& context) { kernel.RunOnCuda(context); });
   } else {
     Throw("kernel ", Kernel::kName, " has no CUDA version");
   }
@@ -101,9 +103,9 @@ void Launch(Kernel kernel) {
 template <typename Mode>
 Mode AccessOnHost(const char* name, const Tensor& tensor) {
   Mode operand = tensor;
-  Door door(name, /*crosses_devices=*/false);
-  door.Admit(operand);
-  door.PassOnHost();
+  internal::Dispatcher dispatcher(name, /*crosses_devices=*/false);
+  dispatcher.Bind(operand);
+  dispatcher.RunOnHost();
   return operand;
 }
 

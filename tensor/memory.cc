@@ -14,7 +14,7 @@ const char* NameOf(MemoryCategory category) {
     case MemoryCategory::kParameterShard: return "parameter shards";
     case MemoryCategory::kGatheredParameters: return "gathered parameters";
     case MemoryCategory::kGradientShard: return "gradient shards";
-    case MemoryCategory::kWholeGradient: return "whole gradients";
+    case MemoryCategory::kWholeGradient: return "unsharded gradients";
     case MemoryCategory::kOptimizerState: return "optimizer state";
     case MemoryCategory::kActivation: return "activations";
     case MemoryCategory::kWorkspace: return "workspace";

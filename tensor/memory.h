@@ -33,15 +33,6 @@ struct MemoryTag {
   std::string ToString() const;
 };
 
-// For Tessera's own use: a piece of a pool, which `segment` and `offset` identify.
-struct PoolBlock {
-  std::byte* data = nullptr;
-  int64_t segment = 0;
-  int64_t offset = 0;
-  int64_t bytes = 0;
-  int64_t number = 0;  // Among the pool's allocations, from 0.
-};
-
 struct MemoryStats {
   int64_t allocations = 0;
   int64_t live_bytes = 0;

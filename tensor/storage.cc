@@ -12,7 +12,7 @@ Storage::Storage(Device& device, int64_t bytes, MemoryTag tag)
 
 void Storage::Allocate() {
   if (!allocated_ && bytes_ > 0) {
-    block_ = device_->allocator().Allocate(bytes_, tag_);
+    block_ = internal::AllocatorOf(*device_).Allocate(bytes_, tag_);
     for (const auto& observer : device_->observers()) observer->OnAllocate(*this);
   }
   allocated_ = true;
@@ -21,9 +21,13 @@ void Storage::Allocate() {
 void Storage::Release() {
   if (allocated_ && bytes_ > 0) {
     for (const auto& observer : device_->observers()) observer->OnFree(*this);
-    device_->allocator().Free(std::exchange(block_, {}));
+    internal::AllocatorOf(*device_).Free(std::exchange(block_, {}));
   }
   allocated_ = false;
 }
+
+const internal::AllocatorBlock& internal::BlockOf(const Storage& storage) { return storage.block_; }
+
+void internal::SetVersion(Storage& storage, int64_t version) { storage.version_ = version; }
 
 }  // namespace tessera

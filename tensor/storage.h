@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <memory>
 
@@ -8,6 +9,24 @@
 namespace tessera {
 
 class Device;
+class Storage;
+
+namespace internal {
+
+// An allocation of the caching allocator, which `segment` and `offset` identify.
+struct AllocatorBlock {
+  std::byte* data = nullptr;
+  int64_t segment = 0;
+  int64_t offset = 0;
+  int64_t bytes = 0;
+  int64_t number = 0;  // Among the allocator's allocations, from 0.
+};
+
+const AllocatorBlock& BlockOf(const Storage& storage);
+// Whoever writes the same contents again may set the version back.
+void SetVersion(Storage& storage, int64_t version);
+
+}  // namespace internal
 
 // The memory behind tensors. It keeps its identity while its block is released and allocated again,
 // so a view of a weight survives resharding.
@@ -34,15 +53,14 @@ class Storage {
   // Goes up with each queued write.
   int64_t version() const { return version_; }
 
-  // For Tessera's own use. Whoever writes the same contents again may set the version back.
-  const PoolBlock& block() const { return block_; }
-  void set_version(int64_t version) { version_ = version; }
-
  private:
+  friend const internal::AllocatorBlock& internal::BlockOf(const Storage& storage);
+  friend void internal::SetVersion(Storage& storage, int64_t version);
+
   std::shared_ptr<Device> device_;
   int64_t bytes_;
   MemoryTag tag_;
-  PoolBlock block_;
+  internal::AllocatorBlock block_;
   int64_t version_ = 0;
   bool allocated_ = false;
 };

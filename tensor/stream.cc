@@ -30,7 +30,7 @@ void Event::Synchronize(const char* reason) const {
 Stream::Stream(Device& device, std::string name, StreamRole role)
     : device_(device),
       name_(std::move(name)),
-      queue_(device.backend().NewQueue(name_, role)),
+      queue_(internal::BackendOf(device).NewQueue(name_, role)),
       timeline_(std::make_shared<Event::Timeline>()) {
   timeline_->observers = device.observers_;
 }
@@ -61,5 +61,7 @@ void Stream::Drain(const char* reason) noexcept {
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): every other wait reports it.
   }
 }
+
+std::vector<int64_t>& internal::ClockOf(const Event& event) { return event.state_->clock; }
 
 }  // namespace tessera

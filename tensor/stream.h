@@ -11,8 +11,15 @@
 namespace tessera {
 
 class Device;
+class Event;
 class Marker;
 class Queue;
+
+namespace internal {
+class Dispatcher;
+// The race checker's vector clock: how far it knows each stream to have come at the event.
+std::vector<int64_t>& ClockOf(const Event& event);
+}  // namespace internal
 
 enum class StreamRole : uint8_t {
   kCompute,
@@ -38,11 +45,9 @@ class Event {
   // For watchdogs on any thread. Orders nothing, so no result may depend on it.
   bool Done() const;
 
-  // For Tessera's own use: how far the race checker knows each stream to have come.
-  std::vector<int64_t>& clock() const { return state_->clock; }
-
  private:
   friend class Stream;
+  friend std::vector<int64_t>& internal::ClockOf(const Event& event);
 
   struct Timeline {
     std::weak_ptr<Observers> observers;
@@ -81,7 +86,7 @@ class Stream {
   void Drain(const char* reason) noexcept;
 
  private:
-  friend class Door;
+  friend class internal::Dispatcher;
 
   Device& device_;
   std::string name_;

@@ -39,15 +39,16 @@ void StreamChecker::OnOperation(const Stream* stream, const char* name,
 }
 
 void StreamChecker::OnRecord(const Stream& stream, const Event& event) {
-  event.clock() = actors_[ActorOf(&stream)].clock;
+  internal::ClockOf(event) = actors_[ActorOf(&stream)].clock;
 }
 
 void StreamChecker::OnWait(const Stream* stream, const Event& event, const char* /*reason*/) {
-  Join(actors_[ActorOf(stream)].clock, event.clock());
+  Join(actors_[ActorOf(stream)].clock, internal::ClockOf(event));
 }
 
 void StreamChecker::OnFree(const Storage& storage) {
-  const Access whole{.storage = &storage, .bytes = storage.block().bytes, .writes = true};
+  const Access whole{
+      .storage = &storage, .bytes = internal::BlockOf(storage).bytes, .writes = true};
   Check(&storage.device().compute(), kFreeOperation, {&whole, 1});
 }
 
@@ -85,7 +86,7 @@ void StreamChecker::Check(const Stream* stream, const char* name,
 }
 
 void StreamChecker::Touch(const Access& access, const Use& use) {
-  const PoolBlock& block = access.storage->block();
+  const internal::AllocatorBlock& block = internal::BlockOf(*access.storage);
   Shadow& shadow = shadows_[{&access.storage->device(), block.segment}];
   const int64_t begin = block.offset + access.offset;
   const int64_t end = begin + access.bytes;
@@ -115,7 +116,7 @@ void StreamChecker::Compare(const Use& earlier, const Use& later) {
   if (ordered || !(earlier.writes || later.writes) || !race_.empty()) return;
 
   const auto describe = [this](const Use& use) {
-    const char* verb = use.operation == kFreeOperation ? "returns to the pool"
+    const char* verb = use.operation == kFreeOperation ? "returns to the allocator"
                        : use.writes                    ? "writes"
                                                        : "reads";
     return absl::StrCat(use.operation, use.scope ? absl::StrCat(" in ", *use.scope) : "", ", on ",

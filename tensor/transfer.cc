@@ -64,8 +64,9 @@ void DownloadBytes(const Tensor& tensor, void* destination) {
 
 Tensor FromFloats(Device& device, std::span<const float> values, const Shape& shape, DType dtype) {
   TESSERA_CHECK(IsFloating(dtype), "cannot make a tensor of ", NameOf(dtype), " from floats");
-  return dtype == kBFloat16 ? FromValues<BFloat16>(device, values, shape)
-                            : FromValues<float>(device, values, shape);
+  Tensor tensor;
+  WithFloatType(dtype, [&]<typename T>(T) { tensor = FromValues<T>(device, values, shape); });
+  return tensor;
 }
 
 Tensor FromIntegers(Device& device, std::span<const int32_t> values, const Shape& shape) {

@@ -23,7 +23,7 @@ Tensor SwiGluOf(const Tensor& gate, const Tensor& up) {
 }
 
 // These results are the largest that a block would keep, and one pass over memory makes them again.
-Variable Remakable(Variable y, std::function<Tensor()> remake) {
+Variable Recomputable(Variable y, std::function<Tensor()> remake) {
   if (y.edge().node != nullptr) y.edge().node->set_remake(std::move(remake));
   return y;
 }
@@ -42,8 +42,8 @@ Variable Gelu(const Variable& x) {
                                        .activation = kernels::Activation::kGelu});
     g.Give(0, x_gradient);
   };
-  return Remakable(Record("Gelu", GeluOf(x.tensor()), {&x}, rule),
-                   [saved] { return GeluOf(saved.Get()); });
+  return Recomputable(Record("Gelu", GeluOf(x.tensor()), {&x}, rule),
+                      [saved] { return GeluOf(saved.Get()); });
 }
 
 Variable SwiGlu(const Variable& gate, const Variable& up) {
@@ -65,8 +65,9 @@ Variable SwiGlu(const Variable& gate, const Variable& up) {
     g.Give(0, gate_gradient);
     g.Give(1, up_gradient);
   };
-  return Remakable(Record("SwiGlu", SwiGluOf(gate.tensor(), up.tensor()), {&gate, &up}, rule),
-                   [saved_gate, saved_up] { return SwiGluOf(saved_gate.Get(), saved_up.Get()); });
+  return Recomputable(
+      Record("SwiGlu", SwiGluOf(gate.tensor(), up.tensor()), {&gate, &up}, rule),
+      [saved_gate, saved_up] { return SwiGluOf(saved_gate.Get(), saved_up.Get()); });
 }
 
 }  // namespace tessera::ops

@@ -11,8 +11,9 @@ Variable Compare(const char* op, Formula formula, const VariableOrNumber& x,
   const DType dtype = (x.variable ? x : y).variable.dtype();
   Number number = (x.variable ? y : x).number;
   const auto rounded = static_cast<float>(number.real);
-  if (IsFloating(dtype))
-    number = dtype == kFloat32 ? rounded : static_cast<float>(BFloat16(rounded));
+  if (IsFloating(dtype)) {
+    WithFloatType(dtype, [&]<typename T>(T) { number = static_cast<float>(T(rounded)); });
+  }
   return Apply(op, formula, kUInt8, x.variable.tensor(), y.variable.tensor(), {}, number);
 }
 

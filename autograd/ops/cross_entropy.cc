@@ -37,7 +37,7 @@ struct PaddedHead {
     const auto with_padding = [&](const Tensor& x) {
       return Tensor(x.storage(), x.byte_offset(), shape, x.dtype());
     };
-    if (shape[0] <= classes + variable.zero_rows()) {
+    if (shape[0] <= classes + internal::ZeroRowsOf(variable)) {
       weight = with_padding(weight);
       if (Differentiates({&variable})) gradient = with_padding(NewDraft(variable));
       return;

@@ -12,7 +12,7 @@ namespace tessera::ops {
 namespace {
 
 // Of tensors with the same leading dimensions.
-Tensor BatchedProduct(const Tensor& a, bool transpose_a, const Tensor& b, bool transpose_b) {
+Tensor BatchedGemm(const Tensor& a, bool transpose_a, const Tensor& b, bool transpose_b) {
   const int64_t m = a.shape()[transpose_a ? -1 : -2];
   const int64_t k = a.shape()[transpose_a ? -2 : -1];
   const int64_t n = b.shape()[transpose_b ? -2 : -1];
@@ -64,11 +64,11 @@ Variable Matmul(const Variable& x, const Variable& y) {
   };
   const Variable a = spread(x);
   const Variable b = spread(y);
-  return Record("Matmul", BatchedProduct(a.tensor(), false, b.tensor(), false), {&a, &b},
+  return Record("Matmul", BatchedGemm(a.tensor(), false, b.tensor(), false), {&a, &b},
                 [a = Saved(a), b = Saved(b)](Gradients& g) {
                   const Tensor gradient = g.Take();
-                  if (g.Needs(0)) g.Give(0, BatchedProduct(gradient, false, b.Get(), true));
-                  if (g.Needs(1)) g.Give(1, BatchedProduct(a.Get(), true, gradient, false));
+                  if (g.Needs(0)) g.Give(0, BatchedGemm(gradient, false, b.Get(), true));
+                  if (g.Needs(1)) g.Give(1, BatchedGemm(a.Get(), true, gradient, false));
                 });
 }
 

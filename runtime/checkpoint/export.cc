@@ -15,25 +15,34 @@ namespace {
 constexpr const char* kWeightsFile = "model.safetensors";
 constexpr const char* kPartial = ".tessera-partial";
 
+const char* TorchName(DType dtype) {
+  if (dtype == kBFloat16) return "bfloat16";
+  TESSERA_CHECK(dtype == kFloat32, "weights cannot be exported as ", NameOf(dtype));
+  return "float32";
+}
+
 // transformers loads weights in the dtype that the config names, under either of two keys.
 std::string ConfigFor(const std::string& text, DType dtype) {
   auto config = ParseJsonObject(text, "config.json");
   if (!config.ok()) return text;
-  const char* name = dtype == kFloat32 ? "float32" : "bfloat16";
+  const char* name = TorchName(dtype);
   (*config)["dtype"] = name;
   if (config->contains("torch_dtype")) (*config)["torch_dtype"] = name;
   return DumpJson(*config, 2) + "\n";
 }
 
-std::string RoundedToBFloat16(std::string_view floats) {
-  std::string rounded(floats.size() / 2, '\0');
-  for (size_t i = 0; i < floats.size() / sizeof(float); ++i) {
-    float value = 0;
-    std::memcpy(&value, &floats[i * sizeof value], sizeof value);
-    const BFloat16 narrow(value);
-    std::memcpy(&rounded[i * sizeof narrow], &narrow, sizeof narrow);
-  }
-  return rounded;
+std::string Converted(std::string_view floats, DType dtype) {
+  const size_t count = floats.size() / sizeof(float);
+  std::string converted(count * SizeOf(dtype), '\0');
+  WithFloatType(dtype, [&]<typename T>(T) {
+    for (size_t i = 0; i < count; ++i) {
+      float value = 0;
+      std::memcpy(&value, &floats[i * sizeof value], sizeof value);
+      const T element(value);
+      std::memcpy(&converted[i * sizeof element], &element, sizeof element);
+    }
+  });
+  return converted;
 }
 
 absl::Status WriteExport(CheckpointReader& reader, const Disk::Path& folder, DType dtype) {
@@ -56,7 +65,7 @@ absl::Status WriteExport(CheckpointReader& reader, const Disk::Path& folder, DTy
     const std::string name = kWeightsPrefix + heading.name;
     const int64_t rows = reader.manifest().tensors.at(name).rows();
     TESSERA_RETURN_IF_ERROR(reader.Read(name, 0, rows, [&](int64_t, std::string_view bytes) {
-      return dtype == kFloat32 ? file->Append(bytes) : file->Append(RoundedToBFloat16(bytes));
+      return file->Append(Converted(bytes, dtype));
     }));
   }
   TESSERA_RETURN_IF_ERROR(file->Sync());

@@ -63,7 +63,7 @@ std::string AsText(const Answer& answer) {
       "%sjob       %s parameters in %s on %d %s %s, batch %d\n"
       "flags     %s\n"
       "peak      %s (%d bytes) on rank %d, in %s\n"
-      "reserved  %s (%d bytes), and a reserve of %s outside the pool\n"
+      "reserved  %s (%d bytes), and a reserve of %s outside the allocator\n"
       "host      %s for each rank, with %s pinned\n"
       "a step    %s FLOPs, %s sent and %s copied to or from the host, on that rank\n"
       "at the peak\n%s\n",

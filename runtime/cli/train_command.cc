@@ -56,8 +56,9 @@ class TrainJob {
     TESSERA_ASSIGN_OR_RETURN(const auto mesh, Mesh::Create(invocation_.world, placement_.device,
                                                            {static_cast<int>(flags_.replicas)}));
     const int64_t reserve = flags_.reserve.value_or(DefaultReserve(device().kind()));
-    const PoolLimit limit = LimitOfPool(device(), reserve, flags_.memory_limit.value_or(0));
-    device().allocator().set_limit(limit.bytes);
+    const AllocatorLimit limit =
+        LimitOfAllocator(device(), reserve, flags_.memory_limit.value_or(0));
+    internal::AllocatorOf(device()).set_limit(limit.bytes);
     if (!flags_.no_plan) TESSERA_RETURN_IF_ERROR(CheckThatItFits(limit, reserve));
     TESSERA_ASSIGN_OR_RETURN(
         record_, world_.Agree(leads() ? DescribeRun(task_, StoredFlags()) : RunRecord()));
@@ -155,7 +156,7 @@ class TrainJob {
     return world_.Agree(flags_.resume ? absl::OkStatus() : RunFolder::CheckUnused(flags_.out));
   }
 
-  absl::Status CheckThatItFits(const PoolLimit& limit, int64_t reserve) {
+  absl::Status CheckThatItFits(const AllocatorLimit& limit, int64_t reserve) {
     TESSERA_ASSIGN_OR_RETURN(Admission admission, Admit(world_, placement_, task_, CurrentSetting(),
                                                         limit, reserve, may_split_));
     if (leads() && !admission.warning.empty()) PrintWarning(admission.warning);
@@ -215,7 +216,7 @@ class TrainJob {
 
   // Known once the first step is queued, when the libraries have been asked and checked.
   void ReportKernels() const {
-    const std::string own = absl::StrJoin(device().backend().DescribeKernels(), "\n");
+    const std::string own = absl::StrJoin(internal::BackendOf(device()).DescribeKernels(), "\n");
     std::set<std::string> said;
     const std::vector<std::string> ranks = world_.Gather("their kernels", own);
     for (size_t rank = 0; rank < ranks.size(); ++rank) {
@@ -232,12 +233,12 @@ class TrainJob {
   }
 
   std::string TakenOutsideThePool() const {
-    const auto gpu = device().backend().QueryOwnMemory();
+    const auto gpu = internal::BackendOf(device()).QueryOwnMemory();
     const int64_t outside = gpu ? gpu->bytes - device().memory().reserved_bytes
                                 : MaxRssBytes() - device().memory().peak_reserved_bytes -
                                       device().host().memory().peak_reserved_bytes;
     return absl::StrCat("rank 0 took ", FormatBytes(std::max<int64_t>(outside, 0)),
-                        " outside its pool",
+                        " outside its allocator",
                         gpu && !gpu->includes_context
                             ? ", and its CUDA context, which the driver does not show here"
                             : "");

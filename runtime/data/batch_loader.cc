@@ -15,7 +15,8 @@ BatchLoader::BatchLoader(const DataSource& source, Device& device, int64_t capac
                         {.category = MemoryCategory::kWorkspace, .owner = MakeName("the loader")}));
     }
   }
-  device.host().compute().Synchronize("the training thread writes to blocks of the host's pool");
+  device.host().compute().Synchronize(
+      "the training thread writes to blocks of the host's allocator");
 }
 
 BatchLoader::~BatchLoader() {

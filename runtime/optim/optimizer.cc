@@ -4,7 +4,7 @@
 #include <set>
 #include <utility>
 
-#include "tessera/runtime/optim/step_mailbox.h"
+#include "tessera/runtime/optim/step_readback.h"
 #include "tessera/runtime/sharding/engine.h"
 #include "tessera/tensor/kernels/copy.h"
 #include "tessera/tensor/kernels/optimizer.h"
@@ -55,7 +55,7 @@ namespace {
 std::shared_ptr<ShardingEngine> EngineOf(const std::vector<ParameterSet>& sets) {
   for (const ParameterSet& set : sets) {
     for (const Parameter& parameter : set.parameters) {
-      auto engine = std::dynamic_pointer_cast<ShardingEngine>(parameter.owner());
+      auto engine = std::dynamic_pointer_cast<ShardingEngine>(internal::OwnerOf(parameter));
       TESSERA_CHECK(engine != nullptr, "parameter ", parameter.name(),
                     " is not sharded: call FullyShard before making the optimizer");
       return engine;
@@ -106,7 +106,7 @@ Optimizer::Optimizer(const std::vector<ParameterSet>& sets, Settings settings)
     host_verdict_ = Tensor::Empty(device.host(), verdict_.shape(), kInt64, tag);
     host_squares_ = Tensor::Empty(device.host(), {ExactSum::kWords}, kInt64, tag);
   }
-  mailbox_ = std::make_unique<StepMailbox>(device);
+  readback_ = std::make_unique<StepReadback>(device);
   engine->optimizer = lifetime_;
 }
 
@@ -137,8 +137,8 @@ StepResult Optimizer::Step() {
   } else {
     UpdateOnDevice();
   }
-  StepResult result = mailbox_->Post(DecisionOf(verdict_), message.Narrow(0, uses_at),
-                                     engine->totals().metric_names());
+  StepResult result = readback_->Post(DecisionOf(verdict_), message.Narrow(0, uses_at),
+                                      engine->totals().metric_names());
   engine->ClearGradients();
   return result;
 }
@@ -168,7 +168,7 @@ std::vector<StateTensor> Optimizer::State() {
 
 void Optimizer::ZeroGrad() {
   const std::shared_ptr<ShardingEngine> engine = LockEngine();
-  TESSERA_CHECK(!engine->scheduler().in_pass(),
+  TESSERA_CHECK(!engine->scheduler().in_forward_or_backward(),
                 "cannot forget gradients during forward or backward");
   engine->ClearGradients();
 }

@@ -13,7 +13,9 @@ namespace tessera {
 
 class Mesh;
 class ShardingEngine;
-class StepMailbox;
+namespace internal {
+class StepReadback;
+}
 
 // Parameters with settings of their own.
 struct ParameterSet {
@@ -102,7 +104,7 @@ class Optimizer {
   Tensor verdict_;       // The `StepDecision`, and then each parameter's update number.
   Tensor host_verdict_;  // These two only with offload.
   Tensor host_squares_;
-  std::unique_ptr<StepMailbox> mailbox_;  // Goes first, and waits for the last step as it does.
+  std::unique_ptr<StepReadback> readback_;  // Goes first, and waits for the last step as it does.
   std::shared_ptr<const void> lifetime_ = std::make_shared<char>();
 };
 

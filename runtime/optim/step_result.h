@@ -23,7 +23,7 @@ class StepResult {
   const StepReport& Wait() const;
 
  private:
-  friend class StepMailbox;
+  friend namespace internal { class StepReadback; }
   struct State;
 
   std::shared_ptr<State> state_;

@@ -28,10 +28,10 @@ int64_t ControlGroupLimit() {
   return least;
 }
 
-class Doorkeeper {
+class AdmissionCheck {
  public:
-  Doorkeeper(World& world, const Placement& placement, const Task& task, PoolLimit limit,
-             int64_t reserve)
+  AdmissionCheck(World& world, const Placement& placement, const Task& task, AllocatorLimit limit,
+                 int64_t reserve)
       : world_(world),
         task_(task),
         limit_(std::move(limit)),
@@ -70,7 +70,7 @@ class Doorkeeper {
 
   World& world_;
   const Task& task_;
-  PoolLimit limit_;
+  AllocatorLimit limit_;
   int64_t reserve_;
   int ranks_on_host_;
   int64_t host_capacity_ = HostCapacity();
@@ -88,12 +88,12 @@ int64_t HostCapacity() {
   return std::min(available > 0 ? available : INT64_MAX, ControlGroupLimit());
 }
 
-PoolLimit LimitOfPool(Device& device, int64_t reserve, int64_t memory_limit) {
-  PoolLimit asked{memory_limit, "--memory-limit is " + FormatBytes(memory_limit)};
-  const std::optional<SystemMemory> gpu = device.backend().QueryMemory();
+AllocatorLimit LimitOfAllocator(Device& device, int64_t reserve, int64_t memory_limit) {
+  AllocatorLimit asked{memory_limit, "--memory-limit is " + FormatBytes(memory_limit)};
+  const std::optional<SystemMemory> gpu = internal::BackendOf(device).QueryMemory();
   if (!gpu) return asked;
   // The reserve covers the context, which has been taken by now, but not other processes.
-  const OwnMemory own = device.backend().QueryOwnMemory().value();
+  const OwnMemory own = internal::BackendOf(device).QueryOwnMemory().value();
   const int64_t ours = own.includes_context ? gpu->free_bytes + own.bytes : gpu->total_bytes;
   const int64_t room = std::clamp<int64_t>(ours - reserve, 0, gpu->free_bytes);
   if (memory_limit > 0 && memory_limit <= room) return asked;
@@ -103,11 +103,11 @@ PoolLimit LimitOfPool(Device& device, int64_t reserve, int64_t memory_limit) {
 }
 
 absl::StatusOr<Admission> Admit(World& world, const Placement& placement, const Task& task,
-                                const Setting& setting, const PoolLimit& limit, int64_t reserve,
-                                bool may_split) {
-  const Doorkeeper doorkeeper(world, placement, task, limit, reserve);
+                                const Setting& setting, const AllocatorLimit& limit,
+                                int64_t reserve, bool may_split) {
+  const AdmissionCheck check(world, placement, task, limit, reserve);
   absl::StatusOr<Fit> fit = FitMicroBatch(
-      setting, may_split, [&](const Setting& each) { return world.Agree(doorkeeper.Try(each)); });
+      setting, may_split, [&](const Setting& each) { return world.Agree(check.Try(each)); });
   if (fit.ok()) return Admission{fit->setting.recipe.micro_batch, std::move(fit->plan)};
   if (!absl::IsFailedPrecondition(fit.status())) return fit.status();
   return Admission{.micro_batch = setting.recipe.micro_batch,

@@ -23,13 +23,13 @@ int64_t HostBytes(const Plan& plan, DeviceKind kind, int64_t reserve);
 int64_t HostCapacity();
 
 // The most that a rank's pool may reserve.
-struct PoolLimit {
+struct AllocatorLimit {
   int64_t bytes = 0;  // 0 if there is no limit.
   std::string reason;
 };
 
 // `memory_limit`, or on a GPU what it has room for beside the reserve, if that is less.
-PoolLimit LimitOfPool(Device& device, int64_t reserve, int64_t memory_limit);
+AllocatorLimit LimitOfAllocator(Device& device, int64_t reserve, int64_t memory_limit);
 
 struct Admission {
   int64_t micro_batch = 0;
@@ -40,7 +40,7 @@ struct Admission {
 // Each rank plans itself, against `limit` and against its share of its host. If `may_split`, the
 // micro-batch is lowered as far as is needed. All ranks get the same micro-batch or refusal.
 absl::StatusOr<Admission> Admit(World& world, const Placement& placement, const Task& task,
-                                const Setting& setting, const PoolLimit& limit, int64_t reserve,
-                                bool may_split);
+                                const Setting& setting, const AllocatorLimit& limit,
+                                int64_t reserve, bool may_split);
 
 }  // namespace tessera

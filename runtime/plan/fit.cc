@@ -106,9 +106,9 @@ absl::StatusOr<Fit> FitMicroBatch(Setting setting, bool may_split, const Planner
     if (status.ok() || absl::IsResourceExhausted(status)) return status.ok();
     return status;
   };
-  const int64_t most_passes = may_split ? share : 1;
-  TESSERA_ASSIGN_OR_RETURN(const auto passes, Least(1, most_passes, fits_in));
-  TESSERA_ASSIGN_OR_RETURN(Plan plan, std::move(plan_for(passes.value_or(most_passes))));
+  const int64_t most_micro_batches = may_split ? share : 1;
+  TESSERA_ASSIGN_OR_RETURN(const auto passes, Least(1, most_micro_batches, fits_in));
+  TESSERA_ASSIGN_OR_RETURN(Plan plan, std::move(plan_for(passes.value_or(most_micro_batches))));
   return Fit{setting, std::move(plan)};
 }
 

@@ -7,7 +7,7 @@ namespace tessera {
 namespace {
 
 // Equal for two moments only if the pool is the same at both, so that what follows is too.
-std::vector<int64_t> StateOfPool(const Device& device) {
+std::vector<int64_t> AllocatorState(const Device& device) {
   std::vector<int64_t> state = {device.memory().reserved_bytes,
                                 device.memory().peak_reserved_bytes};
   for (const LiveBlock& block : device.Snapshot().blocks) state.push_back(block.number);
@@ -15,15 +15,15 @@ std::vector<int64_t> StateOfPool(const Device& device) {
 }
 
 // Runs the steps and evaluations in their order, but passes over those that can only repeat.
-absl::Status Rehearse(Trainer& trainer, MemoryRecorder& recorder, KernelCounter& counter,
-                      int64_t steps_done, Plan& plan) {
-  constexpr int kMostRehearsed = 12;  // For a model that keeps a tensor from each step to the next.
+absl::Status DryRunUntilSteady(Trainer& trainer, MemoryRecorder& recorder, KernelCounter& counter,
+                               int64_t steps_done, Plan& plan) {
+  constexpr int kMostSteps = 12;  // For a model that keeps a tensor from each step to the next.
   Device& device = trainer.mesh().device();
   const int64_t last = trainer.recipe().schedule.steps;
-  int rehearsed = 0;
+  int steps_run = 0;
   for (int64_t step = std::min(steps_done + 1, last); step <= last; ++step) {
-    const std::vector<int64_t> before = StateOfPool(device);
-    const bool gives_up = ++rehearsed >= kMostRehearsed;
+    const std::vector<int64_t> before = AllocatorState(device);
+    const bool gives_up = ++steps_run >= kMostSteps;
     counter.Reset();
     recorder.BeginStep();
     TESSERA_RETURN_IF_ERROR(trainer.Stage(step));
@@ -31,17 +31,17 @@ absl::Status Rehearse(Trainer& trainer, MemoryRecorder& recorder, KernelCounter&
     recorder.EndStep();
     plan.step = device.work();
     plan.kernels = counter.kernels();
-    const bool steady = StateOfPool(device) == before;
+    const bool steady = AllocatorState(device) == before;
     if (steady || gives_up) step = trainer.NextEvaluation(step);
     if (step > last || trainer.NextEvaluation(step) != step) continue;
     TESSERA_RETURN_IF_ERROR(trainer.Evaluate().status());
-    if (gives_up || (steady && StateOfPool(device) == before)) break;
+    if (gives_up || (steady && AllocatorState(device) == before)) break;
   }
   return absl::OkStatus();
 }
 
 absl::StatusOr<Plan> RunDry(const Task& task, const Setting& setting, int rank) {
-  const auto device = Device::Create(
+  const auto device = internal::CreateDevice(
       NewDryBackend(setting.kind, setting.threads),
       {.memory_limit = setting.memory_limit, .nondeterministic = setting.nondeterministic});
   const auto recorder = std::make_shared<MemoryRecorder>(*device);
@@ -53,7 +53,8 @@ absl::StatusOr<Plan> RunDry(const Task& task, const Setting& setting, int rank) 
   trainer->on_phase = [&](const char* phase) { recorder->EnterPhase(phase); };
 
   Plan plan{.rank = rank};
-  TESSERA_RETURN_IF_ERROR(Rehearse(*trainer, *recorder, *counter, setting.steps_done, plan));
+  TESSERA_RETURN_IF_ERROR(
+      DryRunUntilSteady(*trainer, *recorder, *counter, setting.steps_done, plan));
   if (setting.saves_in_background) {
     for (const StateTensor& tensor : trainer->State()) {
       if (tensor.local.primary) plan.save_copy_bytes += tensor.local.rows.bytes();

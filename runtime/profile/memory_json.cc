@@ -5,6 +5,7 @@
 namespace tessera {
 
 std::string KeyOf(MemoryCategory category) {
+  if (category == MemoryCategory::kWholeGradient) return "whole_gradients";  // Scripts read it.
   return absl::StrReplaceAll(NameOf(category), {{" ", "_"}});
 }
 

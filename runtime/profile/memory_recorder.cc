@@ -69,7 +69,7 @@ void MemoryRecorder::OnAllocate(const Storage& /*storage*/) {
 }
 
 void MemoryRecorder::OnFree(const Storage& storage) {
-  const PoolBlock& block = storage.block();
+  const internal::AllocatorBlock& block = internal::BlockOf(storage);
   if (&storage.device() != &device_ || block.number >= allocations_at_peak_) return;
   profile_.peak.blocks.push_back({block.bytes, storage.tag(), block.number});
 }

@@ -15,11 +15,13 @@ struct Family {
   size_t colour;
 };
 
-constexpr std::array kFamilies = {
-    Family{"Gemm", "matrix products", 0},   Family{"Attention", "attention", 1},
-    Family{"all-gather", "all-gather", 5},  Family{"reduce-scatter", "reduce-scatter", 2},
-    Family{"all-", "other collectives", 3}, Family{"AdamW", "optimizer", 4},
-    Family{"", "other kernels", 6}};
+constexpr std::array kFamilies = {Family{"Gemm", "GEMMs", 0},
+                                  Family{"Attention", "attention", 1},
+                                  Family{"all-gather", "all-gather", 5},
+                                  Family{"reduce-scatter", "reduce-scatter", 2},
+                                  Family{"all-", "other collectives", 3},
+                                  Family{"AdamW", "optimizer", 4},
+                                  Family{"", "other kernels", 6}};
 
 struct Bar {
   double begin = 0;  // In milliseconds.

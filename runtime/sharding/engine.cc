@@ -72,7 +72,7 @@ void ShardingEngine::AddUnit(std::span<Module* const> modules, GroupOptions opti
                     "FullyShard was called twice on ", *name);
     }
     for (const Parameter& parameter : module->Parameters()) {
-      const auto owner = parameter.owner();
+      const auto owner = internal::OwnerOf(parameter);
       TESSERA_CHECK(owner == nullptr || owner.get() == this, "parameter ", parameter.name(),
                     " belongs to another Sharding");
     }
@@ -84,7 +84,8 @@ void ShardingEngine::AddUnit(std::span<Module* const> modules, GroupOptions opti
   unit.is_root = modules.front()->parent() == nullptr;
   for (Module* module : modules) {
     unit.members.push_back({module, module->lifetime(), module->AddHooks(HooksFor(unit))});
-    for (const Parameter& parameter : module->Parameters()) parameter.set_owner(weak_from_this());
+    for (const Parameter& parameter : module->Parameters())
+      internal::SetOwner(parameter, weak_from_this());
   }
 }
 
@@ -232,7 +233,8 @@ std::vector<Parameter> ShardingEngine::Parameters() {
 }
 
 void ShardingEngine::FinishGradients() {
-  TESSERA_CHECK(!scheduler_.in_pass(), "gradients cannot be used during forward or backward");
+  TESSERA_CHECK(!scheduler_.in_forward_or_backward(),
+                "gradients cannot be used during forward or backward");
   for (ShardUnit& unit : units_) {
     unit.ForGradients([](GroupGradients& gradients) { gradients.Reduce(GradientSync::kFull); });
   }

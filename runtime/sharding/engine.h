@@ -12,7 +12,8 @@
 namespace tessera {
 
 // All that a `Sharding` is. Parameters and the optimizer refer to it weakly, and so notice its end.
-class ShardingEngine : public ParameterOwner, public std::enable_shared_from_this<ShardingEngine> {
+class ShardingEngine : public internal::ParameterOwner,
+                       public std::enable_shared_from_this<ShardingEngine> {
  public:
   struct Location {
     ParameterGroup* group = nullptr;

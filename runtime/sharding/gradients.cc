@@ -105,7 +105,7 @@ Destination GroupGradients::Claim(size_t index) {
 }
 
 // Zeroes what backward has not written, and returns the buffer to send.
-FlatBuffer GroupGradients::CompleteWhole() {
+FlatBuffer GroupGradients::CompleteUnsharded() {
   for (size_t i = 0; i < layout_.size(); ++i) {
     ZeroUnlessEmpty(written_[i] ? layout_.Padding(whole_, i) : whole_.slots[i]);
     written_[i] = true;
@@ -135,7 +135,7 @@ void GroupGradients::Reduce(GradientSync sync) {
   // Everything is allocated before the wait below, which then covers the blocks' earlier users.
   Device& device = setup_.device();
   const MemoryTag workspace = setup_.Tag(MemoryCategory::kWorkspace);
-  const FlatBuffer whole = unreduced_ ? CompleteWhole() : FlatBuffer();
+  const FlatBuffer whole = unreduced_ ? CompleteUnsharded() : FlatBuffer();
   const int scratch_chunks = whole ? reducer_->scratch_chunks() : 0;
   const FlatBuffer scratch =
       scratch_chunks > 0 ? layout_.Allocate(device, scratch_chunks, options.reduce_dtype, workspace)

@@ -57,7 +57,7 @@ class GroupGradients {
   void TakeBuffer(FlatBuffer adopted = {});
   void ResumeInPlace();
   Destination Claim(size_t index);
-  FlatBuffer CompleteWhole();
+  FlatBuffer CompleteUnsharded();
   bool holds_a_duplicate() const;
 
   GroupSetup setup_;

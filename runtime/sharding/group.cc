@@ -8,7 +8,7 @@
 namespace tessera {
 namespace {
 
-class SlotSink : public GradientSink {
+class SlotSink : public internal::GradientSink {
  public:
   SlotSink(std::weak_ptr<GroupGradients> gradients, size_t index)
       : gradients_(std::move(gradients)), index_(index) {}
@@ -47,13 +47,13 @@ ParameterGroup::ParameterGroup(const GroupSetup& setup, std::vector<Parameter> p
   for (size_t i = 0; i < parameters_.size(); ++i) {
     Edge edge;
     if (i < trainable_) edge.sink = std::make_shared<SlotSink>(gradients_, i);
-    parameters_[i].Bind(Variable(weights_.gathered(i), std::move(edge))
-                            .WithZeroRows(weights_.layout().gemm_padding_rows(i)));
+    internal::Bind(parameters_[i], internal::WithZeroRows({weights_.gathered(i), std::move(edge)},
+                                                          weights_.layout().gemm_padding_rows(i)));
   }
 }
 
 ParameterGroup::~ParameterGroup() {
-  for (const Parameter& parameter : parameters_) parameter.Bind({});
+  for (const Parameter& parameter : parameters_) internal::Bind(parameter, {});
   weights_.Abandon();
 }
 

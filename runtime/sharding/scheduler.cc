@@ -27,7 +27,7 @@ class Scheduler::Hold {
     Scheduler& scheduler = **alive;
     for (ShardUnit& unit : scheduler.units_) unit.kept_for_backward = false;
     try {
-      if (!scheduler.in_pass()) scheduler.ReleaseUnwanted();
+      if (!scheduler.in_forward_or_backward()) scheduler.ReleaseUnwanted();
     } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the next wait reports it.
     }
   }
@@ -44,8 +44,8 @@ void Scheduler::OpenCall(ShardUnit& unit) {
 void Scheduler::PreForward(ShardUnit& unit) {
   // A call during backward is a recomputation, which leaves backward's own prefetch alone.
   if (in_backward()) {
-    unit.ForWeights(&GroupWeights::StartGather);
-    unit.ForWeights(&GroupWeights::FinishGather);
+    unit.ForWeights(&GroupWeights::StartAllGather);
+    unit.ForWeights(&GroupWeights::FinishAllGather);
     return;
   }
   if (depth_ == 1) {
@@ -53,7 +53,7 @@ void Scheduler::PreForward(ShardUnit& unit) {
     actual_.clear();
     position_ = 0;
   }
-  ++unit.calls_in_pass;
+  ++unit.calls_in_forward;
   Gather(unit, GuessNext(unit), unit.forward_prefetch);
 }
 
@@ -74,12 +74,12 @@ void Scheduler::Gather(ShardUnit& unit, ShardUnit* next,
     ReleaseUnlessWanted(*guess);
   }
   unit.kept_until_next_use = false;
-  unit.ForWeights(&GroupWeights::StartGather);
-  if (next != nullptr) next->ForWeights(&GroupWeights::StartGather);
+  unit.ForWeights(&GroupWeights::StartAllGather);
+  if (next != nullptr) next->ForWeights(&GroupWeights::StartAllGather);
   if (list) {
-    for (ShardUnit* listed : *list) listed->ForWeights(&GroupWeights::StartGather);
+    for (ShardUnit* listed : *list) listed->ForWeights(&GroupWeights::StartAllGather);
   }
-  unit.ForWeights(&GroupWeights::FinishGather);
+  unit.ForWeights(&GroupWeights::FinishAllGather);
 }
 
 void Scheduler::PostForward(ShardUnit& unit, const ForwardEnd& end) {
@@ -91,7 +91,8 @@ void Scheduler::PostForward(ShardUnit& unit, const ForwardEnd& end) {
 }
 
 void Scheduler::LeaveForward(ShardUnit& unit, const ForwardEnd& end) {
-  if (unit.calls_in_pass % unit.members.size() != 0 && depth_ > 0) return;  // More members to come.
+  if (unit.calls_in_forward % unit.members.size() != 0 && depth_ > 0)
+    return;  // More members to come.
   const Reshard policy =
       end.kept_for_backward == nullptr ? Reshard::kYes : unit.options.reshard_after_forward;
   if (policy == Reshard::kNo || (policy == Reshard::kAuto && unit.is_root)) {
@@ -120,7 +121,7 @@ void Scheduler::EndForward(ShardUnit& outermost, const ForwardEnd& end) {
     outermost.forward_order = actual_;
     if (end.kept_for_backward != nullptr && guess_ == actual_.back()) KeepForBackward(*guess_, end);
   }
-  for (ShardUnit& unit : units_) unit.calls_in_pass = 0;
+  for (ShardUnit& unit : units_) unit.calls_in_forward = 0;
   ReleaseUnwanted();
 }
 

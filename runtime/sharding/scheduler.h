@@ -35,7 +35,7 @@ class Scheduler {
   void EndBackward(bool failed);
 
   bool in_backward() const { return !plan_.empty(); }
-  bool in_pass() const { return depth_ > 0 || in_backward(); }
+  bool in_forward_or_backward() const { return depth_ > 0 || in_backward(); }
   void set_sync(GradientSync sync) { sync_ = sync; }
 
   // Releases every unit, also those that were being kept.

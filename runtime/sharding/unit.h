@@ -33,7 +33,7 @@ struct ShardUnit {
   // The scheduler's notes.
   std::vector<ShardUnit*> forward_order;  // Of the last pass that began with this unit.
   int active_calls = 0;
-  size_t calls_in_pass = 0;
+  size_t calls_in_forward = 0;
   bool kept_for_backward = false;
   bool kept_until_next_use = false;
 

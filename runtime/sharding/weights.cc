@@ -46,7 +46,7 @@ absl::Status GroupWeights::Initialize(std::span<const Parameter> parameters) {
   return absl::OkStatus();
 }
 
-void GroupWeights::StartGather() {
+void GroupWeights::StartAllGather() {
   RefreshCopy();
   const bool unchanged = gathered_version_ == copy_version_;
   if (unchanged && gathered_.storage->allocated()) return;
@@ -55,7 +55,8 @@ void GroupWeights::StartGather() {
   const int64_t contents = gathered_.storage->version();
   AllocateGathered();
   Stream& stream = setup_.communication();
-  stream.Wait(setup_.compute().Record(), "a gather follows the update, and its buffer's last user");
+  stream.Wait(setup_.compute().Record(),
+              "an all-gather follows the update, and its buffer's last user");
   if (unchanged && kept_by_neighbours_) {
     setup_.mesh.Neighbours(neighbours_)
         .AllGather(*setup_.name, Segments(kept_by_neighbours_, gathered_));
@@ -67,7 +68,7 @@ void GroupWeights::StartGather() {
   gathered_version_ = copy_version_;
   // Weights saved for backward are as good as before if the same values come back. In a resident
   // buffer, the write that changed the shard has raised the version already.
-  if (unchanged || resident_) gathered_.storage->set_version(contents);
+  if (unchanged || resident_) internal::SetVersion(*gathered_.storage, contents);
 }
 
 // The padding within a slot is zero in the shards, and comes with them.
@@ -92,12 +93,12 @@ void GroupWeights::GatherFromShards() {
   setup_.shards().AllGather(*setup_.name, Segments(own, gathered_));
 }
 
-void GroupWeights::FinishGather() {
-  gather_.Retire(setup_.compute(), "compute uses or frees what a gather writes");
+void GroupWeights::FinishAllGather() {
+  gather_.Retire(setup_.compute(), "compute uses or frees what an all-gather writes");
 }
 
 void GroupWeights::Release() {
-  FinishGather();
+  FinishAllGather();
   kept_by_neighbours_ = {};
   if (!resident_) gathered_.storage->Release();
 }
@@ -123,7 +124,7 @@ void GroupWeights::MarkCopyCurrent() {
   if (!setup_.offloads()) return;
   copy_written_ = master_.storage->device().compute().Record();
   // The upload that would mark a resident buffer as changed comes only with the next gather.
-  if (resident_) gathered_.storage->set_version(gathered_.storage->version() + 1);
+  if (resident_) internal::SetVersion(*gathered_.storage, gathered_.storage->version() + 1);
 }
 
 void GroupWeights::RefreshCopy() {

@@ -29,16 +29,16 @@ class GroupWeights {
   Tensor gathered(size_t index) const { return layout_.Whole(gathered_, index); }
 
   // Each of these does nothing if its work is done already.
-  void StartGather();
-  void FinishGather();  // Compute waits.
-  void Release();       // Leaves the memory alone in the stages that keep parameters gathered.
+  void StartAllGather();
+  void FinishAllGather();  // Compute waits.
+  void Release();          // Leaves the memory alone in the stages that keep parameters gathered.
   // Releases, but keeps enough for the next gather to involve only `neighbours` ranks.
   void ReleaseToNeighbours(int neighbours);
   // For good: graphs that outlive the group must not keep its memory.
   void Abandon();
 
   // This rank's rows. They may be written on the compute stream of their device, once
-  // `FinishGather` has been called.
+  // `FinishAllGather` has been called.
   Tensor master(size_t index) const { return layout_.OwnRows(master_, index); }
   Tensor copy(size_t index) const;  // Undefined where the master is its own copy.
   bool copy_is_current() const { return copy_version_ == master_.storage->version(); }

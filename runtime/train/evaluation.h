@@ -4,7 +4,7 @@
 #include <string>
 
 #include "tessera/autograd/model.h"
-#include "tessera/runtime/train/pass_runner.h"
+#include "tessera/runtime/train/micro_batch_runner.h"
 
 namespace tessera {
 

@@ -5,7 +5,7 @@
 
 #include "tessera/runtime/task.h"
 #include "tessera/runtime/train/evaluation.h"
-#include "tessera/runtime/train/pass_runner.h"
+#include "tessera/runtime/train/micro_batch_runner.h"
 #include "tessera/runtime/train/schedule.h"
 
 namespace tessera {
@@ -54,7 +54,7 @@ class Trainer {
   const Task& task_;
   Recipe recipe_;
   std::unique_ptr<Model> model_;
-  PassRunner runner_;
+  MicroBatchRunner runner_;
   Sharding sharding_;
   std::unique_ptr<Optimizer> optimizer_;
   std::unique_ptr<Companion> companion_;

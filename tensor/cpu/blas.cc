@@ -20,23 +20,28 @@ bool HasBFloat16Instructions() {
   return (static_cast<unsigned>(dnnl_get_effective_cpu_isa()) & kWanted) == kWanted;
 }
 
+dnnl::memory::data_type DnnlType(DType dtype) {
+  if (dtype == kBFloat16) return dnnl::memory::data_type::bf16;
+  TESSERA_CHECK(dtype == kFloat32, "oneDNN cannot multiply ", NameOf(dtype));
+  return dnnl::memory::data_type::f32;
+}
+
 dnnl::memory::desc Layout(int64_t rows, int64_t columns, DType dtype, int64_t stride,
                           bool transposed) {
-  using Type = dnnl::memory::data_type;
   return {{rows, columns},
-          dtype == kBFloat16 ? Type::bf16 : Type::f32,
+          DnnlType(dtype),
           transposed ? dnnl::memory::dims{1, stride} : dnnl::memory::dims{stride, 1}};
 }
 
 // A compiled bf16 product, with argument handles that each call points at its own data.
-struct CompiledProduct {
+struct CompiledGemm {
   dnnl::matmul primitive;
   std::unordered_map<int, dnnl::memory> arguments;
 };
 
-std::optional<CompiledProduct> Compile(const dnnl::engine& engine, const dnnl::memory::desc& a,
-                                       const dnnl::memory::desc& b, const dnnl::memory::desc& c,
-                                       bool accumulate) {
+std::optional<CompiledGemm> Compile(const dnnl::engine& engine, const dnnl::memory::desc& a,
+                                    const dnnl::memory::desc& b, const dnnl::memory::desc& c,
+                                    bool accumulate) {
   dnnl::primitive_attr attributes;
   if (accumulate) {
     dnnl::post_ops sum;
@@ -49,10 +54,10 @@ std::optional<CompiledProduct> Compile(const dnnl::engine& engine, const dnnl::m
   const dnnl::matmul::primitive_desc plan({a, b, c}, attributes, engine, /*allow_empty=*/true);
 #endif
   if (!plan || std::string_view(plan.impl_info_str()).starts_with("ref")) return std::nullopt;
-  return CompiledProduct{dnnl::matmul(plan),
-                         {{DNNL_ARG_SRC, {a, engine, DNNL_MEMORY_NONE}},
-                          {DNNL_ARG_WEIGHTS, {b, engine, DNNL_MEMORY_NONE}},
-                          {DNNL_ARG_DST, {c, engine, DNNL_MEMORY_NONE}}}};
+  return CompiledGemm{dnnl::matmul(plan),
+                      {{DNNL_ARG_SRC, {a, engine, DNNL_MEMORY_NONE}},
+                       {DNNL_ARG_WEIGHTS, {b, engine, DNNL_MEMORY_NONE}},
+                       {DNNL_ARG_DST, {c, engine, DNNL_MEMORY_NONE}}}};
 }
 
 }  // namespace
@@ -81,14 +86,14 @@ bool MultiplyNatively(const Product& product, const Matrix<BFloat16>& a, const M
   constexpr size_t kMostShapes = 512;
   thread_local const dnnl::engine engine(dnnl::engine::kind::cpu, 0);
   thread_local dnnl::stream stream(engine);
-  thread_local std::map<std::array<int64_t, 10>, std::optional<CompiledProduct>> compiled;
+  thread_local std::map<std::array<int64_t, 10>, std::optional<CompiledGemm>> compiled;
   if (compiled.size() > kMostShapes) compiled.clear();
 
   const auto [m, n, k, accumulate] = product;
   const auto [entry, is_new] =
       compiled.try_emplace({m, n, k, a.stride, b.stride, c_stride, a.transposed ? 1 : 0,
                             b.transposed ? 1 : 0, accumulate ? 1 : 0, SizeOf(c_dtype)});
-  std::optional<CompiledProduct>& matmul = entry->second;
+  std::optional<CompiledGemm>& matmul = entry->second;
   if (is_new) {
     matmul = Compile(engine, Layout(m, k, kBFloat16, a.stride, a.transposed),
                      Layout(k, n, kBFloat16, b.stride, b.transposed),

@@ -130,6 +130,7 @@ void GemmAs(const kernels::Gemm& k, const KernelContext& context) {
 
 void RunGemm(const kernels::Gemm& k, const KernelContext& context) {
   if (k.a.dtype() == kFloat32) return GemmAs<float, float>(k, context);
+  TESSERA_CHECK(k.a.dtype() == kBFloat16, "Gemm cannot multiply ", NameOf(k.a.dtype()));
   WithFloatType(k.c.dtype(),
                 [&]<typename Result>(Result) { GemmAs<BFloat16, Result>(k, context); });
 }

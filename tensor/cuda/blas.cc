@@ -27,8 +27,9 @@ cublasOperation_t BlasOperation(const Factor& factor) {
 }  // namespace
 
 cudaDataType BlasType(DType dtype) {
-  TESSERA_CHECK(IsFloating(dtype), "cuBLAS cannot multiply ", NameOf(dtype));
-  return dtype == kBFloat16 ? CUDA_R_16BF : CUDA_R_32F;
+  if (dtype == kBFloat16) return CUDA_R_16BF;
+  TESSERA_CHECK(dtype == kFloat32, "cuBLAS cannot multiply ", NameOf(dtype));
+  return CUDA_R_32F;
 }
 
 Blas::~Blas() {

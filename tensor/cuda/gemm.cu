@@ -44,6 +44,7 @@ void RunPlainGemm(const KernelContext& context, const GemmCall& call) {
     if (call.a.dtype == kFloat32) {
       StartFromBias<float, float>(context, call);
     } else {
+      TESSERA_CHECK(call.a.dtype == kBFloat16, "Gemm cannot multiply ", NameOf(call.a.dtype));
       WithFloatType(call.c.dtype,
                     [&]<typename C>(C) { StartFromBias<BFloat16, C>(context, call); });
     }

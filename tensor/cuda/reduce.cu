@@ -112,11 +112,13 @@ namespace tessera::kernels {
 
 void SumInOrder::RunOnCuda(const KernelContext& context) const {
   cuda::LaunchBatches(context, cuda::SumInOrderKernel, items, [](const Item& item) {
+    const DType dtype = item.parts.dtype();
+    TESSERA_CHECK(dtype == kFloat32 || dtype == kBFloat16, "SumInOrder cannot add ", NameOf(dtype));
     return cuda::OrderedSum{.parts = item.parts.data(),
                             .out = item.out.data<float>(),
                             .count = item.parts.rows(),
                             .elements = item.out.elements(),
-                            .dtype = item.parts.dtype(),
+                            .dtype = dtype,
                             .accumulate = item.out.accumulate()};
   });
 }

@@ -22,8 +22,9 @@ class Elements {
       case kBFloat16: return static_cast<Real>(static_cast<float>(At<BFloat16>(i)));
       case kInt32: return static_cast<Real>(At<int32_t>(i));
       case kInt64: return static_cast<Real>(At<int64_t>(i));
-      default: return At<uint8_t>(i);
+      case kUInt8: break;
     }
+    return At<uint8_t>(i);
   }
 
   template <typename Real>
@@ -40,7 +41,7 @@ class Elements {
       case kBFloat16: At<BFloat16>(i) = BFloat16(static_cast<float>(value)); break;
       case kInt32: At<int32_t>(i) = static_cast<int32_t>(whole()); break;
       case kInt64: At<int64_t>(i) = whole(); break;
-      default: At<uint8_t>(i) = static_cast<uint8_t>(whole());
+      case kUInt8: At<uint8_t>(i) = static_cast<uint8_t>(whole()); break;
     }
   }
 

@@ -46,7 +46,7 @@ class Fused : public DeviceTest {
     std::vector<Variable> leaves = {Variable::Leaf(RandomTensor(device(), {2, 5, 6}, seed))};
     for (const Parameter& parameter : model_.Parameters()) {
       leaves.push_back(Variable::Leaf(RandomTensor(device(), parameter.shape(), ++seed)));
-      parameter.Bind(leaves.back());
+      internal::Bind(parameter, leaves.back());
     }
     const auto counts = std::make_shared<LaunchCounts>();
     device().observers().push_back(counts);
@@ -58,7 +58,7 @@ class Fused : public DeviceTest {
     for (const Variable& leaf : leaves) {
       if (leaf.gradient()) std::ranges::copy(ToFloats(leaf.gradient()), std::back_inserter(values));
     }
-    for (const Parameter& parameter : model_.Parameters()) parameter.Bind({});
+    for (const Parameter& parameter : model_.Parameters()) internal::Bind(parameter, {});
     return values;
   }
 

@@ -27,9 +27,10 @@ using CollectiveLogTest = DeviceTest;
 TEST_F(CollectiveLogTest, KnowsACollectiveBeforeItsTransportIsCalled) {
   CollectiveLog log;
   CollectiveLog::Progress heard;
-  Communicator pair(device().compute(), 0, 2, std::make_unique<Introspection>(log, heard), log);
+  const auto pair = internal::NewCommunicator(device().compute(), 0, 2,
+                                              std::make_unique<Introspection>(log, heard), &log);
   const Tensor values = Tensor::Full(device(), {1}, kFloat32, 0);
-  pair.AllReduce("a test", {&values, 1});
+  pair->AllReduce("a test", {&values, 1});
   device().compute().Synchronize("the transport has been called");
   EXPECT_THAT(heard.issued, ::testing::ElementsAre(::testing::HasSubstr("all-reduce of a test")));
   EXPECT_EQ(log.TakeProgress().waiting_in, -1);

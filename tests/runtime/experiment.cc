@@ -146,7 +146,7 @@ Outcome RunUnsharded(const Experiment& experiment) {
     for (Plain& plain : plains) {
       plain.leaf = Variable::Leaf(FromFloats(*device, plain.values, plain.parameter.shape(),
                                              experiment.sharding.compute_dtype));
-      plain.parameter.Bind(plain.leaf);
+      internal::Bind(plain.parameter, plain.leaf);
     }
     double sum = 0;
     double weight = 0;

@@ -200,7 +200,7 @@ TEST(Lifetime, AHundredEnginesLeaveNothingBehind) {
     // MPI's free lists grow in steps; one leaked engine a round would be many times this.
     EXPECT_LT(static_cast<int64_t>(mallinfo2().uordblks) - heap, 256 * kKiB);
     EXPECT_EQ(model.hook_count() + model.block(0).hook_count(), 0);
-    EXPECT_EQ(world.size() > 1 ? world.log().transports() : 0, 0);
+    EXPECT_EQ(world.size() > 1 ? internal::LogOf(world).transports() : 0, 0);
   }
 }
 

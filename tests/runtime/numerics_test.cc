@@ -60,7 +60,8 @@ TEST(Numerics, APaddedHeadTrainsAsInFloat32AndIsNeverCopied) {
                    toy.Parameters().front().set_frozen(frozen);
                    sharding.FullyShard(toy, {.reshard_after_forward = Reshard::kYes});
                  }});
-        EXPECT_EQ(rig.model->Parameters().front().value().zero_rows(), dtype == kBFloat16 ? 5 : 0);
+        EXPECT_EQ(internal::ZeroRowsOf(rig.model->Parameters().front().value()),
+                  dtype == kBFloat16 ? 5 : 0);
         rig.Step();
         rig.sharding->SetGradientSync(GradientSync::kDeferred);
         rig.Forward().Backward();

@@ -55,7 +55,7 @@ std::shared_ptr<Device> NewDevice(const TestMeshOptions& options) {
   const DeviceOptions device{.memory_limit = options.memory_limit, .observer = options.observer};
   if (options.delay_seed != 0 && TestDeviceKind() == DeviceKind::kCpu) {
     const uint64_t seed = kernels::Mix(options.delay_seed, options.world->rank());
-    return Device::Create(std::make_unique<DelayedBackend>(seed), device);
+    return internal::CreateDevice(std::make_unique<DelayedBackend>(seed), device);
   }
   auto placement =
       OpenDevice(*options.world, {.kind = TestDeviceKind(), .threads = 1, .device = device});

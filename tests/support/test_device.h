@@ -25,7 +25,8 @@ class DeviceTest : public ::testing::Test {
 
  private:
   std::shared_ptr<StreamChecker> checker_ = std::make_shared<StreamChecker>();
-  std::shared_ptr<Device> device_ = Device::Create(NewTestBackend(), {.observer = checker_});
+  std::shared_ptr<Device> device_ =
+      internal::CreateDevice(NewTestBackend(), {.observer = checker_});
 };
 
 }  // namespace tessera::testing

@@ -29,13 +29,13 @@ std::vector<std::pair<int64_t, int64_t>> PlacesOfRandomRun(Device& device) {
   for (uint64_t i = 0; i < 2000; ++i) {
     Tensor& slot = live[kernels::Mix(1, i) % live.size()];
     slot = Bytes(device, 1 + static_cast<int64_t>(kernels::Mix(2, i) % (1 << (8 + i % 14))));
-    const PoolBlock& block = slot.storage()->block();
+    const internal::AllocatorBlock& block = internal::BlockOf(*slot.storage());
     places.emplace_back(block.segment, block.offset);
     if (device.traits().dry) continue;
     EXPECT_EQ(reinterpret_cast<intptr_t>(block.data) % kAlignment, 0);
     EXPECT_EQ(1, std::ranges::count_if(live, [&](const Tensor& other) {
                 if (!other) return false;
-                const PoolBlock& b = other.storage()->block();
+                const internal::AllocatorBlock& b = internal::BlockOf(*other.storage());
                 return b.data < block.data + block.bytes && block.data < b.data + b.bytes;
               }));
   }
@@ -47,7 +47,7 @@ TEST_F(AllocatorTest, BlocksNeverOverlapAndDependOnProgramOrderAlone) {
   const auto held_back = Device::Cpu();
   const Gate gate(held_back->compute());
   // A GPU's arena grows in other steps than a CPU's.
-  const auto dry = Device::Create(NewDryBackend(device().kind(), 1));
+  const auto dry = internal::CreateDevice(NewDryBackend(device().kind(), 1));
   EXPECT_EQ(places, PlacesOfRandomRun(device().kind() == DeviceKind::kCpu ? *held_back : *dry));
 }
 
@@ -75,14 +75,14 @@ TEST_F(AllocatorTest, CountsBytesByCategory) {
 }
 
 TEST(AllocatorLimitTest, GivesCachedSegmentsBackBeforeItGivesUp) {
-  const auto device = Device::Create(NewTestBackend(), {.memory_limit = 8 * kMiB});
+  const auto device = internal::CreateDevice(NewTestBackend(), {.memory_limit = 8 * kMiB});
   Bytes(*device, 4 * kMiB);
   Bytes(*device, 8 * kMiB);
   EXPECT_EQ(device->memory().peak_reserved_bytes, 8 * kMiB);
 }
 
 TEST(AllocatorLimitTest, OutOfMemoryShowsWhatHoldsTheMemory) {
-  const auto device = Device::Create(NewTestBackend(), {.memory_limit = 8 * kMiB});
+  const auto device = internal::CreateDevice(NewTestBackend(), {.memory_limit = 8 * kMiB});
   const Tensor held = Bytes(*device, 6 * kMiB, {.owner = MakeName("layers.3.mlp")});
   EXPECT_THAT(ErrorOf([&] { Bytes(*device, 3 * kMiB); }),
               AllOf(HasSubstr("cannot allocate 3.0 MiB"), HasSubstr("limit of 8.0 MiB"),
@@ -91,13 +91,13 @@ TEST(AllocatorLimitTest, OutOfMemoryShowsWhatHoldsTheMemory) {
 }
 
 TEST(ArenaTest, BlocksThatGrowTakeNoMoreThanTheLargest) {
-  const auto device = Device::Create(NewTestBackend());
+  const auto device = internal::CreateDevice(NewTestBackend());
   for (int64_t size = 1; size <= 20; ++size) Bytes(*device, size * kMiB);
   EXPECT_EQ(device->memory().peak_reserved_bytes, 20 * kMiB);
 }
 
 TEST(ArenaTest, GivesItsEndBackAndKeepsTheRest) {
-  const auto device = Device::Create(NewTestBackend(), {.memory_limit = 8 * kMiB});
+  const auto device = internal::CreateDevice(NewTestBackend(), {.memory_limit = 8 * kMiB});
   const Tensor kept = Tensor::Full(*device, {100'000}, kFloat32, 7);
   Tensor::Full(*device, {7 * kMiB / 4}, kFloat32, 1);
   const Tensor small = Bytes(*device, 1);
@@ -110,7 +110,9 @@ TEST(ArenaTest, LargeNeighboursStartInDifferentSetsOfACache) {
   const auto device = Device::Cpu();
   const Tensor first = Bytes(*device, 256 * kMiB);
   const Tensor second = Bytes(*device, 256 * kMiB);
-  EXPECT_NE((second.storage()->block().data - first.storage()->block().data) % (4 * kKiB), 0);
+  EXPECT_NE((internal::BlockOf(*second.storage()).data - internal::BlockOf(*first.storage()).data) %
+                (4 * kKiB),
+            0);
 }
 
 }  // namespace

@@ -78,7 +78,8 @@ TEST_F(StreamCheckerTest, OrderIsTransitiveAlsoThroughTheHost) {
 
 TEST_F(StreamCheckerTest, FreeingWhatAnotherStreamUsesIsARace) {
   Read(side_, NewBuffer("gradient"));
-  EXPECT_THAT(Read(compute_, buffer_), HasSubstr("returns to the pool activations of gradient"));
+  EXPECT_THAT(Read(compute_, buffer_),
+              HasSubstr("returns to the allocator activations of gradient"));
 }
 
 TEST_F(StreamCheckerTest, ARetiredLoanIsNoRace) {

@@ -57,7 +57,7 @@ TEST_F(TensorTest, AKernelRefusesTensorsOfAnotherDevice) {
 }
 
 TEST(TensorLifetimeTest, ATensorKeepsItsDeviceAlive) {
-  const Tensor tensor = Tensor::Full(*Device::Create(NewTestBackend()), {2}, kFloat32, 4);
+  const Tensor tensor = Tensor::Full(*internal::CreateDevice(NewTestBackend()), {2}, kFloat32, 4);
   EXPECT_THAT(ToFloats(tensor), Each(4));
 }
 

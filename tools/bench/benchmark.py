@@ -72,7 +72,7 @@ def compare_on_cpu(runner: Runner, jobs: list[Job], quick: bool) -> None:
         own = {"Tessera": partial(runner.tessera, job)}
         # PyTorch's BLAS may go no further on such a CPU.
         if not quick and cpu_has("avx512f"):
-            own["Tessera, products on AVX2"] = partial(runner.tessera, job.but(environment=AVX2))
+            own["Tessera, GEMMs on AVX2"] = partial(runner.tessera, job.but(environment=AVX2))
         theirs = {name: partial(runner.peer, each) for name, each in peers(runner, job, quick)}
         outcomes = runner.in_turn(own | theirs)
         ours = succeeded(outcomes["Tessera"])

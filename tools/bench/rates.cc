@@ -73,7 +73,7 @@ double DrySecondsPerOperation(World& world) {
     Linear up_{Child("up"), {1024, 4096}};
     Linear down_{Child("down"), {4096, 1024}};
   };
-  const auto device = Device::Create(NewDryBackend(DeviceKind::kCuda, 1));
+  const auto device = internal::CreateDevice(NewDryBackend(DeviceKind::kCuda, 1));
   ModuleList<Block> blocks;
   Sharding sharding(Mesh::Create(World::Imagined(0, 8), device).value());
   for (int i = 0; i < 32; ++i) sharding.FullyShard(blocks.Add());

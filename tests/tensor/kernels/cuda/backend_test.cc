@@ -21,7 +21,7 @@ class CudaBackendTest : public ::testing::Test {
   }
 
   static std::shared_ptr<Device> Open(const cuda::Gpu& gpu) {
-    return Device::Create(cuda::OpenGpu(gpu, 1).value());
+    return internal::CreateDevice(cuda::OpenGpu(gpu, 1).value());
   }
 };
 
@@ -38,19 +38,19 @@ TEST_F(CudaBackendTest, RefusesAGpuThatIsNotThere) {
 }
 
 TEST_F(CudaBackendTest, CarriesOnAfterRunningOutOfMemory) {
-  const auto device = Device::Create(NewTestBackend());
+  const auto device = internal::CreateDevice(NewTestBackend());
   EXPECT_THROW(Tensor::Empty(*device, {int64_t{1} << 44}, kUInt8), OutOfMemory);
   EXPECT_THAT(ToFloats(Tensor::Full(*device, {5}, kFloat32, 2)), Each(2));
 }
 
 TEST_F(CudaBackendTest, ALargeArenaGrowsInPlaceByLargePiecesAndShrinksByThem) {
-  const auto device = Device::Create(NewTestBackend(), {.memory_limit = 192 * kMiB});
+  const auto device = internal::CreateDevice(NewTestBackend(), {.memory_limit = 192 * kMiB});
   const Tensor first = Tensor::Empty(*device, {129 * kMiB}, kUInt8);
   EXPECT_EQ(device->memory().reserved_bytes, 160 * kMiB);
   const Tensor across_pieces = first.Narrow(128 * kMiB - 2, 4);
   Launch(kernels::Fill{.out = across_pieces, .value = 7});
-  EXPECT_EQ(Tensor::Empty(*device, {40 * kMiB}, kUInt8).storage()->block().data,
-            first.storage()->block().data + 129 * kMiB);
+  EXPECT_EQ(Tensor::Empty(*device, {40 * kMiB}, kUInt8) internal::BlockOf(*.storage()).data,
+            internal::BlockOf(*first.storage()).data + 129 * kMiB);
   EXPECT_EQ(device->memory().reserved_bytes, 192 * kMiB);
   Tensor::Empty(*device, {1}, kUInt8);
   EXPECT_EQ(device->memory().reserved_bytes, 162 * kMiB);
@@ -80,7 +80,7 @@ TEST_F(CudaBackendTest, AnotherThreadCanPollAnEvent) {
 }
 
 TEST_F(CudaBackendTest, PinnedMemoryAndEventsOutliveTheirGpu) {
-  auto device = Device::Create(NewTestBackend());
+  auto device = internal::CreateDevice(NewTestBackend());
   const Tensor pinned = Tensor::Full(device->host(), {5}, kFloat32, 4);
   const Event event = device->compute().Record();
   device.reset();

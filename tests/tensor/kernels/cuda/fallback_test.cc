@@ -29,7 +29,7 @@ struct Outcome {
 
 Outcome ProjectAndAttend(const std::string& faults, DeviceOptions options = {}) {
   const emulator::ScopedFaults injected(faults);
-  const auto device = Device::Create(NewTestBackend(), std::move(options));
+  const auto device = internal::CreateDevice(NewTestBackend(), std::move(options));
   const auto random = [&](const Shape& shape, int seed) {
     return ops::Cast(RandomTensor(*device, shape, seed), kBFloat16).tensor();
   };
@@ -44,7 +44,7 @@ Outcome ProjectAndAttend(const std::string& faults, DeviceOptions options = {}) 
   }
   outcome.warnings = ::testing::internal::GetCapturedStderr();
   outcome.calls = emulator::CountCalls();
-  outcome.notes = device->backend().DescribeKernels();
+  outcome.notes = internal::BackendOf(*device).DescribeKernels();
   outcome.peak_bytes = device->memory().peak_bytes;
   return outcome;
 }
@@ -103,7 +103,7 @@ TEST(FallbackTest, CublasTakesWhatCublasLtHasNoAlgorithmFor) {
 TEST(FallbackTest, ThePoolTakesSegmentsWhereThereIsNoVirtualMemory) { Under("no-virtual-memory"); }
 
 TEST(FallbackTest, RoundsAreSparedWhereCudnnFitsWithoutThem) {
-  const auto device = Device::Create(NewTestBackend());
+  const auto device = internal::CreateDevice(NewTestBackend());
   const auto backward_calls = [&](int64_t batch, int64_t length) {
     for (int pass = 0; pass < 2; ++pass) {
       const Variable qkv = Variable::Leaf(Tensor::Full(*device, {batch, length, 24}, kBFloat16, 1));
@@ -118,7 +118,7 @@ TEST(FallbackTest, RoundsAreSparedWhereCudnnFitsWithoutThem) {
 }
 
 TEST(FallbackTest, ManyShapesGetOneWarning) {
-  const auto device = Device::Create(NewTestBackend());
+  const auto device = internal::CreateDevice(NewTestBackend());
   ::testing::internal::CaptureStderr();
   for (int64_t length = 2; length < 40; ++length) {
     ops::CausalAttention(Tensor::Full(*device, {1, length, 24}, kBFloat16, 1), {.head_dim = 8});

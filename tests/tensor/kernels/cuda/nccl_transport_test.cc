@@ -26,7 +26,7 @@ class NcclTransportTest : public ::testing::Test {
  protected:
   NcclTransportTest() {
     const std::vector<cuda::Gpu> gpus = cuda::FindGpus().value();
-    device_ = Device::Create(cuda::OpenGpu(gpus[rank_ % gpus.size()], 1).value());
+    device_ = internal::CreateDevice(cuda::OpenGpu(gpus[rank_ % gpus.size()], 1).value());
     const auto ids = the_world->AllGather("NCCL's id", rank_ == 0 ? NewNcclId().value() : "");
     transport_ = ConnectNccl(ids[0], rank_, size_).value();
   }

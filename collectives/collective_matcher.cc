@@ -1,4 +1,4 @@
-#include "tessera/collectives/referee.h"
+#include "tessera/collectives/collective_matcher.h"
 
 #include <algorithm>
 #include <utility>
@@ -47,7 +47,7 @@ RankReport RankReport::Decode(std::string_view bytes) {
           .last = !fields[3].empty()};
 }
 
-void Referee::Hear(int rank, RankReport report) {
+void CollectiveMatcher::Hear(int rank, RankReport report) {
   Rank& state = ranks_[rank];
   for (std::string& description : std::exchange(report.progress.issued, {})) {
     const int64_t number = state.issued++;
@@ -68,7 +68,7 @@ void Referee::Hear(int rank, RankReport report) {
   state.silent_seconds = 0;
 }
 
-std::optional<std::string> Referee::Judge(double seconds, double timeout_seconds) {
+std::optional<std::string> CollectiveMatcher::Judge(double seconds, double timeout_seconds) {
   const int64_t agreed = std::ranges::min(ranks_, {}, &Rank::issued).issued;
   for (; first_claim_ < agreed; ++first_claim_) claims_.pop_front();
   for (Rank& rank : ranks_) rank.silent_seconds += seconds;
@@ -79,11 +79,11 @@ std::optional<std::string> Referee::Judge(double seconds, double timeout_seconds
   return failure_age_ >= kFailureDelaySeconds ? std::optional(failure_) : std::nullopt;
 }
 
-bool Referee::finished() const {
+bool CollectiveMatcher::finished() const {
   return std::ranges::all_of(ranks_, [](const Rank& rank) { return rank.latest.last; });
 }
 
-std::optional<std::string> Referee::FindStall(double timeout_seconds) const {
+std::optional<std::string> CollectiveMatcher::FindStall(double timeout_seconds) const {
   const auto waiter = std::ranges::max_element(
       ranks_, {}, [](const Rank& rank) { return rank.latest.waited_seconds; });
   if (waiter->latest.waited_seconds < timeout_seconds) return std::nullopt;

@@ -23,9 +23,9 @@ struct RankReport {
 
 // Decides from the ranks' reports whether the job must end, and whom to name. It has no clock,
 // thread or network of its own.
-class Referee {
+class CollectiveMatcher {
  public:
-  explicit Referee(int ranks) : ranks_(ranks) {}
+  explicit CollectiveMatcher(int ranks) : ranks_(ranks) {}
 
   void Hear(int rank, RankReport report);
   // Lets `seconds` pass. Returns the cause, once there is one.

@@ -10,12 +10,12 @@
 namespace tessera {
 
 // Carries each step's report from the device to the host, through two pinned buffers in turn.
-class StepMailbox {
+class StepReadback {
  public:
-  explicit StepMailbox(Device& device);
-  ~StepMailbox();
-  StepMailbox(const StepMailbox&) = delete;
-  StepMailbox& operator=(const StepMailbox&) = delete;
+  explicit StepReadback(Device& device);
+  ~StepReadback();
+  StepReadback(const StepReadback&) = delete;
+  StepReadback& operator=(const StepReadback&) = delete;
 
   // `decision` is a `StepDecision`, and `totals` the sum of all ranks' `LossTotals`.
   StepResult Post(const Tensor& decision, const Tensor& totals,

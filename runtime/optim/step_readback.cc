@@ -1,4 +1,4 @@
-#include "tessera/runtime/optim/step_mailbox.h"
+#include "tessera/runtime/optim/step_readback.h"
 
 #include <optional>
 
@@ -32,20 +32,20 @@ const StepReport& StepResult::Wait() const {
   return *state_->report;
 }
 
-StepMailbox::StepMailbox(Device& device) : compute_(device.compute()) {
+StepReadback::StepReadback(Device& device) : compute_(device.compute()) {
   for (Box& box : boxes_) {
     box.words = Tensor::Empty(device.host(), {StepDecision::kWords + LossTotals::kMostWords},
                               kInt64, {.category = MemoryCategory::kWorkspace});
   }
-  device.host().compute().Synchronize("the device writes to blocks of the host's pool");
+  device.host().compute().Synchronize("the device writes to blocks of the host's allocator");
 }
 
-StepMailbox::~StepMailbox() {
+StepReadback::~StepReadback() {
   compute_.Drain("the last report is written to memory that is freed");
 }
 
-StepResult StepMailbox::Post(const Tensor& decision, const Tensor& totals,
-                             const std::vector<std::string>& metric_names) {
+StepResult StepReadback::Post(const Tensor& decision, const Tensor& totals,
+                              const std::vector<std::string>& metric_names) {
   Box& box = boxes_[posted_++ % boxes_.size()];
   // Whoever still holds the result of two steps ago may yet ask for it.
   StepResult result;

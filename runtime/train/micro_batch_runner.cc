@@ -1,17 +1,17 @@
-#include "tessera/runtime/train/pass_runner.h"
+#include "tessera/runtime/train/micro_batch_runner.h"
 
 #include <algorithm>
 
 namespace tessera {
 
-PassRunner::PassRunner(const Mesh& mesh, const DataSource& source, SampleOrder order, int64_t batch,
-                       int64_t micro_batch)
+MicroBatchRunner::MicroBatchRunner(const Mesh& mesh, const DataSource& source, SampleOrder order,
+                                   int64_t batch, int64_t micro_batch)
     : world_(mesh.world()),
       order_(order),
       micro_batch_(std::min(micro_batch, batch)),
       loader_(source, mesh.device(), CeilDiv(batch, world_.size() * micro_batch_) * micro_batch_) {}
 
-absl::Status PassRunner::Stage(int64_t position, int64_t count) {
+absl::Status MicroBatchRunner::Stage(int64_t position, int64_t count) {
   passes_ = PlanPasses(count, micro_batch_, world_.rank(), world_.size());
   std::vector<int64_t> samples;
   for (const Pass& pass : passes_) {
@@ -21,7 +21,7 @@ absl::Status PassRunner::Stage(int64_t position, int64_t count) {
   return loader_.Stage(samples);
 }
 
-void PassRunner::Run(const Body& body) {
+void MicroBatchRunner::Run(const Body& body) {
   for (const Pass& pass : passes_) {
     Batch batch = loader_.Take(std::max<int64_t>(pass.count, 1));
     batch.micro_batch = micro_batch_;
