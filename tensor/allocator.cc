@@ -11,11 +11,11 @@
 namespace tessera {
 namespace {
 
-// A huge page on the host, and the granule of a GPU's allocations.
+// A huge page on the host, and the allocation granularity of a GPU.
 constexpr int64_t kSegmentGranule = 2 * kMiB;
 // Small blocks have segments of their own, so that a long-lived scalar never splits a large block.
 constexpr int64_t kLargestSmallBlock = 64 * kKiB;
-// Arrays that lie a large power of two apart evict each other from the first cache of AMD's CPUs,
+// Arrays that are a large power of two apart evict each other from the L1 cache of AMD's CPUs,
 // which slows Adam severalfold. So blocks of a multiple of this size are made a little longer.
 constexpr int64_t kAliasingBytes = 32 * kMiB;
 constexpr int64_t kSkewBytes = 4 * kKiB + kAlignment;
@@ -108,8 +108,8 @@ MemorySnapshot Allocator::Snapshot() const {
   return snapshot;
 }
 
-// The arena's end is the last choice. So where a block goes does not depend on how far the arena
-// has grown, and a step that repeats needs no more than it did the first time.
+// The free span at the arena's end is used last. That makes placement independent of how far the
+// arena has grown, so a repeated step needs no more memory than it did the first time.
 Allocator::FreeList::iterator Allocator::FindFit(int64_t bytes, bool small) {
   FreeList& list = free_list(small);
   const auto fit = list.lower_bound({bytes, 0, 0});

@@ -12,13 +12,14 @@
 
 namespace tessera {
 
-// A device's caching pool. It belongs to the compute stream: a freed block is handed out again at
-// once, which is safe because its next user is queued behind its last.
+// A device's caching allocator. It belongs to the compute stream: a freed block is reused at once,
+// which is safe because its next user is queued after its previous one.
 //
-// Its decisions depend on the order of calls alone: it asks no stream about its progress, and picks
-// the smallest block that fits, breaking ties by segment and offset. Not thread-safe.
+// Its decisions depend only on the order of calls: it never polls a stream, and picks the smallest
+// block that fits, breaking ties by segment and offset. Not thread-safe.
 //
-// Where the backend has an arena, large blocks all lie in that, so that any freed neighbours merge.
+// If the backend has an arena (an expandable segment), all large blocks are placed in it, so that
+// any adjacent free blocks can merge.
 class Allocator {
  public:
   // `limit` caps the reserved bytes; 0 means no cap. `drain` waits for the compute stream. It is
@@ -35,7 +36,7 @@ class Allocator {
   void set_limit(int64_t limit) { limit_ = limit; }
 
   const MemoryStats& stats() const { return stats_; }
-  // Starts every high-water mark again from the present value.
+  // Resets every peak statistic to its current value.
   void ResetPeaks();
   MemorySnapshot Snapshot() const;
 
@@ -55,7 +56,7 @@ class Allocator {
   using FreeList = std::set<std::tuple<int64_t, int64_t, int64_t>>;  // Bytes, segment, offset.
 
   FreeList& free_list(bool small) { return small ? small_free_ : large_free_; }
-  static constexpr int64_t kArena = 0;  // Its number among the segments.
+  static constexpr int64_t kArena = 0;  // The arena's segment id.
 
   FreeList::iterator FindFit(int64_t bytes, bool small);
   bool Grow(int64_t bytes, bool small);

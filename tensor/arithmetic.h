@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-// Marks a function that kernels of both devices call.
+// Marks a function that both CPU and CUDA kernels call.
 #ifdef __CUDACC__
 #define TESSERA_HOST_DEVICE __host__ __device__
 #else
@@ -15,7 +15,8 @@ inline constexpr int64_t kKiB = 1024;
 inline constexpr int64_t kMiB = 1024 * kKiB;
 inline constexpr int64_t kGiB = 1024 * kMiB;
 
-// Of every block from a pool, and of every parameter's slot in a group's buffer.
+// Byte alignment of every allocator block, and of each parameter's slot in its parameter group's
+// buffer.
 inline constexpr int64_t kAlignment = 256;
 
 TESSERA_HOST_DEVICE constexpr int64_t CeilDiv(int64_t value, int64_t divisor) {

@@ -1,5 +1,5 @@
-// What differs between devices. Everything else in Tessera is written against these interfaces, and
-// tests inject delays and faults by wrapping them.
+// The device-specific interfaces. Everything else in Tessera is written against these interfaces,
+// and tests inject delays and faults by wrapping them.
 #pragma once
 
 #include <cstddef>
@@ -15,18 +15,20 @@
 
 namespace tessera {
 
-// A point in a queue. Any thread may use it, also after the queue is gone.
+// A position in a queue: the backend's side of an `Event`. Any thread may use it, also after the
+// queue is gone.
 class Marker {
  public:
   virtual ~Marker() = default;
 
-  // Whether the work before the marker has ended, well or not. Never blocks or throws.
+  // Whether the work before the marker has finished or failed. Never blocks or throws.
   virtual bool Done() const = 0;
-  // Blocks until then, and throws the first error of that work.
+  // Blocks until `Done()`, and throws the first error of that work.
   virtual void Synchronize() const = 0;
 };
 
-// Runs work in order, apart from the thread that submits it. Its destructor lets the work finish.
+// The backend's side of a `Stream`: runs work in order, asynchronously to the submitting thread.
+// The destructor waits for queued work.
 class Queue {
  public:
   virtual ~Queue() = default;
@@ -35,7 +37,7 @@ class Queue {
   // enqueues device work. `name` is a string literal.
   virtual void Submit(const char* name, KernelTask task) = 0;
   virtual std::shared_ptr<const Marker> Record() = 0;
-  // Holds later work back until `marker` is done. A CUDA queue that is given a CPU's marker blocks
+  // Makes later work wait until `marker` is done. A CUDA queue that is given a CPU's marker blocks
   // the calling thread instead.
   virtual void Wait(std::shared_ptr<const Marker> marker) = 0;
   virtual Stamp TakeStamp() = 0;
@@ -46,11 +48,11 @@ struct SystemMemory {
   int64_t free_bytes = 0;
 };
 
-// What this process has taken of a device's memory, whatever other processes have.
+// The device memory used by this process, excluding other processes.
 struct OwnMemory {
   int64_t bytes = 0;
-  // If the driver does not tell processes apart, `bytes` is how much has been taken since the
-  // device was opened, which leaves out the CUDA context.
+  // If the driver does not report per-process usage, `bytes` is the drop in free memory since the
+  // device was opened, which excludes the CUDA context.
   bool includes_context = true;
 };
 
@@ -61,24 +63,25 @@ class Backend {
   virtual DeviceTraits traits() const = 0;
   virtual std::string Describe() const = 0;
 
-  // Memory aligned to `kAlignment`, or null when there is none.
+  // Memory aligned to `kAlignment`, or null when out of memory.
   virtual std::byte* AllocateSegment(int64_t bytes) = 0;
   virtual void FreeSegment(std::byte* data, int64_t bytes) = 0;
-  // A backend may have one segment more, the arena, which changes its size and never its place.
-  // This returns its start, or null if it cannot have that size. It starts empty, and ends with the
-  // backend.
+  // A backend may have one extra segment, the arena, which resizes in place like PyTorch's
+  // expandable segments. Returns its base address, or null if it cannot be resized to `bytes`. It
+  // starts empty, and is freed with the backend.
   virtual std::byte* ResizeArena(int64_t /*bytes*/) { return nullptr; }
-  // The least size that the arena can have and that holds `bytes`.
+  // The smallest valid arena size that is at least `bytes`.
   virtual int64_t RoundArena(int64_t bytes) const { return RoundUp(bytes, 2 * kMiB); }
-  // Of a device that has memory apart from the host's.
+  // Both return nullopt unless the device has its own memory, separate from the host's.
   virtual std::optional<SystemMemory> QueryMemory() const { return std::nullopt; }
   virtual std::optional<OwnMemory> QueryOwnMemory() const { return std::nullopt; }
-  // Where a kernel has several implementations: a sentence for each that has been chosen so far.
+  // For kernels with several implementations: one sentence for each choice made so far.
   virtual std::set<std::string> DescribeKernels() const { return {}; }
 
   virtual std::unique_ptr<Queue> NewQueue(const std::string& name, StreamRole role) = 0;
 
-  // A CPU backend whose memory this one can copy to and from asynchronously. It may outlive this.
+  // A CPU backend whose memory this one can copy to and from asynchronously. It may outlive this
+  // backend.
   virtual std::unique_ptr<Backend> NewHostBackend() = 0;
 };
 

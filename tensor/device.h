@@ -14,19 +14,19 @@ class Allocator;
 class Backend;
 class Device;
 
-// All that has been queued on a device's streams.
+// Running totals of the work queued on a device's streams.
 struct Work {
   int64_t operations = 0;
-  double flops = 0;              // Of matrix products.
+  double flops = 0;              // Matmul FLOPs only.
   int64_t sent_bytes = 0;        // To other ranks.
   int64_t copied_bytes = 0;      // To and from the host.
-  int64_t misaligned_gemms = 0;  // In bf16, with a size or a stride that is no multiple of 8.
+  int64_t misaligned_gemms = 0;  // bf16, with a size or stride that is not a multiple of 8.
 };
 
 struct DeviceOptions {
-  int64_t memory_limit = 0;            // On reserved bytes; 0 means none.
+  int64_t memory_limit = 0;            // Caps reserved bytes; 0 means no cap.
   std::shared_ptr<Observer> observer;  // Such as a `StreamChecker`.
-  // Allows cuDNN's faster backward of attention, with which two runs differ in their last bits.
+  // Allows cuDNN's faster attention backward, which is not bitwise reproducible.
   bool nondeterministic = false;
 };
 
@@ -36,8 +36,8 @@ Allocator& AllocatorOf(Device& device);
 Backend& BackendOf(Device& device);
 }  // namespace internal
 
-// A backend with its pool and its compute stream. Every tensor on it shares its ownership. One
-// thread, the training thread, drives a device and all of its streams and tensors.
+// A backend with its caching allocator and compute stream. Every tensor on the device keeps it
+// alive. One thread, the training thread, drives a device and all of its streams and tensors.
 class Device : public std::enable_shared_from_this<Device> {
  public:
   static std::shared_ptr<Device> Cpu(int threads = 1, DeviceOptions options = {});
@@ -47,10 +47,10 @@ class Device : public std::enable_shared_from_this<Device> {
   bool nondeterministic() const { return nondeterministic_; }
   DeviceKind kind() const { return traits_.kind; }
   std::string Describe() const;
-  // Throws `ValueUnknown` if the device is dry. `reader` names who wants to know.
+  // Throws `ValueUnknown` in a dry run. `reader` names the caller in the message.
   void RequireValues(const char* reader) const;
 
-  // The stream that owns the pool and runs the model.
+  // The stream that runs the model. Allocations and frees are ordered on it.
   Stream& compute() { return *compute_; }
 
   // The host as seen from this device: a CPU device with pinned memory, for staging and offload.
@@ -60,7 +60,7 @@ class Device : public std::enable_shared_from_this<Device> {
 
   const MemoryStats& memory() const;
   MemorySnapshot Snapshot() const;
-  // Starts every high-water mark again from the present value.
+  // Resets every peak statistic to its current value.
   void ResetPeaks();
   Work& work() { return work_; }
   Observers& observers() { return *observers_; }
@@ -75,7 +75,7 @@ class Device : public std::enable_shared_from_this<Device> {
   Device(std::unique_ptr<Backend> backend, int64_t memory_limit,
          std::shared_ptr<Observers> observers, const char* stream_name);
 
-  // In the order of their dependence: the stream drains before any memory goes.
+  // In dependency order, so that the stream drains before any memory is freed.
   std::unique_ptr<Backend> backend_;
   DeviceTraits traits_;
   bool nondeterministic_ = false;

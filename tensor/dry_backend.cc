@@ -33,7 +33,7 @@ class DryBackend : public Backend {
   std::string Describe() const override {
     return traits_.kind == DeviceKind::kCpu ? "the CPU" : "a GPU";
   }
-  // Blocks are told apart by segment and offset, so one address that is never read serves all.
+  // Blocks are identified by segment and offset, so all can share one address that is never read.
   std::byte* AllocateSegment(int64_t /*bytes*/) override { return &nowhere_; }
   void FreeSegment(std::byte* /*data*/, int64_t /*bytes*/) override {}
   std::byte* ResizeArena(int64_t /*bytes*/) override { return has_arena_ ? &nowhere_ : nullptr; }
@@ -52,7 +52,7 @@ class DryBackend : public Backend {
 
  private:
   DeviceTraits traits_;
-  bool has_arena_;  // A GPU's pinned host has none.
+  bool has_arena_;  // False for a GPU's pinned host memory.
   std::byte nowhere_{};
 };
 

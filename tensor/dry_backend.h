@@ -6,8 +6,8 @@
 
 namespace tessera {
 
-// A backend that runs nothing and has no memory. All else happens as on a real device with these
-// traits, so the pool above it makes the same decisions.
+// The backend for dry runs: it executes nothing and allocates no memory. Everything else happens as
+// on a real device with these traits, so the caching allocator makes the same decisions.
 std::unique_ptr<Backend> NewDryBackend(DeviceKind kind, int threads);
 
 }  // namespace tessera

@@ -14,7 +14,7 @@ class Error : public std::runtime_error {
   explicit Error(const std::string& message);
 };
 
-// Something wanted a tensor's value while the job was only being planned.
+// A tensor's value was read during a dry run, in which tensors have no values.
 class ValueUnknown : public Error {
  public:
   using Error::Error;
@@ -27,6 +27,6 @@ template <typename... Parts>
 
 }  // namespace tessera
 
-// Throws `Error` unless `condition` holds. The parts of the message are evaluated only then.
+// Throws `Error` unless `condition` holds. The parts of the message are evaluated only on failure.
 #define TESSERA_CHECK(condition, ...) \
   (static_cast<bool>(condition) ? void() : ::tessera::Throw(__VA_ARGS__))

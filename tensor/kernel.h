@@ -7,7 +7,7 @@
 //   };
 //   Launch(stream, Negate{.x = a, .y = b});
 //
-// Operands have no address until `Launch` gives them one, so an access cannot go undeclared.
+// Operands have no address until `Launch` gives them one, so every access is declared.
 #pragma once
 
 #include <cstddef>
@@ -31,22 +31,22 @@ enum class DeviceKind : uint8_t { kCpu, kCuda };
 
 constexpr const char* NameOf(DeviceKind kind) { return kind == DeviceKind::kCpu ? "cpu" : "cuda"; }
 
-// The size of a workspace may depend on the kind and the threads, beside shapes and dtypes.
+// A kernel's workspace size may depend on `kind` and `threads`, as well as on shapes and dtypes.
 struct DeviceTraits {
   DeviceKind kind = DeviceKind::kCpu;
-  int threads = 1;   // Of the host.
-  bool dry = false;  // Nothing runs and no tensor has values: the job is only being planned.
+  int threads = 1;   // Host threads.
+  bool dry = false;  // A dry run: no kernel executes and no tensor has values.
 };
 
 struct KernelContext {
-  int threads = 1;         // That a CPU kernel may use.
+  int threads = 1;         // How many a CPU kernel may use.
   void* native = nullptr;  // On CUDA, the stream and its library handles.
 };
 
 using KernelTask = std::function<void(const KernelContext&)>;
 
-// A tensor as a kernel sees it. It does not keep the tensor alive. One that was given no tensor, or
-// an undefined one, is false and its data is null.
+// A tensor as a kernel sees it. It does not keep the tensor alive. An operand with no tensor, or an
+// undefined one, converts to false and its data is null.
 class Operand {
  public:
   explicit operator bool() const { return storage_ != nullptr; }
@@ -74,7 +74,7 @@ class Operand {
   DType dtype_ = kFloat32;
 };
 
-// Only read.
+// Read-only.
 class In : public Operand {
  public:
   In() = default;
@@ -86,7 +86,7 @@ class In : public Operand {
   }
 };
 
-// Written; what it held before does not matter.
+// Write-only: the previous contents are ignored.
 class Out : public Operand {
  public:
   Out() = default;
@@ -104,7 +104,7 @@ class InOut : public Out {
   using Out::Out;
 };
 
-// Overwritten or added to, as its `Destination` says.
+// Overwritten or accumulated into, according to its `Destination`.
 class Sink : public Out {
  public:
   using Out::Out;
@@ -131,8 +131,8 @@ class Sink : public Out {
 // Names a kernel, lists its operands and declares one entry point for each device. A kernel may
 // also have:
 //   - `Out workspace` (listed) and `int64_t WorkspaceBytes(const DeviceTraits&) const`, to be given
-//     scratch memory from the pool. Only the compute stream can run it.
-//   - `double Flops() const`, to be counted in a plan.
+//     scratch memory from the allocator. Only the compute stream can run it.
+//   - `double Flops() const`, to be counted by `tessera plan`.
 //   - `static constexpr bool kCrossesDevices = true`, to take operands in the device's host memory.
 #define TESSERA_KERNEL(Type, ...) TESSERA_CUDA_ENTRY TESSERA_CPU_KERNEL(Type, __VA_ARGS__)
 

@@ -14,14 +14,14 @@
 namespace tessera {
 namespace internal {
 
-// Dispatches one operation: binds its operands to addresses, tells the device's observers which
-// memory it reads and writes, and queues it.
+// Dispatches one operation: binds its operands to addresses, reports its reads and writes to the
+// device's observers, and queues it.
 class Dispatcher {
  public:
   Dispatcher(const char* name, bool crosses_devices)
       : name_(name), crosses_devices_(crosses_devices) {}
 
-  // Gives addresses to an operand, to a struct with operands, or to a vector of either.
+  // Sets the addresses of an operand, a struct with operands, or a vector of either.
   template <typename Item>
   void Bind(Item& item) {
     if constexpr (std::is_base_of_v<Operand, Item>) {
@@ -98,8 +98,8 @@ void Launch(Kernel kernel) {
   internal::LaunchOn(nullptr, std::move(kernel));
 }
 
-// Lets the training thread touch a CPU tensor, as `In` or `Out`, until its next call into Tessera.
-// Nothing is waited for: the caller has synchronized with the tensor's other users.
+// Lets the training thread access a CPU tensor, as `In` or `Out`, until its next call into Tessera.
+// It does not wait: the caller must already have synchronized with the tensor's other users.
 template <typename Mode>
 Mode AccessOnHost(const char* name, const Tensor& tensor) {
   Mode operand = tensor;

@@ -16,7 +16,8 @@ class LeakCheck {
  public:
   explicit LeakCheck(Device& device);
 
-  // A line for each block that has been allocated since, on the device or its host, and still is.
+  // One line for each block, on the device or its host, that was allocated since construction and
+  // has not been freed.
   std::string Survivors() const;
 
  private:

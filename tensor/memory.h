@@ -25,7 +25,7 @@ inline constexpr int kMemoryCategories = 7;
 
 const char* NameOf(MemoryCategory category);
 
-// What a block is for, and who holds it.
+// What a block is for, and who owns it.
 struct MemoryTag {
   MemoryCategory category = MemoryCategory::kActivation;
   Name owner = NameScope::Current();
@@ -40,7 +40,7 @@ struct MemoryStats {
   int64_t reserved_bytes = 0;  // Taken from the system, whether in use or cached.
   int64_t peak_reserved_bytes = 0;
   std::array<int64_t, kMemoryCategories> live_by_category{};
-  std::array<int64_t, kMemoryCategories> peak_by_category{};  // Each category's own high point.
+  std::array<int64_t, kMemoryCategories> peak_by_category{};  // Each category's own peak.
 
   int64_t live(MemoryCategory category) const {
     return live_by_category[static_cast<int>(category)];
@@ -56,19 +56,19 @@ struct LiveBlock {
   int64_t number = 0;
 };
 
-// What a pool holds at one moment.
+// An allocator's live blocks at one moment.
 struct MemorySnapshot {
   std::vector<LiveBlock> blocks;
 
   int64_t bytes() const;
   int64_t bytes(MemoryCategory category) const;
-  // The blocks of each tag joined into one; at most `count` of them, the largest first.
+  // Merges blocks with the same tag, and returns the `count` largest, in descending order.
   std::vector<LiveBlock> LargestHolders(size_t count) const;
   // Bytes by category and the largest holders, on several indented lines.
   std::string ToString() const;
 };
 
-// The pool could not serve a request. The message lists what held the memory then.
+// An allocation failed. The message lists what was using the memory at the time.
 class OutOfMemory : public Error {
  public:
   OutOfMemory(const std::string& message, MemorySnapshot snapshot);
@@ -79,7 +79,7 @@ class OutOfMemory : public Error {
   std::shared_ptr<const MemorySnapshot> snapshot_;  // An exception must copy without throwing.
 };
 
-// For people: "1.50 GiB".
+// Human-readable, like "1.50 GiB".
 std::string FormatBytes(int64_t bytes);
 
 }  // namespace tessera

@@ -12,8 +12,8 @@ inline Name MakeName(std::string text) {
   return std::make_shared<const std::string>(std::move(text));
 }
 
-// Names what the calling thread does while the scope lives: allocations take the name as their
-// owner, and errors and race reports quote it. Every module call opens one with its path.
+// Labels the calling thread's work for the lifetime of this object: allocations take the name as
+// their owner, and errors and race reports quote it. Every module call opens one with its path.
 class NameScope {
  public:
   explicit NameScope(Name name);

@@ -5,8 +5,8 @@
 
 namespace tessera {
 
-// A number beside tensors. As in PyTorch, its C++ type decides and not its value: an integer tensor
-// times 2 is an integer tensor, and times 2.0 it is fp32.
+// A scalar operand of a tensor op. As in PyTorch, type promotion follows its C++ type and not its
+// value: an integer tensor times 2 is an integer tensor, and times 2.0 it is fp32.
 struct Number {
   Number() = default;
   // NOLINTBEGIN(google-explicit-constructor)

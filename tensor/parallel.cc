@@ -14,7 +14,7 @@ void ParallelFor(const KernelContext& context, int64_t count, int64_t grain,
     return;
   }
   std::exception_ptr error;
-  // The team keeps one size, because OpenMP ends and starts threads whenever that changes.
+  // Always use the same team size, because OpenMP stops and starts threads whenever it changes.
 #pragma omp parallel for schedule(static, 1) num_threads(context.threads)
   for (int part = 0; part < parts; ++part) {
     try {

@@ -8,7 +8,7 @@
 
 namespace tessera {
 
-// The extents of a row-major tensor. No extents at all make a scalar.
+// The extents of a row-major tensor. A scalar has none.
 class Shape {
  public:
   static constexpr int kMaxRank = 6;

@@ -8,7 +8,7 @@
 
 namespace tessera {
 
-// The status for input that cannot be used: a file, a flag or a configuration.
+// An InvalidArgument status, for bad input: a file, a flag or a configuration.
 template <typename... Parts>
 absl::Status Refusal(const Parts&... parts) {
   return absl::InvalidArgumentError(absl::StrCat(parts...));

@@ -19,11 +19,11 @@ struct AllocatorBlock {
   int64_t segment = 0;
   int64_t offset = 0;
   int64_t bytes = 0;
-  int64_t number = 0;  // Among the allocator's allocations, from 0.
+  int64_t number = 0;  // Sequence number of the allocation, from 0.
 };
 
 const AllocatorBlock& BlockOf(const Storage& storage);
-// Whoever writes the same contents again may set the version back.
+// A caller that rewrites the same contents may restore the earlier version.
 void SetVersion(Storage& storage, int64_t version);
 
 }  // namespace internal
@@ -31,8 +31,8 @@ void SetVersion(Storage& storage, int64_t version);
 // The memory behind tensors. It keeps its identity while its block is released and allocated again,
 // so a view of a weight survives resharding.
 //
-// Queued work does not keep it alive. Freeing is ordered after the work on the device's compute
-// stream and no other: keep a storage that another stream uses in an `InFlight`.
+// Queued work does not keep it alive. Freeing is ordered after work on the device's compute stream
+// only, so hold a storage in an `InFlight` while another stream uses it.
 class Storage {
  public:
   // Starts released.
@@ -41,7 +41,7 @@ class Storage {
   Storage(const Storage&) = delete;
   Storage& operator=(const Storage&) = delete;
 
-  // Both do nothing in the state that they lead to. Fresh memory holds garbage.
+  // Both are idempotent. Newly allocated memory is uninitialized.
   void Allocate();
   void Release();
   bool allocated() const { return allocated_; }
@@ -50,7 +50,7 @@ class Storage {
   int64_t bytes() const { return bytes_; }
   const MemoryTag& tag() const { return tag_; }
 
-  // Goes up with each queued write.
+  // Incremented by each queued write.
   int64_t version() const { return version_; }
 
  private:

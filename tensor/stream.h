@@ -17,32 +17,35 @@ class Queue;
 
 namespace internal {
 class Dispatcher;
-// The race checker's vector clock: how far it knows each stream to have come at the event.
+// The race checker's vector clock: how much of each stream's work happens before the event.
 std::vector<int64_t>& ClockOf(const Event& event);
 }  // namespace internal
 
 enum class StreamRole : uint8_t {
   kCompute,
-  kCommunication,  // Goes first on a GPU; uses a single thread on the CPU.
+  kCommunication,  // High priority on a GPU; single-threaded on the CPU.
 };
 
-// Waits until its stream has come to where it was taken, and tells when that was, by `Now()`.
+// A timestamp in a stream. Calling it blocks until the stream reaches that point, and returns the
+// time at which it did, on the clock of `Now()`.
 using Stamp = std::function<double()>;
 
 // Seconds on the host's steady clock.
 double Now();
 
-// A point in a stream. A default event has always happened. Events may outlive their stream.
+// A point in a stream. A default-constructed event is already complete. Events may outlive their
+// stream.
 class Event {
  public:
   Event() = default;
   explicit operator bool() const { return state_ != nullptr; }
 
-  // Blocks the training thread until the event has happened, and throws the stream's first error.
-  // Free once the thread has waited for this or a later event of the same stream.
+  // Blocks the training thread until the event completes, and throws the stream's first error.
+  // Costs nothing once the thread has waited for this or a later event of the same stream.
   void Synchronize(const char* reason) const;
 
-  // For watchdogs on any thread. Orders nothing, so no result may depend on it.
+  // A non-blocking query for watchdogs, on any thread. It does not synchronize, so no result may
+  // depend on it.
   bool Done() const;
 
  private:
@@ -65,7 +68,7 @@ class Event {
 };
 
 // An ordered queue of work on a device; `Launch` puts work into it. Only the training thread may
-// touch it, and it must not outlive its device. The destructor waits for what is queued.
+// use it, and it must not outlive its device. The destructor waits for what is queued.
 class Stream {
  public:
   Stream(Device& device, std::string name, StreamRole role);
@@ -77,8 +80,8 @@ class Stream {
   const std::string& name() const { return name_; }
 
   Event Record();
-  // Holds later work back until `event` has happened. `reason`, a string literal, says what would
-  // go wrong without the wait.
+  // Makes later work wait until `event` completes. `reason`, a string literal, says what would go
+  // wrong without the wait.
   void Wait(const Event& event, const char* reason);
   void Synchronize(const char* reason) { Record().Synchronize(reason); }
   Stamp TakeStamp() const;

@@ -60,7 +60,8 @@ void StreamChecker::ThrowPendingRace() {
 
 size_t StreamChecker::ActorOf(const Stream* stream) {
   if (stream == nullptr) return kTrainingThread;
-  // A new stream at a dead one's address continues its clock. That is sound: the dead one drained.
+  // A new stream at a destroyed one's address continues its clock. That is sound, because a stream
+  // drains when it is destroyed.
   const auto [entry, is_new] = actor_of_.try_emplace(stream, actors_.size());
   if (is_new) actors_.push_back({.clock = Clock(actors_.size() + 1)});
   Actor& actor = actors_[entry->second];

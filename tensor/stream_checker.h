@@ -20,13 +20,14 @@ class RaceError : public Error {
   using Error::Error;
 };
 
-// A happens-before checker. It keeps a vector clock for each stream and for the training thread,
-// and the last accesses to every byte of the pools. It looks at program order only, so it finds a
-// race whether or not the timing of this run brings it out.
+// A happens-before race checker. It keeps a vector clock for each stream and for the training
+// thread, and the last accesses to every byte that the allocators manage. It looks at program order
+// only, so it finds a race whether or not this run's timing triggers it.
 //
-// History is kept by place in the pool, so it follows memory through free and reuse, and a free
-// counts as a write on the compute stream. A race throws `RaceError` from the second operation, or,
-// if that is a free, from the operation after it. A checker serves one device and its host.
+// History is kept by allocator segment and offset, so it follows memory through free and reuse, and
+// a free counts as a write on the compute stream. A race throws `RaceError` from the second
+// operation, or, if that is a free, from the operation after it. A checker serves one device and
+// its host.
 class StreamChecker : public Observer {
  public:
   StreamChecker();
@@ -37,11 +38,11 @@ class StreamChecker : public Observer {
   void OnWait(const Stream* stream, const Event& event, const char* reason) override;
   void OnFree(const Storage& storage) override;
 
-  // Throws the race that a free has found since the last operation, if any.
+  // Throws the race that was detected at a free since the last operation, if any.
   void ThrowPendingRace();
 
  private:
-  using Clock = std::vector<int64_t>;  // By actor.
+  using Clock = std::vector<int64_t>;  // Indexed by actor: a stream or the training thread.
   struct Actor {
     std::string name;
     Clock clock;

@@ -11,8 +11,8 @@
 
 namespace tessera {
 
-// A contiguous, row-major view of a storage. Copies share the storage. It has no way to its
-// elements: those are reached through `Launch`, or through the functions of transfer.h.
+// A contiguous, row-major view of a storage. Copies share the storage. It has no element access:
+// use `Launch`, or the functions in transfer.h.
 class Tensor {
  public:
   Tensor() = default;
@@ -56,7 +56,7 @@ class Tensor {
   DType dtype_ = kFloat32;
 };
 
-// Where a result goes, and whether it replaces what is there or adds to it.
+// An output tensor, and whether the result overwrites it or accumulates into it.
 struct Destination {
   Tensor tensor;
   bool accumulate = false;

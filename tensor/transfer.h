@@ -24,7 +24,7 @@ std::vector<float> ToFloats(const Tensor& tensor);
 // The elements of an integer tensor.
 std::vector<int64_t> ToIntegers(const Tensor& tensor);
 
-// The dtype, the shape and the values, of which a large tensor shows those near its edges.
+// Prints the dtype, shape and values. Long dimensions show only their first and last entries.
 std::ostream& operator<<(std::ostream& out, const Tensor& tensor);
 
 }  // namespace tessera

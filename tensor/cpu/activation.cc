@@ -21,8 +21,8 @@ TESSERA_MATH Real Sigmoid(Real x) {
 
 #include "tessera/tensor/kernels/activation_math.inc"
 
-// Shares out elements, not rows, as there may be only one. Calls `body(row, begin, end, thread)`
-// with ranges of columns.
+// Divides elements, not rows, among threads, as there may be only one row. Calls
+// `body(row, begin, end, thread)` with ranges of columns.
 template <typename Body>
 void ParallelForRowParts(const KernelContext& context, int64_t rows, int64_t width, Body body) {
   ParallelFor(context, rows * width, kGrainElements, [&](int64_t begin, int64_t end, int thread) {

@@ -12,8 +12,8 @@ HWY_BEFORE_NAMESPACE();
 namespace tessera::cpu::HWY_NAMESPACE {
 namespace {
 
-// A thread takes one key and value head at a time, as contiguous fp32. A tile of queries meets all
-// the keys that it can see in a single GEMM, so a row's softmax needs no rescaling.
+// A thread takes one key and value head at a time, as contiguous fp32. A tile of queries is
+// multiplied with all its visible keys in a single GEMM, so a row's softmax needs no rescaling.
 using kernels::AttentionProblem;
 
 // One head of one sample, within a [batch, length, width] operand.
@@ -92,7 +92,7 @@ void ForKeyValueHeads(const Kernel& k, const KernelContext& context, Body body) 
   });
 }
 
-// Caps the scores, and leaves them still to be scaled.
+// Soft-caps the scores, leaving them unscaled.
 void CapScores(const AttentionProblem& p, const Tile& tile, float* scores) {
   const float cap = p.softcap / p.scale;
   for (int64_t row = 0; row < tile.rows; ++row) {
@@ -127,26 +127,26 @@ int64_t StatisticIndex(const AttentionProblem& p, const Tile& tile, int64_t row)
   return (tile.sample * p.heads + tile.head) * p.length + tile.first + row;
 }
 
-// Calls `body(at, factor)` along a row's reach, with each element's dropout factor.
+// Calls `body(at, factor)` for a row up to `tile.reach(row)`, with each element's dropout factor.
 template <typename Body>
 HWY_INLINE void ForDropoutFactors(const AttentionProblem& p, const Tile& tile, int64_t row,
                                   Body body) {
   const int64_t reach = tile.reach(row);
   if (p.dropout.probability == 0) {
-    for (Whole at; at.index < reach; at.index += kLanes) body(at, Real(1.0F));
+    for (FullVector at; at.index < reach; at.index += kLanes) body(at, Real(1.0F));
     return;
   }
   const uint64_t key = p.dropout.RowKey(tile.sample, tile.head * p.length + tile.first + row);
-  for (Whole at; at.index < reach; at.index += kLanes) {
+  for (FullVector at; at.index < reach; at.index += kLanes) {
     body(at, FromIndex(at, [&](int64_t i) { return p.dropout.Factor(key, tile.first_key + i); }));
   }
 }
 
-// Sets what a row must not see to `masked` within its reach, and to zero beyond.
+// Sets a row's masked entries to `masked` up to `tile.reach(row)`, and to zero beyond.
 HWY_INLINE float* MaskRow(float* matrix, const Tile& tile, int64_t row, float masked) {
   float* values = matrix + row * tile.stride();
   std::fill_n(values, tile.seen[row].begin, masked);
-  Whole at{tile.reach(row) - kLanes};
+  FullVector at{tile.reach(row) - kLanes};
   const Tail seen{.count = tile.seen[row].end - at.index};
   at.Store(seen.Padded(at.Load(values), masked), values);
   for (at.index += kLanes; at.index < tile.keys; at.index += kLanes) at.Store(Real(), values);
@@ -229,7 +229,7 @@ void BackwardTile(const kernels::AttentionBackward& k, const Tile& tile,
         });
   }
 
-  const Product over_queries{.m = keys, .n = d, .k = tile.rows, .accumulate = true};
+  const GemmProblem over_queries{.m = keys, .n = d, .k = tile.rows, .accumulate = true};
   Multiply(over_queries, {s.scores, stride, true}, {s.output_gradients, d},
            s.value_gradients + start, d);
   Multiply(over_queries, {s.score_gradients, stride, true}, {s.queries, d}, s.key_gradients + start,

@@ -5,7 +5,7 @@
 
 namespace tessera::cpu {
 
-// Memory from the kernel, in huge pages where it has them, and a worker thread for each queue.
+// Memory from the OS, in huge pages if available, and a worker thread for each queue.
 class CpuBackend : public Backend {
  public:
   explicit CpuBackend(int threads) : threads_(threads) {}

@@ -33,7 +33,7 @@ dnnl::memory::desc Layout(int64_t rows, int64_t columns, DType dtype, int64_t st
           transposed ? dnnl::memory::dims{1, stride} : dnnl::memory::dims{stride, 1}};
 }
 
-// A compiled bf16 product, with argument handles that each call points at its own data.
+// A compiled bf16 GEMM, with argument handles that each call points at its own data.
 struct CompiledGemm {
   dnnl::matmul primitive;
   std::unordered_map<int, dnnl::memory> arguments;
@@ -62,24 +62,24 @@ std::optional<CompiledGemm> Compile(const dnnl::engine& engine, const dnnl::memo
 
 }  // namespace
 
-void Multiply(const Product& product, const Matrix<float>& a, const Matrix<float>& b, float* c,
+void Multiply(const GemmProblem& problem, const Matrix<float>& a, const Matrix<float>& b, float* c,
               int64_t c_stride) {
-  const float beta = product.accumulate ? 1.0F : 0.0F;
+  const float beta = problem.accumulate ? 1.0F : 0.0F;
 #ifdef TESSERA_WITH_CBLAS
   cblas_sgemm(CblasRowMajor, a.transposed ? CblasTrans : CblasNoTrans,
-              b.transposed ? CblasTrans : CblasNoTrans, product.m, product.n, product.k, 1.0F,
+              b.transposed ? CblasTrans : CblasNoTrans, problem.m, problem.n, problem.k, 1.0F,
               a.data, a.stride, b.data, b.stride, beta, c, c_stride);
 #else
   const dnnl_status_t status =
-      dnnl_sgemm(a.transposed ? 'T' : 'N', b.transposed ? 'T' : 'N', product.m, product.n,
-                 product.k, 1.0F, a.data, a.stride, b.data, b.stride, beta, c, c_stride);
+      dnnl_sgemm(a.transposed ? 'T' : 'N', b.transposed ? 'T' : 'N', problem.m, problem.n,
+                 problem.k, 1.0F, a.data, a.stride, b.data, b.stride, beta, c, c_stride);
   TESSERA_CHECK(status == dnnl_success, "oneDNN's sgemm failed with status ",
                 static_cast<int>(status));
 #endif
 }
 
-bool MultiplyNatively(const Product& product, const Matrix<BFloat16>& a, const Matrix<BFloat16>& b,
-                      void* c, DType c_dtype, int64_t c_stride) {
+bool MultiplyNatively(const GemmProblem& problem, const Matrix<BFloat16>& a,
+                      const Matrix<BFloat16>& b, void* c, DType c_dtype, int64_t c_stride) {
   static const bool kSupported = HasBFloat16Instructions();
   if (!kSupported) return false;
 
@@ -89,7 +89,7 @@ bool MultiplyNatively(const Product& product, const Matrix<BFloat16>& a, const M
   thread_local std::map<std::array<int64_t, 10>, std::optional<CompiledGemm>> compiled;
   if (compiled.size() > kMostShapes) compiled.clear();
 
-  const auto [m, n, k, accumulate] = product;
+  const auto [m, n, k, accumulate] = problem;
   const auto [entry, is_new] =
       compiled.try_emplace({m, n, k, a.stride, b.stride, c_stride, a.transposed ? 1 : 0,
                             b.transposed ? 1 : 0, accumulate ? 1 : 0, SizeOf(c_dtype)});

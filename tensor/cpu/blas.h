@@ -1,5 +1,5 @@
-// Matrix products on row-major memory, by oneDNN. They use the calling worker's threads, or one
-// thread when called from inside a `ParallelFor`.
+// Row-major GEMMs, using oneDNN. They use the calling worker's threads, or one thread when called
+// from inside a `ParallelFor`.
 #pragma once
 
 #include <cstdint>
@@ -16,19 +16,19 @@ struct Matrix {
 };
 
 // c[m, n] = op(a)[m, k] * op(b)[k, n], plus the old c if `accumulate`. No extent is zero.
-struct Product {
+struct GemmProblem {
   int64_t m = 0;
   int64_t n = 0;
   int64_t k = 0;
   bool accumulate = false;
 };
 
-void Multiply(const Product& product, const Matrix<float>& a, const Matrix<float>& b, float* c,
+void Multiply(const GemmProblem& problem, const Matrix<float>& a, const Matrix<float>& b, float* c,
               int64_t c_stride);
 
 // Returns false, having done nothing, unless the CPU has bf16 instructions and oneDNN a tuned
 // kernel.
-bool MultiplyNatively(const Product& product, const Matrix<BFloat16>& a, const Matrix<BFloat16>& b,
-                      void* c, DType c_dtype, int64_t c_stride);
+bool MultiplyNatively(const GemmProblem& problem, const Matrix<BFloat16>& a,
+                      const Matrix<BFloat16>& b, void* c, DType c_dtype, int64_t c_stride);
 
 }  // namespace tessera::cpu

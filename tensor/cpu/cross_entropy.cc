@@ -9,7 +9,7 @@ HWY_BEFORE_NAMESPACE();
 namespace tessera::cpu::HWY_NAMESPACE {
 namespace {
 
-// Returns the loss of a row that counts.
+// Returns the loss of a row that is not ignored.
 template <typename T>
 float CrossEntropyOfRow(T* logits, int64_t classes, int64_t target, bool write_gradient) {
   // Sums of a whole vocabulary in one fp32 accumulator would lose digits.

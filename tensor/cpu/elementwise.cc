@@ -9,8 +9,8 @@ HWY_BEFORE_NAMESPACE();
 namespace tessera::cpu::HWY_NAMESPACE {
 namespace {
 
-// Walks `count` elements beside an operand that repeats with `period`. Calls `body(start, at)`,
-// where `at` indexes the short operand, and the long ones from `start` on.
+// Iterates over `count` elements together with an operand that repeats with `period`. Calls
+// `body(start, at)`, where `at` indexes the short operand, and the long ones from `start` on.
 template <typename Body>
 void ForRepeats(const KernelContext& context, int64_t count, int64_t period, Body body) {
   ParallelFor(context, count, kGrainElements, [&](int64_t begin, int64_t end, int /*thread*/) {

@@ -12,7 +12,7 @@ HWY_BEFORE_NAMESPACE();
 namespace tessera::cpu::HWY_NAMESPACE {
 namespace {
 
-// Sets c to what the product is added to: its old value, the addend or zero, plus any bias.
+// Initializes c for the GEMM to accumulate into: its old value, the addend or zero, plus any bias.
 template <typename T, typename Result>
 void StartFromBias(const kernels::Gemm& k, const KernelContext& context) {
   const T* bias = k.bias.data<T>();
@@ -52,50 +52,49 @@ Matrix<float> Block(const KernelContext& context, const Matrix<T>& matrix, int64
   return {buffer, stride, matrix.transposed};
 }
 
-// An fp32 product, of whose operands one or both are better read from copies.
+// An fp32 GEMM that first copies tiles of one or both operands to a cache-friendly stride.
 void MultiplyRestrided(const KernelContext& context, const GemmStaging& staging,
-                       const Product& whole, const Matrix<float>& a, const Matrix<float>& b,
+                       const GemmProblem& problem, const Matrix<float>& a, const Matrix<float>& b,
                        float* c, int64_t c_stride, float* workspace) {
   float* a_buffer = staging.copies_a ? workspace : nullptr;
   float* b_buffer = staging.copies_b ? workspace + staging.a_floats : nullptr;
-  const Product& tile = staging.tile;
+  const GemmProblem& tile = staging.tile;
   // The thin side is one tile or two, so each element of the long one is copied about once.
-  for (int64_t p = 0; p < whole.k; p += tile.k) {
-    const int64_t k = std::min(tile.k, whole.k - p);
+  for (int64_t p = 0; p < problem.k; p += tile.k) {
+    const int64_t k = std::min(tile.k, problem.k - p);
     Matrix<float> right;
-    for (int64_t i = 0; i < whole.m; i += tile.m) {
-      const int64_t m = std::min(tile.m, whole.m - i);
+    for (int64_t i = 0; i < problem.m; i += tile.m) {
+      const int64_t m = std::min(tile.m, problem.m - i);
       const Matrix<float> left = Block(context, a, i, p, m, k, a_buffer);
-      for (int64_t j = 0; j < whole.n; j += tile.n) {
-        const int64_t n = std::min(tile.n, whole.n - j);
-        if (i == 0 || n < whole.n) right = Block(context, b, p, j, k, n, b_buffer);
-        Multiply({.m = m, .n = n, .k = k, .accumulate = whole.accumulate || p > 0}, left, right,
+      for (int64_t j = 0; j < problem.n; j += tile.n) {
+        const int64_t n = std::min(tile.n, problem.n - j);
+        if (i == 0 || n < problem.n) right = Block(context, b, p, j, k, n, b_buffer);
+        Multiply({.m = m, .n = n, .k = k, .accumulate = problem.accumulate || p > 0}, left, right,
                  c + i * c_stride + j, c_stride);
       }
     }
   }
 }
 
-// A bf16 product on a CPU that has no instructions for it: tiles are widened and multiplied in
-// fp32.
+// A bf16 GEMM on a CPU without bf16 instructions: tiles are converted to fp32 and multiplied.
 template <typename Result>
-void MultiplyWidened(const KernelContext& context, const GemmStaging& staging, const Product& whole,
-                     const Matrix<BFloat16>& a, const Matrix<BFloat16>& b, Result* c,
-                     int64_t c_stride, float* workspace) {
-  const Product& tile = staging.tile;
+void MultiplyWidened(const KernelContext& context, const GemmStaging& staging,
+                     const GemmProblem& problem, const Matrix<BFloat16>& a,
+                     const Matrix<BFloat16>& b, Result* c, int64_t c_stride, float* workspace) {
+  const GemmProblem& tile = staging.tile;
   float* a_buffer = workspace;
   float* b_buffer = a_buffer + staging.a_floats;
   float* sums = b_buffer + staging.b_floats;
-  for (int64_t i = 0; i < whole.m; i += tile.m) {
-    for (int64_t j = 0; j < whole.n; j += tile.n) {
-      const int64_t m = std::min(tile.m, whole.m - i);
-      const int64_t n = std::min(tile.n, whole.n - j);
+  for (int64_t i = 0; i < problem.m; i += tile.m) {
+    for (int64_t j = 0; j < problem.n; j += tile.n) {
+      const int64_t m = std::min(tile.m, problem.m - i);
+      const int64_t n = std::min(tile.n, problem.n - j);
       const int64_t stride = SpreadStride(n);
       Result* block = c + i * c_stride + j;
-      if (whole.accumulate) ConvertInParallel(context, block, c_stride, sums, stride, m, n);
-      for (int64_t p = 0; p < whole.k; p += tile.k) {
-        const int64_t k = std::min(tile.k, whole.k - p);
-        Multiply({.m = m, .n = n, .k = k, .accumulate = whole.accumulate || p > 0},
+      if (problem.accumulate) ConvertInParallel(context, block, c_stride, sums, stride, m, n);
+      for (int64_t p = 0; p < problem.k; p += tile.k) {
+        const int64_t k = std::min(tile.k, problem.k - p);
+        Multiply({.m = m, .n = n, .k = k, .accumulate = problem.accumulate || p > 0},
                  Block(context, a, i, p, m, k, a_buffer), Block(context, b, p, j, k, n, b_buffer),
                  sums, stride);
       }
@@ -109,7 +108,7 @@ void GemmAs(const kernels::Gemm& k, const KernelContext& context) {
   const bool adds = k.bias || k.addend;
   if (adds || k.k == 0) StartFromBias<T, Result>(k, context);
   if (k.m == 0 || k.n == 0 || k.k == 0) return;
-  const Product product{.m = k.m, .n = k.n, .k = k.k, .accumulate = adds || k.c.accumulate()};
+  const GemmProblem problem{.m = k.m, .n = k.n, .k = k.k, .accumulate = adds || k.c.accumulate()};
   const GemmStaging staging(k);
   auto* workspace = k.workspace.data<float>();
   for (int64_t i = 0; i < k.batch; ++i) {
@@ -118,12 +117,12 @@ void GemmAs(const kernels::Gemm& k, const KernelContext& context) {
     Result* c = k.c.data<Result>() + k.c.elements() / k.batch * i;
     if constexpr (std::is_same_v<T, float>) {
       if (staging.copies_a || staging.copies_b) {
-        MultiplyRestrided(context, staging, product, a, b, c, k.c.columns(), workspace);
+        MultiplyRestrided(context, staging, problem, a, b, c, k.c.columns(), workspace);
       } else {
-        Multiply(product, a, b, c, k.c.columns());
+        Multiply(problem, a, b, c, k.c.columns());
       }
-    } else if (!MultiplyNatively(product, a, b, c, k.c.dtype(), k.c.columns())) {
-      MultiplyWidened(context, staging, product, a, b, c, k.c.columns(), workspace);
+    } else if (!MultiplyNatively(problem, a, b, c, k.c.dtype(), k.c.columns())) {
+      MultiplyWidened(context, staging, problem, a, b, c, k.c.columns(), workspace);
     }
   }
 }

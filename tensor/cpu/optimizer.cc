@@ -18,9 +18,9 @@ HWY_INLINE Real LoadStreaming(At at, const float* array) {
   return at.Load(array);
 }
 
-// Stores `step(at, master, gradient)` as the item's new master, and as its copy.
+// Stores `step(at, master, gradient)` as the item's new fp32 master weights, and in its bf16 copy.
 template <typename Step>
-void UpdateMasters(const kernels::UpdateItem& item, const KernelContext& context, Step step) {
+void UpdateMasterWeights(const kernels::UpdateItem& item, const KernelContext& context, Step step) {
   auto* master = item.master.data<float>();
   const auto* gradient = item.gradient.data<float>();
   auto* copy = item.copy.data<BFloat16>();
@@ -40,7 +40,7 @@ void RunAdamWUpdate(const kernels::AdamWUpdate& k, const KernelContext& context)
                                                      item.weight_decay, scale, number);
     auto* first_moment = item.first_moment.data<float>();
     auto* second_moment = item.second_moment.data<float>();
-    UpdateMasters(item, context, [=](auto at, Real master, Real gradient) {
+    UpdateMasterWeights(item, context, [=](auto at, Real master, Real gradient) {
       Real first = LoadStreaming(at, first_moment);
       Real second = LoadStreaming(at, second_moment);
       const Real updated = AdamWStep(factors, master, gradient, first, second);
@@ -57,7 +57,7 @@ void RunSgdUpdate(const kernels::SgdUpdate& k, const KernelContext& context) {
     if (k.update_numbers.data<int64_t>()[item.index] == 0) continue;
     const kernels::SgdFactors factors{scale, item.learning_rate, item.weight_decay, k.momentum};
     auto* buffer = item.first_moment.data<float>();
-    UpdateMasters(item, context, [=](auto at, Real master, Real gradient) {
+    UpdateMasterWeights(item, context, [=](auto at, Real master, Real gradient) {
       Real velocity = buffer != nullptr ? LoadStreaming(at, buffer) : Real();
       const Real updated = SgdStep(factors, master, gradient, velocity);
       if (buffer != nullptr) at.Store(velocity, buffer);

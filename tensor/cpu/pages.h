@@ -1,4 +1,4 @@
-// Memory from the kernel, in huge pages where it has them. Sizes are multiples of a huge page.
+// Memory from the OS, in huge pages if available. Sizes are multiples of a huge page.
 #pragma once
 
 #include <cstddef>
@@ -6,11 +6,11 @@
 
 namespace tessera::cpu {
 
-// Null if there is none.
+// Null if out of memory.
 std::byte* MapPages(int64_t bytes);
 void UnmapPages(std::byte* data, int64_t bytes);
 
-// A range of addresses as large as the host's memory, of which only the start has memory behind it.
+// A virtual address range as large as the host's memory, of which only a prefix is backed by pages.
 class Arena {
  public:
   Arena() = default;
@@ -18,7 +18,7 @@ class Arena {
   Arena(const Arena&) = delete;
   Arena& operator=(const Arena&) = delete;
 
-  // Not under `ulimit -v`, where the unused addresses would count against the process.
+  // False under `ulimit -v`, where the unused addresses would count against the process.
   static bool IsPossible();
 
   // Returns the start, or null with nothing changed.

@@ -13,7 +13,7 @@ HWY_BEFORE_NAMESPACE();
 namespace tessera::cpu::HWY_NAMESPACE {
 namespace {
 
-// Sums by halves, which keeps the rounding error of a long column small.
+// Pairwise summation, which keeps the rounding error of a long column small.
 template <typename T, typename At>
 Real SumColumns(const T* x, int64_t rows, int64_t stride, At at) {
   if (rows > 32) {

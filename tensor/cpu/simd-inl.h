@@ -1,4 +1,4 @@
-// The vocabulary of the vector kernels. Highway compiles each kernel file once for every
+// Shared types and helpers of the SIMD kernels. Highway compiles each kernel file once for every
 // instruction set, and this header with it; TESSERA_CPU_DISPATCH picks among the results at run
 // time.
 #if defined(TESSERA_SIMD_INL_H) == defined(HWY_TARGET_TOGGLE)
@@ -44,7 +44,7 @@ using Words = hn::RebindToUnsigned<Floats>;
 using Halves = hn::Rebind<uint16_t, Floats>;
 inline constexpr int64_t kLanes = hn::MaxLanes(Floats());
 
-// A vector of floats that reads like one float.
+// A SIMD vector of floats with the syntax of a scalar.
 struct Real {
   HWY_INLINE Real(float value = 0) : lanes(hn::Set(Floats(), value)) {}  // NOLINT(*-constructor)
   HWY_INLINE Real(hn::Vec<Floats> lanes) : lanes(lanes) {}               // NOLINT(*-constructor)
@@ -89,12 +89,12 @@ TESSERA_MATH Real Exp(Real x) {
   return MulAdd(MulAdd(square, rest, r), power, power);
 }
 
-// How far ahead a kernel that streams from memory asks for it. The CPU's own prefetcher stops at
+// How far ahead a kernel that streams from memory prefetches. The CPU's own prefetcher stops at
 // every page, and at the end of each row of a block.
 inline constexpr int64_t kAheadBytes = kKiB;
 
-// The position of a whole vector in some arrays.
-struct Whole {
+// The position of a full SIMD vector, for loads and stores in any array.
+struct FullVector {
   int64_t index = 0;
 
   HWY_INLINE Real Load(const float* array) const { return hn::LoadU(Floats(), array + index); }
@@ -128,12 +128,12 @@ struct Tail {
   HWY_INLINE Real Load(const T* array) const {
     std::array<T, kLanes> buffer{};
     std::memcpy(buffer.data(), array + index, count * sizeof(T));
-    return Whole().Load(buffer.data());
+    return FullVector().Load(buffer.data());
   }
   template <typename T>
   HWY_INLINE void Store(Real value, T* array) const {
     std::array<T, kLanes> buffer{};
-    Whole().Store(value, buffer.data());
+    FullVector().Store(value, buffer.data());
     std::memcpy(array + index, buffer.data(), count * sizeof(T));
   }
   // `value` with `padding` in the lanes past the end.
@@ -142,10 +142,10 @@ struct Tail {
   }
 };
 
-// Calls `body(at)` for each vector of [begin, end), with a `Whole` or a `Tail`.
+// Calls `body(at)` for each vector of [begin, end), with a `FullVector` or a `Tail`.
 template <typename Body>
 HWY_INLINE HWY_FLATTEN void ForVectors(int64_t begin, int64_t end, Body body) {
-  for (; begin + kLanes <= end; begin += kLanes) body(Whole{begin});
+  for (; begin + kLanes <= end; begin += kLanes) body(FullVector{begin});
   if (begin < end) body(Tail{begin, end - begin});
 }
 
@@ -167,7 +167,7 @@ template <typename At, typename Value>
 HWY_INLINE Real FromIndex(At at, Value value) {
   std::array<float, kLanes> values{};
   for (int lane = 0; lane < kLanes; ++lane) values[lane] = value(at.index + lane);
-  return Whole().Load(values.data());
+  return FullVector().Load(values.data());
 }
 
 // The sum of `term(at)` over [0, count). It goes block by block, because one accumulator would lose
@@ -193,7 +193,7 @@ HWY_INLINE float MaxOver(const T* values, int64_t count) {
   return LaneMax(largest);
 }
 
-// Gives `sink`, if there is one, the total of one row of sums for each thread, `stride` apart.
+// Adds up the threads' rows of partial sums, `stride` apart, into `sink`, if there is one.
 TESSERA_MATH void AddThreadSums(const KernelContext& context, const float* sums, int64_t stride,
                                 const Sink& sink) {
   if (!sink) return;

@@ -14,8 +14,8 @@
 namespace tessera::cpu {
 namespace {
 
-// How far a worker has come. Sleepers say which task they wait for, so that the worker wakes them
-// once rather than after every task: they often share its core.
+// Counts a worker's finished tasks. Waiters register the task that they wait for, so that the
+// worker wakes them once rather than after every task: they often share its core.
 class Progress {
  public:
   bool Reached(int64_t position) const { return finished_.load() >= position; }

@@ -24,16 +24,17 @@ constexpr int64_t SpreadStride(int64_t columns) {
   return (CeilDiv(columns, kLineFloats) | 1) * kLineFloats;
 }
 
-// Scratch is sized for a multiple of four threads, so that a plan stays exact across the few that a
-// launcher's binding may or may not give a rank.
+// Scratch is sized for a multiple of four threads, so that the memory plan stays exact when the
+// launcher's CPU binding changes a rank's thread count slightly.
 inline int64_t ThreadSlots(int threads) { return RoundUp(threads, 4); }
 
-// How a product goes through fp32 copies of its tiles, if it does.
+// Which operands of a GEMM are staged through fp32 tile copies, and the sizes of those buffers.
 class GemmStaging {
  public:
   explicit GemmStaging(const kernels::Gemm& k) : copies_result(k.a.dtype() == kBFloat16) {
-    // oneDNN reads the operands of a thin product in place. Where it walks down their columns, a
-    // stride of many powers of two lands in a few sets of the cache, and can halve the rate.
+    // oneDNN reads the operands of a thin GEMM in place. Where it walks down their columns, a
+    // stride that is a multiple of a large power of two maps to few cache sets, and can halve
+    // throughput.
     const bool is_thin = k.m >= 16 && k.n >= 16 && (k.m + k.n) * 270 >= k.m * k.n;
     copies_a = copies_result || (is_thin && k.transpose_a && k.a.columns() % 256 == 0);
     copies_b = copies_result ||
@@ -49,7 +50,7 @@ class GemmStaging {
   bool copies_result;  // In bf16, for a CPU that has no instructions for it.
   bool copies_a = false;
   bool copies_b = false;
-  Product tile;
+  GemmProblem tile;
   int64_t a_floats = 0;
   int64_t b_floats = 0;
   int64_t result_floats = 0;
@@ -60,7 +61,7 @@ class GemmStaging {
   }
 };
 
-// The room for one thread's share of `count` sums over rows.
+// The buffer size, in floats, for one thread's `count` partial sums over rows.
 inline int64_t ThreadSumFloats(int64_t count) { return RoundUp(count, kLineFloats); }
 
 // One thread's buffers in attention.

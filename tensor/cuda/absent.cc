@@ -1,4 +1,4 @@
-// Stands in for the CUDA backend in a build without the toolkit.
+// A stub for the CUDA backend in a build without the toolkit.
 #include "tessera/tensor/cuda/backend.h"
 
 namespace tessera::cuda {

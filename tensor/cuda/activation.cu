@@ -9,7 +9,7 @@ namespace {
 using kernels::Activation;
 using kernels::ActivationRows;
 
-// An exact division takes too many instructions for bf16 to move at the memory's rate.
+// An exact division takes too many instructions for bf16 to reach full memory bandwidth.
 template <typename T>
 TESSERA_MATH Real Sigmoid(Real x) {
   const float denominator = 1 + ExpFor<T>(-x);

@@ -7,7 +7,7 @@
 namespace tessera::cuda {
 namespace {
 
-// Through the runtime, so that a program starts on a machine that has no driver to link.
+// Looked up through the CUDA runtime, so that the program starts on a machine without a driver.
 void* FindInDriver(const char* name) {
   void* function = nullptr;
 #if CUDART_VERSION >= 12050
@@ -94,7 +94,7 @@ bool Arena::MapPiece() {
   CUmemGenericAllocationHandle memory = 0;
   if (!FoundMemory(Driver().cuMemCreate(&memory, bytes, &properties_, 0))) return false;
   const CUresult mapped = Driver().cuMemMap(address, bytes, 0, memory, 0);
-  Driver().cuMemRelease(memory);  // A mapping keeps it.
+  Driver().cuMemRelease(memory);  // The mapping holds its own reference.
   if (!FoundMemory(mapped)) return false;
   ends_.push_back(size() + bytes);
   const CUmemAccessDesc access{properties_.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};

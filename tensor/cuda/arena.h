@@ -8,8 +8,8 @@
 
 namespace tessera::cuda {
 
-// A range of addresses as large as a GPU's memory, of which only the start has memory behind it.
-// That GPU must be current, and no queued work may use what is given back.
+// A virtual address range as large as a GPU's memory, of which only a prefix is mapped. That GPU
+// must be current, and no queued work may use memory that is being unmapped.
 class Arena {
  public:
   explicit Arena(int gpu);
@@ -18,7 +18,7 @@ class Arena {
   Arena& operator=(const Arena&) = delete;
 
   // `bytes` comes from `RoundToPieces`. Returns the start, or null with nothing changed if the GPU
-  // is full or has no virtual memory.
+  // is full or does not support virtual memory management.
   std::byte* Resize(int64_t bytes);
 
  private:
@@ -30,7 +30,7 @@ class Arena {
   CUmemAllocationProp properties_{};
   CUdeviceptr start_ = 0;
   int64_t capacity_ = 0;
-  std::vector<int64_t> ends_ = {0};  // Of the pieces.
+  std::vector<int64_t> ends_ = {0};  // End offsets of the mapped pieces.
 };
 
 }  // namespace tessera::cuda

@@ -1,4 +1,4 @@
-// The attention kernels run fused where cuDNN takes them, and tiled elsewhere.
+// Attention uses cuDNN's fused kernels where it supports the call, and the tiled kernels otherwise.
 #include "tessera/tensor/cuda/attention_call.h"
 #include "tessera/tensor/cuda/context.h"
 #include "tessera/tensor/cuda/fused_attention.h"

@@ -4,13 +4,13 @@
 
 namespace tessera::cuda {
 
-// Either attention kernel with plain addresses, as the tiled and the fused path both take it. Each
-// address is that of the first head, so the columns in `problem` no longer count.
+// The arguments of attention forward or backward as raw pointers, for both the tiled and the fused
+// path. Each points to the first head, so the column offsets in `problem` are ignored.
 struct AttentionCall {
   kernels::AttentionProblem problem;
   DType dtype = kBFloat16;
   bool backward = false;
-  bool deterministic = false;  // Of backward.
+  bool deterministic = false;  // Backward only.
 
   const void* query = nullptr;
   const void* key = nullptr;
@@ -22,7 +22,7 @@ struct AttentionCall {
   void* query_gradient = nullptr;
   void* key_gradient = nullptr;
   void* value_gradient = nullptr;
-  // In elements, from one position to the next. A gradient has its tensor's.
+  // In elements, from one position to the next. A gradient has the same stride as its tensor.
   int64_t query_stride = 0;
   int64_t key_stride = 0;
   int64_t value_stride = 0;
@@ -31,7 +31,8 @@ struct AttentionCall {
   int64_t output_stride() const { return problem.heads * problem.head_dim; }
 };
 
-// By cuBLAS and kernels of our own, which take any call. The workspace is `TiledAttentionPlan`'s.
+// Uses cuBLAS and Tessera's own kernels, and supports any call. `TiledAttentionPlan` lays out the
+// workspace.
 void RunTiledAttention(const KernelContext& context, const AttentionCall& call);
 
 }  // namespace tessera::cuda

@@ -23,7 +23,7 @@ struct AttentionGraph {
   bool causal = true;  // Aligned to the bottom right: the last query sees the last key.
   int64_t window = 0;  // If positive, a causal query sees only this many keys, its own included.
   bool backward = false;
-  bool deterministic = false;  // Of backward. Forward always is.
+  bool deterministic = false;  // Backward only; forward is always deterministic.
 
   auto operator<=>(const AttentionGraph&) const = default;
 };

@@ -5,8 +5,8 @@
 
 namespace tessera::cuda {
 
-// Some units, packed as [units, packed_length, group, head_dim], and where they lie in an operand
-// of shape [batch, length, width].
+// Maps a range of units, packed as [units, packed_length, group, head_dim], to their positions in
+// an operand of shape [batch, length, width].
 struct HeadMap {
   int64_t first_unit, units, sample_units;
   int64_t length, packed_length, group, head_dim;

@@ -1,4 +1,5 @@
-// What attention does between its products. A block takes one row of a tile's scores.
+// The softmax between attention's GEMMs, and its backward. Each block handles one row of a tile's
+// scores.
 #pragma once
 
 #include "tessera/tensor/cuda/block_reduce.cuh"
@@ -11,16 +12,16 @@ inline constexpr int kScoreLanes = kLanes<float>;
 using Scores = Vector<kScoreLanes>;
 using ScoresAt = At<kScoreLanes>;
 
-// Some positions of some units, and the keys that they can see, padded. Its score matrices are
-// [units, positions, group, keys].
+// A range of query positions in a range of units, and the keys that they can see, padded. Its score
+// matrices are [units, positions, group, keys].
 struct ScoreTile {
   int64_t first_unit, units;
   int64_t first_position, positions;
   int64_t first_key, keys;
 };
 
-// What dropout multiplies a kept probability by. The stored probabilities lack it, and their
-// products make up for that: rounded to bf16 along with one near 1, it would bias the whole row.
+// Dropout's scale for kept probabilities. It is applied in the GEMMs that follow, not to the stored
+// probabilities: rounded to bf16 with a probability near 1, it would bias the whole row.
 __host__ __device__ inline float KeptScale(const kernels::AttentionProblem& p) {
   return 1 / (1 - p.dropout.probability);
 }
@@ -117,7 +118,8 @@ __global__ void __launch_bounds__(kMostRowThreads, 2)
   const Query query(p, tile, document_starts);
   const Team team = Team::OfBlock();
 
-  // The mean of the probabilities' gradients, weighted by them, is also this much shorter sum.
+  // The mean of the probabilities' gradients, weighted by them, equals the much shorter sum
+  // dot(output, output_gradient).
   float expected = 0;
   team.ForEach(p.head_dim, [&](int64_t i) {
     const At<1> at{query.OutputOffset() + i};

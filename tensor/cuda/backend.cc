@@ -14,7 +14,7 @@
 namespace tessera::cuda {
 namespace {
 
-// The first compute capability with bf16 products.
+// The first compute capability with bf16 GEMMs.
 constexpr int kOldestMajor = 8;
 
 // A CPU whose memory is page-locked, so that copies to and from a GPU do not block.
@@ -22,7 +22,7 @@ class PinnedBackend : public cpu::CpuBackend {
  public:
   PinnedBackend(int gpu, int threads) : CpuBackend(threads), gpu_(gpu) {}
 
-  std::byte* ResizeArena(int64_t /*bytes*/) override { return nullptr; }  // It is not pinned.
+  std::byte* ResizeArena(int64_t /*bytes*/) override { return nullptr; }  // An arena is not pinned.
   std::byte* AllocateSegment(int64_t bytes) override {
     SelectGpu(gpu_);
     void* data = nullptr;

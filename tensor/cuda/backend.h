@@ -1,4 +1,5 @@
-// The way to a GPU. No CUDA type appears here, and a build without the toolkit has it too.
+// Finds and opens GPUs. No CUDA type appears here, so it is also available in a build without the
+// toolkit.
 #pragma once
 
 #include <memory>

@@ -1,5 +1,5 @@
-// One launch for many tensors. Their table is the kernel's parameter, so nothing is staged in host
-// memory, copied or waited for.
+// Multi-tensor launches. The table of tensors is passed as a kernel parameter, so nothing is staged
+// in host memory, copied or waited for.
 #pragma once
 
 #include <array>
@@ -8,11 +8,11 @@
 
 namespace tessera::cuda {
 
-// Some items, each with a run of the grid's blocks. Take it as `const __grid_constant__`, or every
-// thread gets a copy in local memory.
+// A list of items, each assigned a contiguous range of the grid's blocks. Take it as
+// `const __grid_constant__`, or every thread gets a copy in local memory.
 template <typename Item>
 struct Batch {
-  // Parameters may have 4 KiB in all.
+  // Kernel parameters are limited to 4 KiB in total.
   static constexpr int kCapacity = 3968 / (sizeof(Item) + sizeof(int64_t));
 
   struct Share {
@@ -39,7 +39,7 @@ struct Batch {
 };
 
 // Runs `kernel(batch, arguments...)` over `describe(source)` for all sources, in as few launches as
-// hold them. Each item has `blocks()` blocks, which may be none.
+// possible. Each item has `blocks()` blocks, possibly zero.
 template <typename Item, typename... Parameters, typename Sources, typename Describe,
           typename... Arguments>
 void LaunchBatches(const KernelContext& context, void (*kernel)(Batch<Item>, Parameters...),
@@ -62,7 +62,7 @@ void LaunchBatches(const KernelContext& context, void (*kernel)(Batch<Item>, Par
   flush();
 }
 
-// The elements that one block takes of a flat item.
+// The range of a flat item's elements that one block handles.
 struct Chunk {
   static constexpr int64_t kElements = 8192;
 

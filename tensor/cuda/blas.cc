@@ -20,8 +20,8 @@ int BlasExtent(int64_t extent) {
   return static_cast<int>(extent);
 }
 
-cublasOperation_t BlasOperation(const Factor& factor) {
-  return factor.transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
+cublasOperation_t BlasOperation(const GemmInput& input) {
+  return input.transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
 }
 
 }  // namespace
@@ -43,7 +43,7 @@ cublasContext* Blas::Handle() {
   if (handle_ != nullptr) return handle_;
   CheckBlas(cublasCreate(&handle_), "start");
   CheckBlas(cublasSetStream(handle_, stream_), "take a stream");
-  // Otherwise a product that is split along k may add its parts in bf16.
+  // Otherwise a split-k GEMM may add its partial sums in bf16.
   CheckBlas(cublasSetMathMode(handle_, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION),
             "set its precision");
   return handle_;
@@ -54,16 +54,17 @@ void Blas::UseWorkspace(void* data, int64_t bytes) {
 }
 
 // cuBLAS is column-major, so it sees each matrix transposed, and is asked for c' = b' a'.
-void Blas::Multiply(const Product& product, const Factor& a, const Factor& b, const Result& c) {
-  const float alpha = product.scale;
-  const float beta = product.accumulate ? 1 : 0;
-  const int m = BlasExtent(product.m);
-  const int n = BlasExtent(product.n);
-  const int k = BlasExtent(product.k);
+void Blas::Multiply(const GemmProblem& problem, const GemmInput& a, const GemmInput& b,
+                    const GemmOutput& c) {
+  const float alpha = problem.scale;
+  const float beta = problem.accumulate ? 1 : 0;
+  const int m = BlasExtent(problem.m);
+  const int n = BlasExtent(problem.n);
+  const int k = BlasExtent(problem.k);
   const int a_stride = BlasExtent(a.stride);
   const int b_stride = BlasExtent(b.stride);
   const int c_stride = BlasExtent(c.stride);
-  if (product.batch == 1) {
+  if (problem.batch == 1) {
     CheckBlas(
         cublasGemmEx(Handle(), BlasOperation(b), BlasOperation(a), n, m, k, &alpha, b.data,
                      BlasType(b.dtype), b_stride, a.data, BlasType(a.dtype), a_stride, &beta,
@@ -75,7 +76,7 @@ void Blas::Multiply(const Product& product, const Factor& a, const Factor& b, co
                 Handle(), BlasOperation(b), BlasOperation(a), n, m, k, &alpha, b.data,
                 BlasType(b.dtype), b_stride, b.batch_stride, a.data, BlasType(a.dtype), a_stride,
                 a.batch_stride, &beta, c.data, BlasType(c.dtype), c_stride, c.batch_stride,
-                BlasExtent(product.batch), CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT),
+                BlasExtent(problem.batch), CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT),
             "multiply a batch");
 }
 

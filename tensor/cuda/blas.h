@@ -1,4 +1,4 @@
-// Matrix products on row-major memory, by cuBLAS. They sum in fp32, and never shorten it to TF32.
+// Row-major GEMMs, using cuBLAS. They accumulate in fp32, and never use TF32.
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -24,11 +24,11 @@ struct MatrixAt {
   MatrixAt<const void*> Plain() const { return {data, dtype, stride, batch_stride, false}; }
   MatrixAt<const void*> Transposed() const { return {data, dtype, stride, batch_stride, true}; }
 };
-using Factor = MatrixAt<const void*>;
-using Result = MatrixAt<void*>;
+using GemmInput = MatrixAt<const void*>;
+using GemmOutput = MatrixAt<void*>;
 
 // c[m, n] = scale * op(a)[m, k] * op(b)[k, n], plus the old c if `accumulate`. No extent is zero.
-struct Product {
+struct GemmProblem {
   int64_t m = 0;
   int64_t n = 0;
   int64_t k = 0;
@@ -47,9 +47,10 @@ class Blas {
   Blas(const Blas&) = delete;
   Blas& operator=(const Blas&) = delete;
 
-  // Each task calls this before it multiplies, with aligned memory from the pool.
+  // Each task calls this before its GEMMs, with aligned memory from the caching allocator.
   void UseWorkspace(void* data, int64_t bytes);
-  void Multiply(const Product& product, const Factor& a, const Factor& b, const Result& c);
+  void Multiply(const GemmProblem& problem, const GemmInput& a, const GemmInput& b,
+                const GemmOutput& c);
 
  private:
   cublasContext* Handle();

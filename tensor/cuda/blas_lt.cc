@@ -13,8 +13,8 @@
 namespace tessera::cuda {
 namespace {
 
-// No kernel gains from more. If more counted, the algorithm, and so a result's bits, would depend
-// on where the pool happens to put an operand.
+// No kernel benefits from more alignment. Reporting more would make the algorithm, and so the
+// result's bits, depend on where the allocator happens to place an operand.
 constexpr uint32_t kFullAlignment = 16;
 
 void CheckLt(cublasStatus_t status, const char* action) {
@@ -58,7 +58,7 @@ BlasLt::Kind::Kind(const GemmCall& call)
       transpose_b(call.b.transposed),
       bias(call.bias != nullptr),
       addend(call.addend != nullptr),
-      accumulate(call.product.accumulate),
+      accumulate(call.problem.accumulate),
       alignment(AlignmentOf(call)) {}
 
 // One shape, described as c' = b' a', and the first algorithm that the heuristics offer for it.
@@ -68,16 +68,16 @@ class BlasLt::Algorithm {
       : handle_(handle),
         operation_(MakeLt(cublasLtMatmulDescCreate, cublasLtMatmulDescDestroy, CUBLAS_COMPUTE_32F,
                           CUDA_R_32F)),
-        a_(LayoutOf(call.a, call.product.m, call.product.k)),
-        b_(LayoutOf(call.b, call.product.k, call.product.n)),
-        c_(LayoutOf(call.c, call.product.m, call.product.n)) {
+        a_(LayoutOf(call.a, call.problem.m, call.problem.k)),
+        b_(LayoutOf(call.b, call.problem.k, call.problem.n)),
+        c_(LayoutOf(call.c, call.problem.m, call.problem.n)) {
     const uint32_t alignment = AlignmentOf(call);
     Set(CUBLASLT_MATMUL_DESC_TRANSA, call.b.transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
     Set(CUBLASLT_MATMUL_DESC_TRANSB, call.a.transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
     if (call.bias != nullptr) {
       Set(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
-      // The heuristics do not follow this pointer, but take the alignment of all later ones from
-      // it.
+      // The heuristics do not dereference this pointer, but assume that all later ones have its
+      // alignment.
       Set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, reinterpret_cast<uintptr_t>(call.bias) | alignment);
     }
 
@@ -93,7 +93,7 @@ class BlasLt::Algorithm {
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, result_alignment);
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, result_alignment);
     if (call.c.dtype != kFloat32) {
-      // Otherwise a GEMM that is split along k may add its parts in bf16.
+      // Otherwise a split-k GEMM may add its partial sums in bf16.
       prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
              uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
     }
@@ -111,9 +111,9 @@ class BlasLt::Algorithm {
     if (!algorithm_) return false;
     if (call.bias != nullptr)
       Set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, reinterpret_cast<uintptr_t>(call.bias));
-    const float beta = call.product.accumulate || call.addend != nullptr ? 1 : 0;
+    const float beta = call.problem.accumulate || call.addend != nullptr ? 1 : 0;
     const cublasStatus_t status = cublasLtMatmul(
-        handle_, operation_.get(), &call.product.scale, call.b.data, b_.get(), call.a.data,
+        handle_, operation_.get(), &call.problem.scale, call.b.data, b_.get(), call.a.data,
         a_.get(), &beta, call.addend != nullptr ? call.addend : call.c.data, c_.get(), call.c.data,
         c_.get(), &*algorithm_, call.workspace, call.workspace_bytes, stream);
     if (status == CUBLAS_STATUS_NOT_SUPPORTED) return false;
@@ -140,7 +140,7 @@ BlasLt::~BlasLt() = default;
 bool BlasLt::TryRun(const KernelContext& context, const GemmCall& call) {
   const Kind kind(call);
   // The epilogue takes a bias of the result's dtype only.
-  if (call.product.batch > 1 || call.product.k == 0 ||
+  if (call.problem.batch > 1 || call.problem.k == 0 ||
       (kind.bias && kind.dtype != kind.result_dtype)) {
     return false;
   }
@@ -153,7 +153,7 @@ bool BlasLt::TryRun(const KernelContext& context, const GemmCall& call) {
 
 bool BlasLt::Multiply(const KernelContext& context, const GemmCall& call) {
   if (handle_ == nullptr) handle_ = MakeLt(cublasLtCreate, cublasLtDestroy);
-  const Product& p = call.product;
+  const GemmProblem& p = call.problem;
   std::unique_ptr<Algorithm>& algorithm = algorithms_[{
       Kind(call),
       {p.m, p.n, p.k, call.a.stride, call.b.stride, call.c.stride, call.workspace_bytes}}];
@@ -163,7 +163,7 @@ bool BlasLt::Multiply(const KernelContext& context, const GemmCall& call) {
 
 absl::Status BlasLt::CompareWithPlain(const KernelContext& context, const Kind& kind) {
   // The sizes all differ, and the stride gives the GEMM its alignment.
-  const Product product{.m = 40, .n = 48, .k = 56, .accumulate = kind.accumulate};
+  const GemmProblem problem{.m = 40, .n = 48, .k = 56, .accumulate = kind.accumulate};
   const int64_t stride = 64 + kind.alignment / SizeOf(kind.dtype);
   const int64_t elements = 64 * stride;
   const CheckArray a(context, elements, kind.dtype, 1);
@@ -172,7 +172,7 @@ absl::Status BlasLt::CompareWithPlain(const KernelContext& context, const Kind& 
   const CheckArray plain(context, elements, kind.result_dtype, 4);
   const CheckArray fast(context, elements, kind.result_dtype, 4);
   const CheckArray workspace(context, kMiB);
-  GemmCall call{.product = product,
+  GemmCall call{.problem = problem,
                 .a = {a.data(), kind.dtype, stride, elements, kind.transpose_a},
                 .b = {b.data(), kind.dtype, stride, elements, kind.transpose_b},
                 .c = {plain.data(), kind.result_dtype, stride, elements},

@@ -11,18 +11,19 @@ struct cublasLtContext;
 
 namespace tessera::cuda {
 
-// One stream's GEMMs by cuBLASLt, with the bias and the addend in the epilogue. It keeps the
-// algorithm of each shape, and tries each kind of GEMM against the plain one before it trusts it.
+// Runs one stream's GEMMs with cuBLASLt, with the bias and the addend in the epilogue. It caches
+// the algorithm for each shape, and checks each kind of GEMM against `RunPlainGemm` before first
+// use.
 class BlasLt {
  public:
   BlasLt();
   ~BlasLt();
 
-  // Returns false, having written nothing, if the call is left to `RunPlainGemm`.
+  // Returns false, having written nothing, if the caller must fall back to `RunPlainGemm`.
   bool TryRun(const KernelContext& context, const GemmCall& call);
 
  private:
-  // What a GEMM is, apart from its sizes.
+  // A GEMM's configuration, apart from its sizes.
   struct Kind {
     explicit Kind(const GemmCall& call);
     auto operator<=>(const Kind&) const = default;
@@ -42,7 +43,7 @@ class BlasLt {
   absl::Status CompareWithPlain(const KernelContext& context, const Kind& kind);
 
   std::shared_ptr<cublasLtContext> handle_;  // Made on first use.
-  bool trusted_ = true;                      // A wrong result rules out every kind.
+  bool trusted_ = true;                      // A wrong result disables every kind.
   std::map<Kind, bool> usable_;              // False for one that could not be checked.
   std::map<std::pair<Kind, std::array<int64_t, 7>>, std::unique_ptr<Algorithm>> algorithms_;
 };

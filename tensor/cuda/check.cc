@@ -15,7 +15,7 @@ void Check(cudaError_t status, const char* action) {
 }
 
 void Report(cudaError_t status, const char* action) noexcept {
-  // At exit the runtime may go first, and then takes everything with it.
+  // At exit the CUDA runtime may unload first, which frees all its resources.
   if (status == cudaSuccess || status == cudaErrorCudartUnloading) return;
   cudaGetLastError();
   static std::atomic_flag reported;

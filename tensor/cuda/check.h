@@ -1,5 +1,5 @@
-// What becomes of the CUDA runtime's return codes. Each of these also clears the thread's last
-// error, which cuBLAS or NCCL would otherwise find and take for their own.
+// Error handling for CUDA runtime calls. Each function also clears the thread's last error, which
+// cuBLAS or NCCL would otherwise mistake for their own.
 #pragma once
 
 #include <cuda_runtime_api.h>

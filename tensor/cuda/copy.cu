@@ -20,7 +20,7 @@ void FillWith(const KernelContext& context, const Out& out, T value) {
 }
 
 struct Integers {
-  static constexpr int64_t kCapacity = 480;  // Parameters may have 4 KiB in all.
+  static constexpr int64_t kCapacity = 480;  // Kernel parameters are limited to 4 KiB.
   std::array<int64_t, kCapacity> values;
 };
 
@@ -29,7 +29,7 @@ __global__ void StoreIntegersKernel(const __grid_constant__ Integers integers, i
   Team::OfBlock().ForEach(count, [&](int64_t i) { out[i] = integers.values[i]; });
 }
 
-// Words of one size stand for any dtype. The strides and the sweep count them.
+// Copies any dtype as fixed-size words. The strides and the sweep are in words.
 template <typename Word>
 __global__ void CopyColumnsKernel(RowSweep<1> sweep, const Word* source, int64_t source_stride,
                                   Word* destination, int64_t destination_stride) {

@@ -15,7 +15,7 @@ __device__ Vector<N> Powers(const Vector<N>& x) {
   return Vector<N>::From([&](int i) { return ExpFor<T>(x[i]); });
 }
 
-// A block takes a row. A vocabulary is too long for registers, so the maximum and the sum are found
+// One block per row. A vocabulary is too long for registers, so the maximum and the sum are found
 // in one pass, which leaves one more read and one write for the gradient.
 template <typename T>
 __global__ void __launch_bounds__(kMostLossThreads, 1)
@@ -32,7 +32,7 @@ __global__ void __launch_bounds__(kMostLossThreads, 1)
     return;
   }
 
-  float own_largest = -FLT_MAX;  // Finite, so that a masked logit's power is 0 and not NaN.
+  float own_largest = -FLT_MAX;  // Finite, so that exp of a masked logit is 0 and not NaN.
   float own_sum = 0;
   sweep.ForEach(
       [&](auto at) {

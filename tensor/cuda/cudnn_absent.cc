@@ -1,4 +1,4 @@
-// Stands in for cuDNN in a build without it.
+// A stub for cuDNN in a build without it.
 #include "tessera/tensor/cuda/cudnn_attention.h"
 
 namespace tessera::cuda {

@@ -16,7 +16,7 @@ namespace {
 namespace fe = cudnn_frontend;
 using GraphTensor = std::shared_ptr<fe::graph::Tensor_attributes>;
 
-// The oldest without a known fault in attention.
+// The oldest version without a known attention bug.
 constexpr size_t kOldestCudnn = 91002;
 
 enum TensorId : int64_t {

@@ -1,5 +1,6 @@
-// cuDNN's fused attention, with no cuDNN type in sight. cudnn_attention.cc implements this with the
-// library, cudnn_absent.cc stands in for it in a build without, and the emulator has its own.
+// An interface to cuDNN's fused attention that exposes no cuDNN type. cudnn_attention.cc implements
+// it with the library, cudnn_absent.cc is the stub for builds without cuDNN, and the emulator has
+// its own implementation.
 #pragma once
 
 #include <cuda_runtime_api.h>

@@ -1,7 +1,7 @@
-// Backward sorts the tokens by entry, so that each row of the table has one writer and one order of
-// additions. A frequent token would leave all its rows to one thread, so the sorted tokens are also
-// cut into chunks: the first part of an entry's run goes to the table, the others to sums of their
-// own, and those are added in a second pass.
+// Backward sorts the tokens by table entry, so that each row of the table has one writer and a
+// fixed order of additions. One thread would then add all gradients of a frequent token, so the
+// sorted tokens are also cut into chunks: an entry's first chunk is added to the table, its later
+// chunks go to partial sums, and a second kernel adds those.
 #include "tessera/tensor/cuda/sweep.cuh"
 #include "tessera/tensor/cuda/workspace.h"
 #include "tessera/tensor/kernels/embedding.h"
@@ -19,7 +19,8 @@ __global__ void EmbeddingForwardKernel(RowSweep<kLanes<T>> sweep, const int32_t*
   });
 }
 
-// A token's entry above its position, so no two are equal. Negative indices become huge entries.
+// A token's entry in the high 32 bits and its position in the low 32, so keys are unique. Negative
+// indices become huge entries.
 using SortKey = uint64_t;
 __device__ int64_t EntryOf(SortKey key) { return static_cast<int64_t>(key >> 32); }
 __device__ int64_t PositionOf(SortKey key) { return static_cast<int64_t>(key & 0xffffffffU); }

@@ -12,14 +12,14 @@
 
 namespace tessera::cuda {
 
-// One stream's attention by cuDNN. It loads the library on first use, keeps each graph that it
-// compiles, and tries each kind of call against the tiled kernel before it trusts it.
+// Runs one stream's attention with cuDNN. It loads the library on first use, caches compiled
+// graphs, and checks each kind of call against the tiled kernel before first use.
 class FusedAttention {
  public:
   // `notes` gets a sentence for each choice that is made.
   explicit FusedAttention(KernelNotes notes) : notes_(std::move(notes)) {}
 
-  // Returns false, having written nothing, if the call is left to the tiled kernel.
+  // Returns false, having written nothing, if the caller must fall back to the tiled kernel.
   bool TryRun(const KernelContext& context, const AttentionCall& call);
 
  private:
@@ -33,8 +33,8 @@ class FusedAttention {
 
   KernelNotes notes_;
   std::optional<absl::StatusOr<std::unique_ptr<Cudnn>>> cudnn_;
-  absl::Status trust_;               // A wrong result rules out every kind of call.
-  std::set<AttentionGraph> shapes_;  // Of forward.
+  absl::Status trust_;               // A wrong result disables every kind of call.
+  std::set<AttentionGraph> shapes_;  // Forward shapes seen so far.
   std::map<AttentionGraph, absl::StatusOr<std::unique_ptr<Cudnn::Plan>>> compiled_;
   std::map<std::pair<AttentionGraph, bool>, absl::Status> checked_;
 };

@@ -12,7 +12,8 @@ namespace {
 // More than one of cuDNN's tiles, and not a whole number of them.
 constexpr int64_t kSmallLength = 152;
 
-// What one implementation writes. Both start with the same values, so a stray write shows too.
+// The outputs of one implementation, tiled or fused. Both start with the same values, so a stray
+// write shows too.
 struct AttentionResults {
   AttentionResults(const KernelContext& context, const AttentionCall& call)
       : output(context, Queries(call) * call.output_stride(), kBFloat16, 1),

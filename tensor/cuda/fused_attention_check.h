@@ -1,4 +1,4 @@
-// The small input on which a kind of fused attention is first tried.
+// The first-use check of fused attention: each kind of call is run on a small input.
 #pragma once
 
 #include "absl/functional/function_ref.h"
@@ -7,13 +7,14 @@
 
 namespace tessera::cuda {
 
-// It keeps what cuDNN picks its kernels by, and has no addresses.
+// A small call with the properties of `call` by which cuDNN selects kernels, and null pointers.
 AttentionCall SmallCallLike(const AttentionCall& call);
-// A deterministic backward has several rounds in it, of the given kind.
+// A plan that splits a deterministic backward into several rounds, which split query groups if
+// `splits_groups`.
 FusedAttentionPlan SmallPlan(const AttentionCall& small, bool splits_groups);
 
-// Gives `small` random operands and a workspace, and compares what `run_fused` makes of them with
-// what the tiled kernel does. It waits for the stream.
+// Gives `small` random operands and a workspace, and compares the results of `run_fused` with the
+// tiled kernel's. It waits for the stream.
 absl::Status CompareWithTiled(const KernelContext& context, AttentionCall small,
                               int64_t workspace_bytes,
                               absl::FunctionRef<void(const AttentionCall&)> run_fused);

@@ -9,7 +9,7 @@ namespace {
 
 // cuDNN pads both lengths to at most this.
 constexpr int64_t kCudnnTile = 128;
-// cuDNN gives the samples a dimension of its grid, and those are limited.
+// cuDNN maps samples to a grid dimension, whose size is limited.
 constexpr int64_t kMostRoundSamples = 1 << 15;
 // This many heads fill a GPU however short they are. Backward needs memory for each, padded.
 constexpr int64_t kMostBackwardHeads = 512;
@@ -18,7 +18,7 @@ int64_t PaddedScores(int64_t queries, int64_t keys) {
   return RoundUp(queries, kCudnnTile) * RoundUp(keys, kCudnnTile);
 }
 
-// The size of the fewest parts of `count`, of at most `most` and as even as can be.
+// The part size that splits `count` evenly into the fewest parts of at most `most`.
 int64_t EvenPart(int64_t count, int64_t most) {
   return CeilDiv(count, CeilDiv(count, std::max<int64_t>(most, 1)));
 }
@@ -83,7 +83,8 @@ std::string WhyNotFused(const kernels::AttentionProblem& p, DType dtype, bool ha
 int64_t CudnnWorkspaceBound(const AttentionGraph& graph) {
   constexpr int64_t kFixedBytes = kMiB;
   if (!graph.backward) return kFixedBytes;
-  // An A100 takes the most for each query. Heads that share their keys first get gradients apart.
+  // An A100 needs the most memory per query. Query heads that share a key and value head first get
+  // separate key and value gradients.
   const int64_t head_dim = RoundUp(graph.head_dim, 64);
   int64_t head_bytes = RoundUp(graph.queries, kCudnnTile) * (8 * head_dim + 4);
   if (graph.heads > graph.key_value_heads)
@@ -93,8 +94,8 @@ int64_t CudnnWorkspaceBound(const AttentionGraph& graph) {
 }
 
 // Backward gives a block of threads up to 128 keys of one head, and causality makes some blocks far
-// longer than others. An H100 evens that out with four for each multiprocessor, which is 2^16 keys,
-// and nearly so with two. Where that takes too much memory, two heads come next.
+// longer than others. An H100 balances the load with four blocks per multiprocessor, which is 2^16
+// keys, and nearly so with two. Where that takes too much memory, a round falls back to two heads.
 int64_t FusedAttentionPlan::DefaultScores(const kernels::AttentionProblem& p) {
   const int64_t length = RoundUp(p.length, kCudnnTile);
   return std::max(std::clamp<int64_t>(length << 16, 1 << 28, 1 << 29),

@@ -1,5 +1,5 @@
-// What attention asks of cuDNN, and the memory for it. Plain C++ that knows no GPU, so that a dry
-// run can use it.
+// Plans the cuDNN calls for attention, and their workspace. Plain C++ with no GPU dependency, so
+// that a dry run can use it.
 #pragma once
 
 #include <optional>
@@ -12,13 +12,14 @@
 
 namespace tessera::cuda {
 
-// Why cuDNN is not asked for this problem on any GPU; empty if it is.
+// Why this problem cannot use cuDNN on any GPU; empty if it may.
 std::string WhyNotFused(const kernels::AttentionProblem& p, DType dtype, bool has_documents);
 
-// The most that cuDNN 9 takes for a graph on any GPU. A test holds the real library to it.
+// An upper bound on cuDNN 9's workspace for a graph on any GPU. A test checks it against the real
+// library.
 int64_t CudnnWorkspaceBound(const AttentionGraph& graph);
 
-// The part of a problem that one call of cuDNN takes.
+// A round: the part of a problem that one cuDNN call computes.
 struct FusedRound {
   int64_t first_sample = 0;
   int64_t first_head = 0;
@@ -27,29 +28,33 @@ struct FusedRound {
   AttentionGraph graph;
 };
 
-// cuDNN's deterministic backward stores two bytes for each score. To bound that, it goes in rounds:
-// of whole samples if they fit, else of some heads of one sample, else of some queries of one head.
+// cuDNN's deterministic backward stores two bytes for each score. To bound that memory, it is split
+// into rounds: by sample if a sample fits, else by head within a sample, else by query within a
+// head.
 class FusedAttentionPlan : public Layout {
  public:
-  // Enough to keep a GPU busy, and never more than 2 GiB of them.
+  // Scores per round: enough to keep a GPU busy, and at most 2 GiB of them.
   static int64_t DefaultScores(const kernels::AttentionProblem& p);
 
-  // It needs no address of `call`. A round has at most `most_scores`, or else 128 queries.
+  // Ignores the pointers in `call`. A round has at most `most_scores` scores, unless its minimum of
+  // 128 queries needs more.
   FusedAttentionPlan(const AttentionCall& call, int64_t most_scores);
   explicit FusedAttentionPlan(const AttentionCall& call)
       : FusedAttentionPlan(call, DefaultScores(call.problem)) {}
 
-  // The same call without rounds, in the same memory, for where cuDNN needs less than its bound: a
-  // B200 stores no scores. Nothing if there are no rounds, or must be.
+  // A single-round plan in the same workspace, for GPUs on which cuDNN needs less than the bound: a
+  // B200 stores no scores. Returns nullopt if this plan has one round already, or the batch is too
+  // large for one.
   std::optional<FusedAttentionPlan> InOneRound(const AttentionCall& call) const;
 
-  // Those that share a key and value head follow each other.
+  // Rounds that share a key and value head are consecutive.
   std::vector<FusedRound> rounds;
-  // Whether several rounds share one. Their gradients for it are then added in the two sums.
+  // Whether a query group is split, so that several rounds share a key and value head. Their
+  // gradients for that head are then accumulated in `key_sums` and `value_sums`.
   bool splits_groups = false;
 
   Region cudnn;
-  Region log_sum_exp;           // For a round whose own part of that is not aligned.
+  Region log_sum_exp;           // Staging for a round whose slice of it is misaligned.
   Region key_sums, value_sums;  // fp32 [key_length, head_dim].
 
  private:

@@ -5,7 +5,7 @@ namespace tessera::cuda {
 namespace {
 
 // cuDNN has written one round's share of a head's gradient to the rows `written` of `gradient`.
-// This adds it to `sums`, and in the last round puts the total in its place.
+// This adds it to `sums`, and in the last round writes the total back to `gradient`.
 __global__ void AddRoundKernel(RowSweep<kLanes<BFloat16>> sweep, BFloat16* gradient, int64_t stride,
                                kernels::KeyRange written, float* sums, bool first, bool last) {
   sweep.ForEach([&](int64_t key, auto at) {

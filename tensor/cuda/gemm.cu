@@ -6,7 +6,7 @@
 namespace tessera::cuda {
 namespace {
 
-// Sets c to what the GEMM is added to: `start` or zero, plus any bias.
+// Initializes c for the GEMM to accumulate into: `start` or zero, plus any bias.
 template <typename T, typename C>
 __global__ void StartFromBiasKernel(RowSweep<kLanes<T, C>> sweep, const T* bias, const C* start,
                                     C* c, int64_t stride) {
@@ -19,10 +19,10 @@ __global__ void StartFromBiasKernel(RowSweep<kLanes<T, C>> sweep, const T* bias,
 
 template <typename T, typename C>
 void StartFromBias(const KernelContext& context, const GemmCall& call) {
-  const void* start = call.product.accumulate ? call.c.data : call.addend;
+  const void* start = call.problem.accumulate ? call.c.data : call.addend;
   const bool aligned =
       AreAligned(call.bias, start, call.c.data) && call.c.stride % kLanes<T, C> == 0;
-  LaunchSweep(context, StartFromBiasKernel<T, C>, {call.product.m, call.product.n, aligned},
+  LaunchSweep(context, StartFromBiasKernel<T, C>, {call.problem.m, call.problem.n, aligned},
               static_cast<const T*>(call.bias), static_cast<const C*>(start),
               static_cast<C*>(call.c.data), call.c.stride);
 }
@@ -39,8 +39,8 @@ auto MatrixOf(const Mode& matrix, int64_t batch, bool transposed = false) {
 }  // namespace
 
 void RunPlainGemm(const KernelContext& context, const GemmCall& call) {
-  Product product = call.product;
-  if (call.bias != nullptr || call.addend != nullptr || product.k == 0) {
+  GemmProblem problem = call.problem;
+  if (call.bias != nullptr || call.addend != nullptr || problem.k == 0) {
     if (call.a.dtype == kFloat32) {
       StartFromBias<float, float>(context, call);
     } else {
@@ -48,11 +48,11 @@ void RunPlainGemm(const KernelContext& context, const GemmCall& call) {
       WithFloatType(call.c.dtype,
                     [&]<typename C>(C) { StartFromBias<BFloat16, C>(context, call); });
     }
-    product.accumulate = true;
+    problem.accumulate = true;
   }
-  if (product.k == 0) return;
+  if (problem.k == 0) return;
   BlasOf(context).UseWorkspace(call.workspace, call.workspace_bytes);
-  BlasOf(context).Multiply(product, call.a, call.b, call.c);
+  BlasOf(context).Multiply(problem, call.a, call.b, call.c);
 }
 
 }  // namespace tessera::cuda
@@ -62,7 +62,7 @@ namespace tessera::kernels {
 void Gemm::RunOnCuda(const KernelContext& context) const {
   if (m == 0 || n == 0) return;
   const cuda::GemmCall call{
-      .product = {.m = m, .n = n, .k = k, .batch = batch, .accumulate = c.accumulate()},
+      .problem = {.m = m, .n = n, .k = k, .batch = batch, .accumulate = c.accumulate()},
       .a = cuda::MatrixOf(a, batch, transpose_a),
       .b = cuda::MatrixOf(b, batch, transpose_b),
       .c = cuda::MatrixOf(c, batch),

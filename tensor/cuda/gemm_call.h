@@ -5,19 +5,20 @@
 
 namespace tessera::cuda {
 
-// `kernels::Gemm` with plain addresses. Neither m nor n is zero.
+// `kernels::Gemm` with raw pointers. Neither m nor n is zero.
 struct GemmCall {
-  Product product;
-  Factor a;
-  Factor b;
-  Result c;
+  GemmProblem problem;
+  GemmInput a;
+  GemmInput b;
+  GemmOutput c;
   const void* bias = nullptr;
   const void* addend = nullptr;
   void* workspace = nullptr;
   int64_t workspace_bytes = 0;
 };
 
-// By cuBLAS, after a pass that writes the bias and the addend into c. It takes any call.
+// Writes the bias and the addend into c with a separate kernel, then calls cuBLAS. Supports any
+// call.
 void RunPlainGemm(const KernelContext& context, const GemmCall& call);
 
 }  // namespace tessera::cuda

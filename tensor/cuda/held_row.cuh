@@ -10,7 +10,7 @@ namespace tessera::cuda {
 
 inline constexpr int kMostRowThreads = 512;
 
-// Vectors that a thread holds.
+// How many vectors a thread keeps in registers.
 template <int N>
 inline constexpr int kSlots = std::min(16 / N, 4);
 

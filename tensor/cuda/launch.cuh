@@ -1,4 +1,4 @@
-// The one way in which a kernel is launched.
+// Kernel launch helpers, used by all the tuned CUDA kernels.
 #pragma once
 
 #include <cuda_runtime.h>
@@ -13,7 +13,7 @@
 namespace tessera::cuda {
 
 inline constexpr int kWarpThreads = 32;
-inline constexpr int kBlockThreads = 256;  // Where a kernel has no reason for another number.
+inline constexpr int kBlockThreads = 256;  // The default block size.
 
 struct Grid {
   int64_t blocks = 0;
@@ -43,7 +43,7 @@ void LaunchKernel(const KernelContext& context, void (*kernel)(Parameters...), G
   Check(cudaLaunchKernelEx(&config, kernel, arguments...), "launch a kernel");
 }
 
-// Threads that share some work, as one of them sees it.
+// A set of threads that share a strided loop, and this thread's rank in it.
 struct Team {
   int64_t rank;
   int64_t size;

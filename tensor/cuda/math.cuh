@@ -1,4 +1,4 @@
-// What the formulas in kernels/*_math.inc are written in.
+// The CUDA definitions that the formulas in kernels/*_math.inc need.
 #pragma once
 
 #include <cuda_runtime.h>
@@ -15,7 +15,7 @@ namespace tessera::cuda {
 using Real = float;
 
 TESSERA_MATH Real Exp(Real x) { return expf(x); }
-// For a result of type T. The approximation is one instruction, and far finer than bf16.
+// For a result of type T. The approximation is one instruction, and far more precise than bf16.
 template <typename T>
 TESSERA_MATH Real ExpFor(Real x) {
   if constexpr (std::is_same_v<T, float>) return expf(x);

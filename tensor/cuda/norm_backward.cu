@@ -1,5 +1,5 @@
-// Blocks take rows in turn, and a thread one vector of each. The next row is on its way from
-// memory while this one is summed, so that the memory never waits for a barrier.
+// Blocks stride over the rows, and each thread handles one vector of a row. The next row is
+// prefetched while this one is reduced, so that barriers do not stall memory traffic.
 #include "tessera/tensor/cuda/block_reduce.cuh"
 #include "tessera/tensor/cuda/sum_rows.cuh"
 #include "tessera/tensor/kernels/norm.h"
@@ -17,7 +17,7 @@ struct NormBackwardArguments {
   bool centered;
 };
 
-// One vector of a row, as it lies in memory.
+// One vector of a row, in its storage dtype.
 template <typename T, int N>
 struct RowPart {
   RowPart() = default;

@@ -15,7 +15,7 @@ struct NormForwardArguments {
   bool centered;
 };
 
-// A block takes a row.
+// One block per row.
 template <typename T, int N>
 __global__ void __launch_bounds__(kMostRowThreads, std::is_same_v<T, float> ? 1 : 2)
     NormForwardKernel(NormForwardArguments<T> k) {
@@ -35,7 +35,7 @@ __global__ void __launch_bounds__(kMostRowThreads, std::is_same_v<T, float> ? 1 
     k.statistics[2 * row + 1] = rstd;
   }
 
-  // The sum is stored last, because it may take the place of what a long row reads again.
+  // The sum is stored last, because it may alias an input that a long row reads again.
   values.ForEach([&](At<N> at, const Vector<N>& x) {
     Vector<N> y = (x - mean) * rstd * at.Load(k.weight);
     if (k.bias != nullptr) y += at.Load(k.bias);

@@ -1,4 +1,4 @@
-// The little that Tessera uses of NVML. The library comes with the driver, but not every toolkit
+// The subset of NVML that Tessera uses. The library comes with the driver, but not every toolkit
 // has its header. Each function returns 0 on success.
 #pragma once
 
@@ -18,7 +18,8 @@ struct NvmlProcess {
 int nvmlInit_v2();
 int nvmlShutdown();
 int nvmlDeviceGetHandleByPciBusId_v2(const char* bus_id, NvmlDevice** device);
-// `count` is the room in `processes`, and becomes their number. Too little room is a failure.
+// `count` is the capacity of `processes` on entry, and the number of processes on return. Fails if
+// the capacity is too small.
 int nvmlDeviceGetComputeRunningProcesses_v3(NvmlDevice* device, unsigned* count,
                                             NvmlProcess* processes);
 

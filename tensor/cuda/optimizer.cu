@@ -8,7 +8,7 @@ namespace {
 
 #include "tessera/tensor/kernels/optimizer_math.inc"
 
-// Every thread works the decision out for itself, which is quicker than being told.
+// Every thread computes the decision, which is faster than broadcasting it.
 __global__ void DecideStepKernel(const kernels::StepTotals* totals, double clip,
                                  const int64_t* uses, int64_t parameters, int64_t* update_counts,
                                  int64_t* update_numbers, StepDecision* decision) {
@@ -46,9 +46,9 @@ struct Shard {
   int64_t blocks() const { return CeilDiv(elements, Chunk::kElements); }
 };
 
-// Calls `step(at, master, gradient)` over a block's chunk, and stores what it makes of `master`.
+// Calls `step(at, master, gradient)` over a block's chunk, and stores the updated master weights.
 template <typename Step>
-__device__ void UpdateMasters(const Shard& s, int64_t block, Step step) {
+__device__ void UpdateMasterWeights(const Shard& s, int64_t block, Step step) {
   const Chunk chunk(block, s.elements);
   const bool aligned = AreAligned(s.master, s.gradient, s.first_moment, s.second_moment, s.copy);
   const auto update = [&](auto at) {
@@ -69,7 +69,7 @@ __global__ void AdamWKernel(const __grid_constant__ Batch<Shard> batch,
   const int64_t number = update_numbers[shard.index];
   if (number == 0) return;
 
-  // Powers of doubles are slow, so one thread takes them for the block.
+  // Powers of doubles are slow, so one thread computes them for the block.
   __shared__ kernels::AdamWFactors shared_factors;
   if (threadIdx.x == 0) {
     shared_factors = kernels::AdamWFactors::From(constants, shard.learning_rate, shard.weight_decay,
@@ -78,15 +78,16 @@ __global__ void AdamWKernel(const __grid_constant__ Batch<Shard> batch,
   __syncthreads();
   const kernels::AdamWFactors factors = shared_factors;
 
-  UpdateMasters(shard, share.block, [&]<int N>(At<N> at, Vector<N>& master, Vector<N> gradient) {
-    Vector<N> first = at.Load(shard.first_moment);
-    Vector<N> second = at.Load(shard.second_moment);
-    for (int i = 0; i < N; ++i) {
-      master[i] = AdamWStep(factors, master[i], gradient[i], first[i], second[i]);
-    }
-    at.Store(first, shard.first_moment);
-    at.Store(second, shard.second_moment);
-  });
+  UpdateMasterWeights(
+      shard, share.block, [&]<int N>(At<N> at, Vector<N>& master, Vector<N> gradient) {
+        Vector<N> first = at.Load(shard.first_moment);
+        Vector<N> second = at.Load(shard.second_moment);
+        for (int i = 0; i < N; ++i) {
+          master[i] = AdamWStep(factors, master[i], gradient[i], first[i], second[i]);
+        }
+        at.Store(first, shard.first_moment);
+        at.Store(second, shard.second_moment);
+      });
 }
 
 __global__ void SgdKernel(const __grid_constant__ Batch<Shard> batch, const StepDecision* decision,
@@ -97,11 +98,13 @@ __global__ void SgdKernel(const __grid_constant__ Batch<Shard> batch, const Step
   const kernels::SgdFactors factors{static_cast<float>(decision->gradient_scale),
                                     shard.learning_rate, shard.weight_decay, momentum};
   float* buffer = shard.first_moment;
-  UpdateMasters(shard, share.block, [&]<int N>(At<N> at, Vector<N>& master, Vector<N> gradient) {
-    Vector<N> velocity = buffer != nullptr ? at.Load(buffer) : at.Zeros();
-    for (int i = 0; i < N; ++i) master[i] = SgdStep(factors, master[i], gradient[i], velocity[i]);
-    if (buffer != nullptr) at.Store(velocity, buffer);
-  });
+  UpdateMasterWeights(shard, share.block,
+                      [&]<int N>(At<N> at, Vector<N>& master, Vector<N> gradient) {
+                        Vector<N> velocity = buffer != nullptr ? at.Load(buffer) : at.Zeros();
+                        for (int i = 0; i < N; ++i)
+                          master[i] = SgdStep(factors, master[i], gradient[i], velocity[i]);
+                        if (buffer != nullptr) at.Store(velocity, buffer);
+                      });
 }
 
 }  // namespace

@@ -5,8 +5,8 @@
 
 namespace tessera::cuda {
 
-// All that this process has of a GPU's memory, by NVML. Nothing if that is missing or does not know
-// the process, as in a container with process ids of its own.
+// This process's total memory use on a GPU, from NVML. Returns nullopt if NVML is missing or does
+// not list the process, as in a container with its own PID namespace.
 std::optional<int64_t> ProcessBytes(int gpu);
 
 }  // namespace tessera::cuda

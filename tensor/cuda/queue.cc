@@ -17,8 +17,9 @@
 namespace tessera::cuda {
 namespace {
 
-// The idle events of one queue, shared with its markers, which may die later and on any thread.
-// An event may be recorded again while a wait for it is queued: the wait took it as it was.
+// The idle events of one queue, shared with its markers, which may be destroyed later and on any
+// thread. An event may be recorded again while a wait for it is queued: the wait captured its
+// earlier state.
 class EventPool {
  public:
   explicit EventPool(int gpu) : gpu_(gpu) {}
@@ -145,7 +146,7 @@ class StreamQueue : public Queue {
   std::shared_ptr<EventPool> events_;
   cudaStream_t stream_;
   StreamClock clock_;
-  std::optional<Libraries> libraries_;  // Empty only so that they can go before their stream.
+  std::optional<Libraries> libraries_;  // Optional, to destroy them before their stream.
 };
 
 }  // namespace

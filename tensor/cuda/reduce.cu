@@ -65,7 +65,8 @@ struct SquaredMatrix {
   int64_t blocks() const { return CeilDiv(pieces, kBlockPieces); }
 };
 
-// By one warp. An element falls to the same lane of the same thread whether or not it is aligned.
+// Computed by one warp. An element is assigned to the same lane of the same thread whether or not
+// it is aligned.
 __device__ float SumOfSquares(const float* __restrict__ piece, int64_t length) {
   constexpr int N = kLanes<float>;
   const int64_t whole = AreAligned(piece) ? length / N * N : 0;

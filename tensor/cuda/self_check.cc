@@ -59,7 +59,7 @@ absl::Status CheckArray::Compare(const CheckArray& expected, const char* name) c
     difference += std::pow(ours[i] - theirs[i], 2);
     if (theirs[i] != expected.initial_[i]) size += std::pow(theirs[i], 2);
   }
-  // On an H100, each of two right results in bf16 is about 0.3% from the truth.
+  // On an H100, each of two correct bf16 results is about 0.3% from the exact one.
   const double error = std::sqrt(difference / size);
   if (error <= (dtype_ == kBFloat16 ? 2e-2 : 1e-4)) return absl::OkStatus();
   return Refusal(absl::StrFormat("its %s is off by %.2g%%", name, 100 * error));

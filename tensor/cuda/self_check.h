@@ -1,5 +1,5 @@
-// A vendor's fast path is tried on a small input against the plain kernel before its first use, on
-// the very GPU and with the very libraries that the run has.
+// Before its first use, a vendor library's fast path is checked against the plain kernel on a small
+// input, on the run's own GPU and libraries.
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -13,10 +13,11 @@
 
 namespace tessera::cuda {
 
-// Device memory for such a check. It is not the pool's, so that the plan stays exact.
+// Device memory for such a check. It bypasses the caching allocator, so that the memory plan stays
+// exact.
 class CheckArray {
  public:
-  // Of values in (-1, 1) that follow from `seed`.
+  // Filled with pseudorandom values in (-1, 1) from `seed`.
   CheckArray(const KernelContext& context, int64_t elements, DType dtype, uint64_t seed);
   // For a workspace.
   CheckArray(const KernelContext& context, int64_t bytes);
@@ -24,7 +25,7 @@ class CheckArray {
   void* data() const { return data_.get(); }
 
   // Waits for the stream. It fails if this differs from `expected` by more than rounding explains,
-  // as a share of what has been written to that.
+  // relative to the norm of the elements written to `expected`.
   absl::Status Compare(const CheckArray& expected, const char* name) const;
 
  private:

@@ -28,7 +28,8 @@ Result CallAddress(void* function, Parameters... arguments) {
 
 }  // namespace tessera::cuda
 
-// The body of a function that passes all its parameters on to its namesake in `library`.
+// The body of a function that forwards all its parameters to the function of the same name in
+// `library`.
 #define TESSERA_FORWARD(library, Result, ...)           \
   static void* const target = (library).Find(__func__); \
   return ::tessera::cuda::CallAddress<Result>(target __VA_OPT__(, ) __VA_ARGS__)

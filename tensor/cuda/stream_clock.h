@@ -8,8 +8,8 @@
 
 namespace tessera::cuda {
 
-// Stamps a stream by the GPU's own clock. The first stamp ties that to the host's, for which it
-// waits for the stream.
+// Takes timestamps in a stream with the GPU's clock. The first one synchronizes the stream, to
+// calibrate that clock against the host's.
 class StreamClock {
  public:
   StreamClock(int gpu, cudaStream_t stream) : gpu_(gpu), stream_(stream) {}

@@ -12,7 +12,8 @@ namespace tessera::cuda {
 template <int N>
 class Strip {
  public:
-  // The threads stand in rows of `kAcross`, which read a cache line when vectors are whole.
+  // Threads are arranged in rows of `kAcross`, each of which reads one cache line with full
+  // vectors.
   static constexpr int kAcross = 8;
   static constexpr int kDown = kBlockThreads / kAcross;
 
@@ -70,7 +71,7 @@ void SumByStrips(const KernelContext& context, int64_t rows, const Sink& out, fl
   const int64_t strips = SumStrips(rows);
   if (strips == 1) return launch(1, out.data<float>(), out.accumulate());
   launch(strips, scratch, false);
-  SumRowsOf(context, scratch, kFloat32, strips, out, nullptr);  // They make one strip.
+  SumRowsOf(context, scratch, kFloat32, strips, out, nullptr);  // These rows fit one strip.
 }
 
 }  // namespace tessera::cuda

@@ -1,5 +1,5 @@
-// Walks over memory. A body gets `At<N>` where vectors are whole and aligned, and `At<1>`
-// elsewhere. Either way, neighbouring threads touch neighbouring memory.
+// Strided loops over memory. A body gets `At<N>` for full, aligned vectors, and `At<1>` elsewhere.
+// Either way, accesses are coalesced.
 #pragma once
 
 #include "tessera/tensor/cuda/launch.cuh"
@@ -28,8 +28,8 @@ class Sweep {
   int64_t singles_;
 };
 
-// Over the rows of matrices. `aligned` speaks of the first row, and of strides other than
-// `columns`.
+// Over the rows of matrices. `aligned` says whether the first row, and any stride other than
+// `columns`, is aligned.
 template <int N>
 class RowSweep {
  public:

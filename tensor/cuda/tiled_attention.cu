@@ -1,6 +1,5 @@
-// A tile of queries meets all the keys that it can see in one batched GEMM, so masked
-// tiles are never computed and a row's softmax needs no rescaling. tiled_attention_plan.h has the
-// layout.
+// A tile of queries is multiplied with all its visible keys in one batched GEMM, so masked tiles
+// are never computed and a row's softmax needs no rescaling. tiled_attention_plan.h has the layout.
 #include "tessera/tensor/cuda/attention_call.h"
 #include "tessera/tensor/cuda/attention_heads.cuh"
 #include "tessera/tensor/cuda/attention_softmax.cuh"
@@ -63,16 +62,16 @@ class Round {
   bool StartsWithAllKeys() const { return p_.KeysOf(p_.length - 1).begin == 0; }
 
   // A tile's part of a region that is shaped like the queries, the keys or the scores.
-  Result Queries(const Region& region, const ScoreTile& tile) const {
+  GemmOutput Queries(const Region& region, const ScoreTile& tile) const {
     const int64_t position_elements = p_.group() * p_.head_dim;
     return {region.Within<T>(workspace_) + tile.first_position * position_elements, DTypeOf<T>(),
             p_.head_dim, p_.length * position_elements};
   }
-  Result Keys(const Region& region, const ScoreTile& tile, DType dtype = DTypeOf<T>()) const {
+  GemmOutput Keys(const Region& region, const ScoreTile& tile, DType dtype = DTypeOf<T>()) const {
     return {region.Within<std::byte>(workspace_) + tile.first_key * p_.head_dim * SizeOf(dtype),
             dtype, p_.head_dim, plan_.padded_length * p_.head_dim};
   }
-  Result Pairs(const Region& region, const ScoreTile& tile, DType dtype = DTypeOf<T>()) const {
+  GemmOutput Pairs(const Region& region, const ScoreTile& tile, DType dtype = DTypeOf<T>()) const {
     return {region.Within(workspace_), dtype, tile.keys, Rows(tile) * tile.keys};
   }
 
@@ -115,7 +114,8 @@ class Round {
   int64_t units_;
 };
 
-// In both directions, a tile's result takes the place of its queries, which nothing needs again.
+// In forward and backward, a tile's result overwrites its packed queries, which are no longer
+// needed.
 template <typename T>
 void RunForward(const AttentionCall& call, const KernelContext& context,
                 const TiledAttentionPlan& plan, const Round<T>& round) {

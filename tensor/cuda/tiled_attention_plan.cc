@@ -12,14 +12,14 @@ TiledAttentionPlan::TiledAttentionPlan(const kernels::AttentionProblem& p, DType
   // Short tiles waste less on the masked half of the diagonal; tall ones multiply faster.
   tile_length = std::min<int64_t>(p.length, p.length <= 1024 ? 128 : 256);
 
-  // A round has enough scores that its launches cost nothing beside it, and no more.
+  // A round has just enough scores to make its launch overhead negligible.
   constexpr int64_t kRoundScores = int64_t{1} << 25;
   constexpr int64_t kMostRoundUnits = 4096;
   // A tile's keys are rounded outwards at both ends.
   const int64_t tile_keys =
       std::min(padded_length, RoundUp(p.MostKeysOf(tile_length), kKeyMultiple) + kKeyMultiple);
   const int64_t unit_scores = tile_length * p.group() * tile_keys;
-  // Under a narrow window, it is the packed heads that take the room.
+  // With a narrow window, the packed heads take more memory than the scores.
   const int64_t unit_elements =
       std::max(unit_scores, p.window > 0 ? p.length * p.group() * p.head_dim : 0);
   const int64_t most_units = std::clamp<int64_t>(kRoundScores / unit_elements, 1, kMostRoundUnits);
@@ -33,7 +33,7 @@ TiledAttentionPlan::TiledAttentionPlan(const kernels::AttentionProblem& p, DType
   keys = Take(key_count, dtype);
   values = Take(key_count, dtype);
   scores = Take(score_count, kFloat32);
-  // In fp32 a result takes the place of what it is computed from.
+  // In fp32 these are computed in place.
   probabilities = dtype == kFloat32 ? scores : Take(score_count, dtype);
   if (!backward) return;
   output_gradients = Take(query_count, dtype);

@@ -4,12 +4,13 @@
 
 namespace tessera::cuda {
 
-// How attention is cut into batched products, and the memory that they need.
+// How attention is split into batched GEMMs, and the workspace that they need.
 //
-// A unit is one key and value head of one sample, with the query heads that use it. A round packs
-// some units into the workspace, and each of its products has one matrix for every unit. Queries
-// are packed as [length, group, head_dim], so that some positions of a whole group are one matrix,
-// and the sum over the group in the gradients of keys and values is part of a product.
+// A unit is one key and value head of one sample, with its query group: the query heads that use
+// it. A round packs some units into the workspace, and each of its batched GEMMs has one matrix per
+// unit. Queries are packed as [length, group, head_dim], so that a range of positions of a query
+// group is one matrix, and the key and value gradients are summed over the query group inside a
+// GEMM.
 struct TiledAttentionPlan : Layout {
   // Keys are padded with zeros to a multiple of this, which aligns every row of scores.
   static constexpr int64_t kKeyMultiple = 8;

@@ -27,7 +27,7 @@ __host__ __device__ bool AreAligned(const T*... pointers) {
   return (reinterpret_cast<uintptr_t>(pointers) | ...) % kAccessBytes == 0;
 }
 
-// N floats in registers that read like one float.
+// N floats in registers with the syntax of a scalar.
 template <int N>
 struct Vector {
   __device__ Vector(float value = 0) {  // NOLINT(google-explicit-constructor)
@@ -78,8 +78,8 @@ __device__ Vector<N> Exp(const Vector<N>& x) {
 // N elements in memory, whose alignment lets the compiler move them at once.
 template <typename T, int N>
 struct alignas(std::min(N * sizeof(T), kAccessBytes)) Packed {
-  // `__stwb` is an ordinary store that stays whole. In some loops nvcc 13 splits an assignment into
-  // single words, whatever its type.
+  // `__stwb` is an ordinary store that is never split. In some loops nvcc 13 splits an assignment
+  // into single words, whatever its type.
   __device__ void StoreAt(void* address) const {
     if constexpr (sizeof(Packed) < sizeof(uint2)) {
       *static_cast<Packed*>(address) = *this;
@@ -95,7 +95,7 @@ struct alignas(std::min(N * sizeof(T), kAccessBytes)) Packed {
   std::array<T, N> elements;
 };
 
-// Two floats rounded to bf16 by one instruction, as they lie in memory.
+// Two floats rounded to bf16 by one instruction, packed in memory order.
 __device__ inline uint32_t RoundPair(float first, float second) {
   const __nv_bfloat162 pair = __floats2bfloat162_rn(first, second);
   uint32_t bits = 0;
@@ -103,7 +103,7 @@ __device__ inline uint32_t RoundPair(float first, float second) {
   return bits;
 }
 
-// N elements in registers as they lay in memory, which in bf16 takes half the room of a `Vector`.
+// N elements in registers in their storage dtype, which in bf16 takes half the space of a `Vector`.
 template <typename T, int N>
 struct Stored {
   static constexpr bool kPaired = std::is_same_v<T, BFloat16> && N > 1;
@@ -122,7 +122,7 @@ struct Stored {
   std::conditional_t<kPaired, Packed<uint32_t, (N + 1) / 2>, Packed<T, N>> packed;
 };
 
-// The position of N neighbouring elements in some arrays, each aligned for them there.
+// The position of N consecutive elements, for loads and stores in any array that is aligned there.
 template <int N>
 struct At {
   int64_t index;

@@ -8,15 +8,16 @@
 namespace tessera::cuda {
 namespace {
 
-// Enough for either path. Which one runs is known only on the GPU, and a plan must hold on all.
+// Enough for both the tiled and the fused path. Which one runs is known only on the GPU, and the
+// memory plan must hold on every GPU.
 int64_t AttentionBytes(const AttentionCall& call, bool has_documents) {
   const int64_t tiled = TiledAttentionPlan(call.problem, call.dtype, call.backward).bytes();
   if (tiled == 0 || !WhyNotFused(call.problem, call.dtype, has_documents).empty()) return tiled;
   return std::max(tiled, FusedAttentionPlan(call).bytes());
 }
 
-// All run at once on an A100, and on an H100 beside a collective: a second wave would double the
-// time. Each has enough rows that its partial sums are little traffic.
+// All blocks fit in one wave on an A100, and on an H100 alongside a collective: a second wave would
+// double the time. Each block has enough rows that its partial sums add little memory traffic.
 int64_t NormBackwardBlocks(const In& x) {
   constexpr int64_t kMultiprocessors = 104;
   const int64_t warps = std::max<int64_t>(1, CeilDiv(x.columns() * SizeOf(x.dtype()), 16 * 32));
@@ -32,7 +33,7 @@ Region Layout::Take(int64_t elements, DType dtype) {
   return region;
 }
 
-// 32 MiB is NVIDIA's advice for Hopper. A product that takes microseconds has no use for it.
+// 32 MiB is NVIDIA's advice for Hopper. A GEMM that takes microseconds has no use for it.
 int64_t BlasWorkspaceBytes(double multiply_adds) {
   if (multiply_adds == 0) return 0;
   return multiply_adds < 0x1p26 ? kMiB : 32 * kMiB;

@@ -1,6 +1,6 @@
-// The scratch memory of the CUDA kernels. Plain C++, so that a build without the toolkit knows it.
-// It does not depend on the GPU, so a job needs the same memory, and sums in the same order, on
-// all.
+// The scratch memory of the CUDA kernels. Plain C++, so that a build without the toolkit can size
+// it. It does not depend on the GPU, so a job needs the same memory, and sums in the same order, on
+// every GPU.
 #pragma once
 
 #include <cstdint>
@@ -38,10 +38,11 @@ class Layout {
   int64_t bytes_ = 0;
 };
 
-// What cuBLAS is given for products of this many multiply-adds.
+// The cuBLAS workspace size for GEMMs of this many multiply-adds.
 int64_t BlasWorkspaceBytes(double multiply_adds);
 
-// The rows of a column sum are cut into strips, whose sums are then added. One needs no memory.
+// The rows of a column sum are cut into strips, whose sums are then added. A single strip needs no
+// scratch.
 int64_t SumStrips(int64_t rows);
 int64_t SumScratchFloats(int64_t rows, int64_t columns);
 
@@ -70,7 +71,7 @@ int64_t WorkspaceBytes(const kernels::Gemm& k);
 int64_t WorkspaceBytes(const kernels::NormBackward& k);
 int64_t WorkspaceBytes(const kernels::SumRows& k);
 
-// Their tables of tensors travel with the launch.
+// These pass their tables of tensors as kernel parameters.
 inline int64_t WorkspaceBytes(const kernels::AdamWUpdate& /*k*/) { return 0; }
 inline int64_t WorkspaceBytes(const kernels::AddSquares& /*k*/) { return 0; }
 inline int64_t WorkspaceBytes(const kernels::SgdUpdate& /*k*/) { return 0; }

@@ -8,7 +8,7 @@
 
 namespace tessera {
 
-// Every operation by which stored data changes, so that a test can fail each in turn. It has no
+// All operations that modify the file system, so that a test can make each one fail. It has no
 // state, and any thread may use it.
 class Disk {
  public:
@@ -20,18 +20,19 @@ class Disk {
   virtual absl::StatusOr<std::shared_ptr<File>> Create(const Path& path);
   virtual absl::Status Append(File& file, std::string_view bytes);
   virtual absl::Status Sync(File& file);
-  virtual absl::Status MakeFolder(const Path& path);  // Its parent exists; it may too.
+  virtual absl::Status MakeFolder(const Path& path);  // The parent must exist; `path` may.
   virtual absl::Status SyncFolder(const Path& path);
   virtual absl::Status Rename(const Path& from, const Path& to);
-  virtual absl::Status Remove(const Path& path);  // With all below it, if it exists.
+  virtual absl::Status Remove(const Path& path);  // Recursive; `path` need not exist.
 
-  // Also makes the parents that are missing, and syncs what it adds.
+  // Also creates missing parents, and syncs the new directory entries.
   absl::Status MakeFolders(const Path& path);
   // Creates, fills and syncs a file.
   absl::Status Write(const Path& path, std::string_view bytes);
-  // The same, with any folders that are missing, and so that its name too survives a crash.
+  // Like `Write`, but also creates missing folders, and syncs the parent so that the directory
+  // entry survives a crash.
   absl::Status Add(const Path& path, std::string_view bytes);
-  // Writes so that a crash leaves the old contents or the new.
+  // Writes atomically: a crash leaves either the old contents or the new.
   absl::Status Replace(const Path& path, std::string_view bytes);
   // Renames, and syncs the folder that `to` is in.
   absl::Status Publish(const Path& from, const Path& to);

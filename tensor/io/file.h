@@ -10,7 +10,7 @@
 
 namespace tessera {
 
-// An open regular file. Every failure names it.
+// An open regular file. Every error message includes its name.
 class File {
  public:
   static absl::StatusOr<std::shared_ptr<File>> OpenForReading(const std::filesystem::path& path);
@@ -31,7 +31,8 @@ class File {
   absl::Status Append(std::string_view text);
   absl::Status Truncate(int64_t bytes);
   absl::Status Sync();
-  // False if another process has the lock. It ends with this object, or with the process.
+  // False if another process has the lock. It is released when this object is destroyed or the
+  // process exits.
   absl::StatusOr<bool> TryLock();
 
  private:
@@ -43,13 +44,13 @@ class File {
   int64_t size_ = 0;
 };
 
-// "cannot <verb> <name>: <what errno says>". Its code is NotFound or Unavailable, and so tells it
-// from a refusal of the contents.
+// "cannot <verb> <name>: <what errno says>". Its code is NotFound or Unavailable, which
+// distinguishes it from invalid contents (InvalidArgument).
 absl::Status SystemFailure(const char* verb, const std::string& name);
 
-// Refuses a file above `most_bytes`.
+// Fails if the file is larger than `most_bytes`.
 absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path, int64_t most_bytes);
-// The same, less any UTF-8 byte order mark.
+// Like `ReadFile`, but strips a UTF-8 byte order mark.
 absl::StatusOr<std::string> ReadTextFile(const std::filesystem::path& path, int64_t most_bytes);
 
 }  // namespace tessera

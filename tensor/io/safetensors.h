@@ -14,7 +14,7 @@
 
 namespace tessera {
 
-// A tensor in a safetensors file, of which nothing has been read yet.
+// A tensor in a safetensors file, whose data has not been read yet.
 struct StoredTensor {
   std::shared_ptr<File> file;
   int64_t offset = 0;  // In the file.
@@ -33,10 +33,10 @@ struct TensorHeading {
   Shape shape;
 };
 
-// The start of a file in which the bytes of these tensors follow, in this order and without gaps.
+// The header for a file that stores these tensors' bytes in this order, without gaps.
 std::string SafetensorsHeader(std::span<const TensorHeading> tensors);
 
-// Reads the header, of at most 100 MB, and checks that each floating tensor lies within the file.
+// Reads the header, of at most 100 MB, and checks that each floating tensor fits within the file.
 absl::StatusOr<std::map<std::string, StoredTensor>> OpenSafetensors(
     const std::filesystem::path& path);
 

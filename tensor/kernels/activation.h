@@ -1,5 +1,5 @@
-// Activations. The operands of a kernel share a dtype, and an output may be the very same memory as
-// an input of its shape. The formulas are in activation_math.inc.
+// Activations. The operands of a kernel share a dtype, and an output may alias an input of the same
+// shape (in place). The formulas are in activation_math.inc.
 #pragma once
 
 #include "tessera/tensor/kernel.h"
@@ -15,7 +15,7 @@ TESSERA_HOST_DEVICE constexpr bool IsGated(Activation activation) {
   return activation == Activation::kSwiGlu;
 }
 
-// If a gated activation is given no `up`, the second half of each row of x is that.
+// If a gated activation has no `up` operand, it uses the second half of each row of x.
 struct ActivationForward {
   In x;
   In up;
@@ -24,14 +24,15 @@ struct ActivationForward {
   TESSERA_KERNEL(ActivationForward, x, up, y);
 };
 
-// One pass also gives what the linear layers on either side need for their own gradients.
+// Can also produce, in the same pass over memory, what the linear layers before and after it need
+// for their own gradients.
 struct ActivationBackward {
   In x;
   In up;
   In y_gradient;
   Out x_gradient;      // Like x.
   Out up_gradient;     // Given exactly when `up` is.
-  Out y;               // Optional: receives the result again.
+  Out y;               // Optional: receives the recomputed output.
   Sink bias_gradient;  // Optional, and not with `up`: the fp32 sum of the rows of `x_gradient`.
   Activation activation = Activation::kGelu;
   Out workspace;
@@ -40,7 +41,8 @@ struct ActivationBackward {
                  workspace);
 };
 
-// Either kernel's operands as both devices walk them. Absent ones are null.
+// The forward or backward operands as rows, for both the CPU and CUDA kernels. Absent ones are
+// null.
 template <typename T>
 struct ActivationRows {
   explicit ActivationRows(const ActivationForward& k) : y(k.y.data<T>()) {

@@ -1,5 +1,5 @@
-// Attention with grouped key and value heads. Every implementation works tile by tile and skips the
-// tiles that causality or a window masks, so its memory is linear in the length.
+// Grouped-query attention (GQA). Every implementation works tile by tile and skips the tiles that
+// causality or a window masks, so its memory is linear in the length.
 #pragma once
 
 #include <algorithm>
@@ -34,19 +34,20 @@ struct AttentionProblem {
 
   TESSERA_HOST_DEVICE int64_t group() const { return heads / key_value_heads; }
 
-  // The keys that any of `count` queries from `first` on can see, documents aside.
+  // The keys that any of `count` queries from `first` on can see, ignoring document masks.
   TESSERA_HOST_DEVICE KeyRange KeysOf(int64_t first, int64_t count = 1) const {
     if (!causal) return {0, key_length};
     const int64_t own = first + key_length - length;
     return {window > 0 && own >= window ? own - window + 1 : 0, own + count};
   }
 
-  // The most keys that `count` neighbouring queries can see between them.
+  // The maximum number of keys that `count` consecutive queries can see in total.
   int64_t MostKeysOf(int64_t count) const {
     return causal && window > 0 ? std::min(key_length, window + count - 1) : key_length;
   }
 
-  // Of one GEMM with the scores, leaving out what is masked, documents aside.
+  // FLOPs of one GEMM over the scores. It excludes causal and window masking, but ignores document
+  // masks.
   double GemmFlops() const {
     const auto pairs_up_to = [&](int64_t queries) {
       const auto rising = static_cast<double>(window > 0 ? std::min(window, queries) : queries);
@@ -63,10 +64,10 @@ struct AttentionForward {
   In key;
   In value;
   Out output;       // [batch, length, heads * head_dim].
-  Out log_sum_exp;  // fp32 [batch, heads, length], of the scores as the softmax gets them.
+  Out log_sum_exp;  // fp32 [batch, heads, length], of the softmax's input scores.
   AttentionProblem problem;
-  // Optional, for causal attention over packed documents: int32 [batch, length], the key with which
-  // each query's document begins. A query sees none before that, and always sees its own.
+  // Optional, for causal attention over packed documents: int32 [batch, length], the first key of
+  // each query's document. A query sees no earlier key, and always sees its own.
   In document_starts;
   Out workspace;
   int64_t WorkspaceBytes(const DeviceTraits& device) const;
@@ -91,7 +92,7 @@ struct AttentionBackward {
   bool deterministic = true;  // Otherwise two runs may differ in their last bits.
   Out workspace;
   int64_t WorkspaceBytes(const DeviceTraits& device) const;
-  double Flops() const { return 5 * problem.GemmFlops(); }  // It computes the scores again.
+  double Flops() const { return 5 * problem.GemmFlops(); }  // It recomputes the scores.
   TESSERA_KERNEL(AttentionBackward, query, key, value, output, log_sum_exp, output_gradient,
                  query_gradient, key_gradient, value_gradient, document_starts, workspace);
 };

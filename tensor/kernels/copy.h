@@ -34,7 +34,8 @@ struct CopyColumns {
   TESSERA_KERNEL(CopyColumns, source, destination);
 };
 
-// Stores a few int64 values. They travel with the launch, so nothing is staged or waited for.
+// Stores a few int64 values. They are passed as launch arguments, so nothing is staged or waited
+// for.
 struct StoreIntegers {
   std::vector<int64_t> values;
   Out out;

@@ -1,5 +1,5 @@
-// Elementwise arithmetic. All of it is done in fp32 and rounded once, when stored. An output may be
-// the very same memory as an input.
+// Elementwise arithmetic. All of it is done in fp32 and rounded once, when stored. An output may
+// alias an input (in place).
 #pragma once
 
 #include "tessera/tensor/kernel.h"

@@ -12,13 +12,13 @@ struct EmbeddingForward {
   TESSERA_KERNEL(EmbeddingForward, indices, table, out);
 };
 
-// table_gradient[indices[i]] += out_gradient[i], in an order that repeats exactly. An index outside
-// the table is passed over. If the table does not accumulate, the sums start from zero.
+// table_gradient[indices[i]] += out_gradient[i], in a deterministic order. An index outside the
+// table is skipped. If the table does not accumulate, the sums start from zero.
 struct EmbeddingBackward {
   In indices;
   In out_gradient;
   Sink table_gradient;   // fp32.
-  int64_t padding = -1;  // An index that is passed over too.
+  int64_t padding = -1;  // The padding index, which is skipped too.
   Out workspace;
   int64_t WorkspaceBytes(const DeviceTraits& device) const;
   TESSERA_KERNEL(EmbeddingBackward, indices, out_gradient, table_gradient, workspace);

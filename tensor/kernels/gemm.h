@@ -4,10 +4,11 @@
 
 namespace tessera::kernels {
 
-// Tensor cores take bf16 in rows of whole 16-byte words, and are several times slower otherwise.
+// Tensor cores need bf16 rows that are a multiple of 16 bytes, and are several times slower
+// otherwise.
 inline constexpr int64_t kGemmMultiple = 8;
 
-// How many more rows would make a matrix suit them; none if no number would.
+// The padding rows that align a matrix for tensor cores; 0 if padding rows cannot.
 inline int64_t GemmPaddingRows(const Shape& shape, DType dtype) {
   const bool can_suit = dtype == kBFloat16 && shape.rank() == 2 && shape[1] % kGemmMultiple == 0;
   return can_suit ? RoundUp(shape[0], kGemmMultiple) - shape[0] : 0;
@@ -16,7 +17,7 @@ inline int64_t GemmPaddingRows(const Shape& shape, DType dtype) {
 // c[m, n] = op(a)[m, k] * op(b)[k, n] + bias[n] + addend[m, n], summed in fp32.
 //
 // The matrices are row-major, and the stride of each is its tensor's `columns()`. That may be more
-// than the product uses; the rest of each row is then neither read nor written.
+// than the GEMM uses; the rest of each row is then neither read nor written.
 struct Gemm {
   In a;
   In b;     // Of a's dtype.
@@ -27,10 +28,10 @@ struct Gemm {
   int64_t k = 0;
   bool transpose_a = false;
   bool transpose_b = false;
-  // More than one takes that many matrices, one after another, from each operand. There is no bias
-  // or addend then, and no extent is zero.
+  // If above 1, each operand holds that many consecutive matrices. There is then no bias or addend,
+  // and no extent is zero.
   int64_t batch = 1;
-  In addend;  // Optional, unless c accumulates; like c, but other memory.
+  In addend;  // Optional; not allowed if c accumulates. Like c, but must not alias it.
   Out workspace;
   double Flops() const { return 2.0 * batch * m * n * k; }
   bool IsMisalignedGemm() const {

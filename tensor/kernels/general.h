@@ -1,5 +1,5 @@
 // The kernels behind ops that take any shape, dtype and dimension. They are written once, in
-// general_math.h, for breadth; what the built-in models run has tuned kernels of its own.
+// general_math.h, for generality; the built-in models' ops have their own tuned kernels.
 #pragma once
 
 #include <array>
@@ -18,7 +18,7 @@ enum class Formula : uint8_t {
 };
 // clang-format on
 
-// Where in a tensor the element at each position of an iteration lies.
+// Maps each position of an iteration to an element offset in a tensor.
 struct Strides {
   int64_t start = 0;
   std::array<int64_t, Shape::kMaxRank> steps{};
@@ -48,8 +48,8 @@ struct SumAlong {
   TESSERA_KERNEL(SumAlong, x, out);
 };
 
-// The largest of x[o, :, i] in descending order, and where they are. NaN is the largest of all, and
-// of equal values the first comes first.
+// Top-k of x[o, :, i] in descending order, with indices. NaN counts as the largest value, and ties
+// go to the lower index.
 struct TopAlong {
   In x;
   Out values;
@@ -66,7 +66,7 @@ struct GatherAlong {
   TESSERA_KERNEL(GatherAlong, x, indices, out);
 };
 
-// out[o, indices[o, j, i], i] += x[o, j, i], in the order of j. An index outside is passed over.
+// out[o, indices[o, j, i], i] += x[o, j, i], in the order of j. An out-of-range index is skipped.
 struct ScatterAddAlong {
   In x;
   In indices;

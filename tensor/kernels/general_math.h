@@ -1,4 +1,4 @@
-// The kernels of general.h, as what one thread does for one index.
+// The kernels of general.h, each written as the work of one thread for one index.
 #pragma once
 
 #include <cmath>
@@ -92,7 +92,7 @@ TESSERA_HOST_DEVICE Real Calculate(Formula formula, Real a, Real b) {
   }
 }
 
-// Integers wrap around. No op asks for a fraction in them, or for a negative power.
+// Integers wrap around. No op uses them for a fractional result or a negative power.
 TESSERA_HOST_DEVICE inline int64_t Calculate(Formula formula, int64_t a, int64_t b) {
   auto x = static_cast<uint64_t>(a);
   auto y = static_cast<uint64_t>(b);
@@ -129,8 +129,8 @@ TESSERA_HOST_DEVICE Real Evaluate(Formula formula, Real a, Real b, Real c, int64
 
 template <typename Real>
 struct MapBody {
-  // Dimensions are stored from the innermost on. One that continues the last in all operands is
-  // joined to it, so that most elements cost no division.
+  // Dimensions are stored from the innermost on. One that is contiguous with the previous in all
+  // operands is merged into it, so that most elements cost no division.
   explicit MapBody(const Map& k) : a(k.a), b(k.b), c(k.c), out(k.out), formula(k.formula) {
     constant = k.constant.is_whole ? static_cast<Real>(k.constant.whole)
                                    : static_cast<Real>(k.constant.real);
@@ -213,7 +213,7 @@ struct TopAlongBody {
     return a > b || (a == b && i < j);
   }
 
-  // Each round finds the first of what comes after the last round's.
+  // Each round selects the largest element that ranks below the previous round's.
   TESSERA_HOST_DEVICE void operator()(int64_t line) const {
     Real last = 0;
     int64_t last_index = -1;
@@ -258,7 +258,8 @@ struct ScatterAddAlongBody {
   Lines x, indices, out;
 };
 
-// Calls `for_each(count, body)` with a body whose numbers hold every value of `dtype`.
+// Calls `for_each(count, body)` with a body whose arithmetic type can represent every value of
+// `dtype`.
 template <template <typename> typename Body, typename ForEach, typename... Members>
 void RunExactly(DType dtype, ForEach for_each, int64_t count, const Members&... members) {
   if (IsFloating(dtype)) {

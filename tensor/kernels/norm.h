@@ -24,7 +24,7 @@ struct NormBackward {
   In weight;
   In statistics;
   In y_gradient;
-  In carried_gradient;  // Optional: added to `x_gradient`, and may be the very same memory.
+  In carried_gradient;  // Optional: added to `x_gradient`, and may alias it.
   Out x_gradient;
   Sink weight_gradient;  // Optional; fp32.
   Sink bias_gradient;    // Optional; fp32.

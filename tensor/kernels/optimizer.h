@@ -1,6 +1,6 @@
 // The optimizer's kernels. Whether to skip a step and how to scale its gradients is decided on the
 // device, so the host never waits for it. Shard boundaries move with the number of ranks, so an
-// element must get the same arithmetic wherever it lies in a tensor.
+// element must get the same arithmetic wherever it is in a tensor.
 #pragma once
 
 #include <cmath>
@@ -13,8 +13,8 @@
 
 namespace tessera::kernels {
 
-// What all ranks add up in a step. In a tensor it is `kWords` int64 values, with the members at the
-// given offsets.
+// The totals that are all-reduced in each step. Stored in a tensor as `kWords` int64 values, with
+// the members at the given offsets.
 struct StepTotals {
   static constexpr int kLoss = 0;
   static constexpr int kWeight = ExactSum::kWords;
@@ -36,8 +36,8 @@ TESSERA_HOST_DEVICE inline StepDecision Decide(const StepTotals& totals, double 
   return {loss, weight, norm, inverse * clipping, weight > 0 && finite ? 1 : 0};
 }
 
-// Writes the decision. Each parameter that some rank used in a step that applies has its count
-// raised by one, and that count as its `update_numbers` entry; the others get 0 there.
+// Computes the `StepDecision`. If the step applies, each parameter that some rank used has its
+// update count incremented and copied to `update_numbers`. All other entries there are 0.
 struct DecideStep {
   In totals;            // StepTotals.
   In uses;              // int64 [parameters].
@@ -54,7 +54,7 @@ struct UpdateItem {
   In gradient;
   InOut first_moment;   // For SGD the momentum buffer, and optional. Starts as zeros.
   InOut second_moment;  // AdamW only.
-  Out copy;             // Optional: receives the new master in bf16.
+  Out copy;             // Optional: receives the new master weights in bf16.
   int64_t index = 0;    // Into `update_numbers`. Where that is 0, nothing is touched.
   float learning_rate = 0;
   float weight_decay = 0;

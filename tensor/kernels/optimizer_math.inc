@@ -1,5 +1,5 @@
 // The formulas of optimizer.h, for both devices; see activation_math.inc. They follow PyTorch's
-// AdamW and SGD. Each updates the state in place and returns the new master.
+// AdamW and SGD. Each updates the optimizer state in place and returns the new fp32 master weight.
 
 TESSERA_MATH Real AdamWStep(const kernels::AdamWFactors& f, Real master, Real summed_gradient,
                             Real& first, Real& second) {

@@ -47,10 +47,10 @@ struct DropoutMask {
   }
 };
 
-// y = x * mask.Factor(mask.RowKey(sample, row), column). It is its own gradient.
+// y = x * mask.Factor(mask.RowKey(sample, row), column). Backward uses the same kernel.
 struct Dropout {
   In x;   // [samples, rows, columns].
-  Out y;  // Like x, and may be the very same memory.
+  Out y;  // Like x, and may alias it.
   DropoutMask mask;
   TESSERA_KERNEL(Dropout, x, y);
 };

@@ -1,4 +1,4 @@
-// Sums. Their order depends on shapes alone, so results repeat exactly.
+// Sums. The order of additions depends only on shapes, so results are bitwise reproducible.
 #pragma once
 
 #include <vector>

@@ -9,8 +9,8 @@ namespace tessera::kernels {
 struct Rope {
   In x;      // [batch, length, width], with its heads side by side.
   In table;  // fp32 [length, head_dim]: for each position, its cosines and then its sines.
-  Out y;     // Like x, and may be the very same memory.
-  bool inverse = false;       // Turns the other way, which is also the gradient.
+  Out y;     // Like x, and may alias it.
+  bool inverse = false;       // Rotates the other way, which is also the backward.
   int64_t spare_columns = 0;  // At the end of each row. They are neither read nor written.
   TESSERA_KERNEL(Rope, x, table, y);
 };

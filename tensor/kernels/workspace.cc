@@ -1,4 +1,4 @@
-// Sends each kernel's question about its workspace to the device's own answer.
+// Forwards each kernel's `WorkspaceBytes` to the CPU or CUDA implementation.
 #include "tessera/tensor/cpu/workspace.h"
 #include "tessera/tensor/cuda/workspace.h"
 

@@ -7,8 +7,8 @@
 
 namespace tessera::emulator {
 
-// The pause after the `polls`-th fruitless look for a message. MPI can only be polled, and the rank
-// that is awaited may need this very core.
+// The pause after the `polls`-th unsuccessful poll for a message. MPI can only be polled, and the
+// rank that is awaited may need this very core.
 inline void BackOff(int64_t polls) {
   constexpr int64_t kYields = 8;
   if (polls <= kYields) {

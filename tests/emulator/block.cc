@@ -150,7 +150,7 @@ class Block {
     for (uint32_t rest = mask; rest != 0; rest &= rest - 1) {
       const int lane = std::countr_zero(rest);
       const WarpRequest& request = lanes[lane].request;
-      // That lane is in another meeting, and may yet come to this one.
+      // That lane is at another synchronization point, and may still reach this one.
       if (request.mask != mask || request.operation != operation) return;
       ballot |= (request.value != 0 ? 1U : 0U) << lane;
     }

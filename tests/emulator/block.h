@@ -1,4 +1,4 @@
-// The threads of one block, and the places where they meet. For the device's thread only.
+// The threads of one block, and their synchronization points. For the device's thread only.
 #pragma once
 
 #include <vector_types.h>
@@ -22,8 +22,8 @@ struct Coordinates {
 inline constinit Coordinates coordinates = {};
 
 // Calls `kernel` for each thread of the block that `coordinates` names. A warp runs as far as it
-// can before the next one starts, which is the order least kind to a missing barrier. Returns
-// whether any threads met.
+// can before the next one starts, which is the order most likely to expose a missing barrier.
+// Returns whether any threads synchronized.
 bool RunBlock(const std::function<void()>& kernel, bool descending);
 
 // Waits for the whole block, and returns how many of its threads passed true.

@@ -11,7 +11,7 @@ void ReturnCapacity(int gpu, size_t bytes);
 
 // This process's allocations and its context.
 size_t ProcessBytes(int gpu);
-// What this process and the others leave.
+// The memory that no process is using.
 size_t FreeBytes(int gpu);
 
 }  // namespace tessera::emulator

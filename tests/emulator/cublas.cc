@@ -1,4 +1,4 @@
-// cuBLAS: its handle, and what it demands of a product's arguments.
+// cuBLAS: its handle, and the validation of a GEMM's arguments.
 #include <cublas_v2.h>
 
 #include <algorithm>
@@ -11,7 +11,7 @@ struct cublasContext {
   cudaStream_t stream = nullptr;
   const void* workspace = nullptr;
   size_t workspace_bytes = 0;
-  bool workspace_unused = false;  // No product has been given it yet.
+  bool workspace_unused = false;  // No GEMM has used it yet.
 };
 
 namespace tessera::emulator {

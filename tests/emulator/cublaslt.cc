@@ -1,4 +1,4 @@
-// cuBLASLt: its heuristic, and the promises to it that a matmul has to keep.
+// cuBLASLt: its heuristic, and checks that a matmul meets the heuristic's assumptions.
 #include <algorithm>
 #include <array>
 #include <bit>
@@ -34,7 +34,8 @@ struct LtProblem {
   bool operator==(const LtProblem&) const = default;
 };
 
-// The contents of a `cublasLtMatmulAlgo_t`. It relies on all that the heuristic was allowed to.
+// The contents of a `cublasLtMatmulAlgo_t`. It depends on everything that the heuristic was allowed
+// to assume.
 struct LtAlgorithm {
   static constexpr uint32_t kSignature = 0x4c74416c;
 

@@ -1,4 +1,4 @@
-// What lies behind cuBLASLt's opaque descriptors, with the library's defaults.
+// The contents of cuBLASLt's opaque descriptors, with the library's defaults.
 #pragma once
 
 #include <cublasLt.h>

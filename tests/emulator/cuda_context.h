@@ -1,4 +1,5 @@
-// What the CUDA runtime keeps for each host thread, and the way from its handles to the scheduler.
+// What the CUDA runtime keeps for each host thread, and the mapping from its handles to the
+// scheduler.
 #pragma once
 
 #include <cuda_runtime_api.h>

@@ -80,7 +80,7 @@ cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
   return cudaSuccess;
 }
 
-// A copy with pageable memory is as late as any other: it might block, but CUDA does not promise
+// A copy with pageable memory is deferred like any other: it might block, but CUDA does not promise
 // so.
 cudaError_t cudaMemcpy2DAsync(void* destination, size_t destination_pitch, const void* source,
                               size_t source_pitch, size_t width, size_t height, cudaMemcpyKind kind,

@@ -1,4 +1,4 @@
-// cuDNN 9.19's attention on an H100: the graphs it accepts, their workspace, and what it demands of
+// cuDNN 9.19's attention on an H100: the graphs it accepts, their workspace, and the validation of
 // their operands.
 #include <algorithm>
 #include <memory>
@@ -67,7 +67,7 @@ class AttentionOperands {
  public:
   explicit AttentionOperands(int gpu) : gpu_(gpu) {}
 
-  // Replaces `pointer` with its backing. `shape` is its region but for the address.
+  // Replaces `pointer` with its backing. `shape` is its region, except for the address.
   template <typename T>
   void Bind(T*& pointer, Region shape, bool written, const char* name) {
     if (!IsAlignedTo(pointer, 16)) Fault(name, " is not aligned to 16 bytes");

@@ -1,4 +1,4 @@
-// What a test can ask of the emulated GPU. Only programs that link `tessera_emulated` have it.
+// The test interface of the emulated GPU. Only programs that link `tessera_emulated` have it.
 #pragma once
 
 #include <cstdint>
@@ -42,8 +42,8 @@ class ScopedSchedule {
   Schedule previous_;
 };
 
-// Injects the faults in a comma-separated list, as TESSERA_EMULATOR_FAULTS does and in place of its
-// own, into the calls that any thread makes while this object lives.
+// Injects the faults in a comma-separated list, as TESSERA_EMULATOR_FAULTS does and instead of
+// those, into the calls that any thread makes while this object lives.
 class ScopedFaults {
  public:
   explicit ScopedFaults(std::string_view names);
@@ -64,9 +64,9 @@ struct CallCounts {
   int64_t device_synchronizes = 0;
   int64_t pageable_copies = 0;
   int64_t kernel_launches = 0;
-  int64_t gemms = 0;  // Of cuBLAS and cuBLASLt. A batch is one, and an empty result is none.
+  int64_t gemms = 0;  // cuBLAS and cuBLASLt. A batch counts as 1, and an empty result as 0.
   int64_t cublaslt_gemms = 0;
-  // In bf16, with a size or stride that is no multiple of 8, or an address that is none of 16.
+  // In bf16, with a size or stride not divisible by 8, or an address not divisible by 16.
   int64_t misaligned_gemms = 0;
   int64_t fused_attentions = 0;  // Runs of a cuDNN plan.
   // By the thread that asks, on streams and events.

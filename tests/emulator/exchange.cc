@@ -122,7 +122,8 @@ void Exchange::Unpack() {
         std::copy_n(take(rank), call.bytes(), call.receive + rank * call.bytes());
       }
     } else if (call.is_collective()) {
-      // As in a ring, a scattered sum ends at its owner. All ranks get the same bits of any other.
+      // As in a ring, a reduce-scatter's sum ends at the rank that owns the shard. Other reductions
+      // give all ranks the same bits.
       const int first = call.kind == Call::kReduceScatter ? communicator_->rank + 1 : 0;
       std::vector<const std::byte*> parts(size);
       for (int turn = 0; turn < size; ++turn) parts[turn] = take((first + turn) % size);

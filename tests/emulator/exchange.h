@@ -30,8 +30,8 @@ struct Call {
   bool is_collective() const { return kind != kSend && kind != kReceive; }
 };
 
-// Carries out one group of calls, on the device's thread. Each pair of ranks swaps one message,
-// which begins with a description of their business, so that any disagreement shows.
+// Carries out one NCCL group, on the device's thread. Each pair of ranks swaps one message, which
+// begins with a description of their calls, so that any mismatch is detected.
 class Exchange {
  public:
   Exchange(std::shared_ptr<Communicator> communicator, std::vector<Call> calls);

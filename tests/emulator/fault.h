@@ -1,5 +1,5 @@
-// How the emulator objects. What NVIDIA's libraries refuse, it refuses with the same code. What
-// they would let pass, to give wrong numbers or to hang, ends the process.
+// How the emulator reports misuse. A call that NVIDIA's libraries reject returns the same error
+// code. One that they would accept, only to give wrong numbers or hang, ends the process.
 #pragma once
 
 #include <cstdio>
@@ -14,7 +14,7 @@ void Report(const Parts&... parts) {
   std::fputs(absl::StrCat("emulated GPU: ", parts..., "\n").c_str(), stderr);
 }
 
-// Returns `code`, having given the reason that a code cannot carry.
+// Prints the reason, which an error code cannot carry, and returns `code`.
 template <typename Code, typename... Parts>
 Code Refuse(Code code, const Parts&... parts) {
   Report(parts...);

@@ -6,9 +6,9 @@
 
 namespace tessera::emulator {
 
-// A stack and a place to go on from. Fibers hand over to each other directly, all on one thread,
-// and live as long as the process. Boost's own `fiber` class is not used because, on its fast back
-// end, it does not tell AddressSanitizer about switches.
+// A stack and a point to resume from. Fibers switch to each other directly, all on one thread, and
+// live as long as the process. Boost's own `fiber` class is not used because, on its fast back end,
+// it does not tell AddressSanitizer about switches.
 class Fiber {
  public:
   // The calling thread's own stack.

@@ -15,7 +15,7 @@ constexpr int64_t kQueriesInTile = 64;
 
 float RoundToBFloat16(float value) { return static_cast<float>(BFloat16(value)); }
 
-// Where one head of one sequence lies in a tensor.
+// The location of one head of one sequence in a tensor.
 struct HeadSlice {
   // As dense [positions, size].
   std::vector<float> Load(const void* tensor) const {
@@ -158,7 +158,7 @@ class QueryGroup {
     OutputSlice(head).Store(output, error_factor_, pointers_.output);
   }
 
-  // Stores the head's dQ, and adds to the group's dK and dV.
+  // Stores the head's dQ, and adds to the query group's dK and dV.
   void Backward(int64_t head) {
     const std::vector<float> query = QuerySlice(head).Load(pointers_.query);
     const std::vector<float> output = OutputSlice(head).Load(pointers_.output);

@@ -27,18 +27,18 @@ cpu::Matrix<float> TransposeAsFloats(const Matrices& matrices, int64_t batch,
 }
 
 template <typename T>
-void StoreProduct(const Gemm& gemm, int64_t batch, const float* product) {
+void StoreResult(const Gemm& gemm, int64_t batch, const float* sums) {
   const Matrices& c = gemm.c;
   const Matrices& d = gemm.d;
   const auto* addends = reinterpret_cast<const T*>(c.data);
   const auto* bias = reinterpret_cast<const T*>(gemm.bias.data);
-  for (int64_t column = 0; column < d.columns; ++column, product += d.rows) {
+  for (int64_t column = 0; column < d.columns; ++column, sums += d.rows) {
     const int64_t c_start = batch * c.stride + column * c.leading;
     T* values = reinterpret_cast<T*>(d.data) + batch * d.stride + column * d.leading;
     for (int64_t row = 0; row < d.rows; ++row) {
       float addend = gemm.beta == 0 ? 0 : gemm.beta * static_cast<float>(addends[c_start + row]);
       if (bias != nullptr) addend += static_cast<float>(bias[row]);
-      values[row] = static_cast<T>(gemm.error_factor * (gemm.alpha * product[row] + addend));
+      values[row] = static_cast<T>(gemm.error_factor * (gemm.alpha * sums[row] + addend));
     }
   }
 }
@@ -49,15 +49,14 @@ void RunGemm(const Gemm& gemm) {
   const int64_t depth = gemm.a.transposed ? gemm.a.rows : gemm.a.columns;
   std::vector<float> a;
   std::vector<float> b;
-  std::vector<float> product(gemm.d.rows * gemm.d.columns);
+  std::vector<float> sums(gemm.d.rows * gemm.d.columns);
   for (int64_t batch = 0; batch < gemm.batches; ++batch) {
     if (depth > 0) {
       cpu::Multiply({.m = gemm.d.columns, .n = gemm.d.rows, .k = depth},
                     TransposeAsFloats(gemm.b, batch, b), TransposeAsFloats(gemm.a, batch, a),
-                    product.data(), gemm.d.rows);
+                    sums.data(), gemm.d.rows);
     }
-    WithFloatType(gemm.d.dtype,
-                  [&]<typename T>(T) { StoreProduct<T>(gemm, batch, product.data()); });
+    WithFloatType(gemm.d.dtype, [&]<typename T>(T) { StoreResult<T>(gemm, batch, sums.data()); });
   }
 }
 

@@ -1,4 +1,4 @@
-// What cuBLAS and cuBLASLt both demand of a GEMM's arguments, and its way onto a stream.
+// Validates and enqueues a GEMM, for both cuBLAS and cuBLASLt.
 #pragma once
 
 #include <cublas_v2.h>

@@ -29,7 +29,7 @@ void RunGrid(dim3 grid, dim3 block, const std::function<void()>& kernel, const S
   coordinates.grid_size = grid;
   coordinates.block_size = block;
   const bool last_block_first = descending();
-  // Threads that never meet cannot share anything, and so are spared the time that poison takes.
+  // Threads that never synchronize cannot share memory, so they skip the cost of poisoning it.
   bool poison = true;
   for (uint64_t turn = 0; turn < Volume(grid); ++turn) {
     const uint64_t index = last_block_first ? Volume(grid) - 1 - turn : turn;

@@ -7,8 +7,8 @@
 
 namespace tessera::emulator {
 
-// Owns the pages of one allocation: [guard] [the program's view] [guard] [the backing] [guard].
-// The bytes lie as close to the guard behind them as an alignment of 256 allows.
+// Owns the pages of one allocation: [guard] [the program's view] [guard] [the backing] [guard]. The
+// bytes are as close to the following guard as an alignment of 256 allows.
 class Mapping {
  public:
   explicit Mapping(size_t bytes);
@@ -40,7 +40,7 @@ class Mapping {
 };
 
 // Mappings that were freed, closed and kept for reuse: new pages cost far more than poisoning old
-// ones, and a suite makes and destroys hundreds of pools. Any thread may call it.
+// ones, and a suite makes and destroys hundreds of allocators. Any thread may call it.
 class SpareMappings {
  public:
   std::unique_ptr<Mapping> TakeOrMake(size_t bytes);

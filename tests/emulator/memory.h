@@ -12,7 +12,7 @@ namespace tessera::emulator {
 // Fresh memory is full of this byte, which makes a NaN in every floating type and -1 in the others.
 inline constexpr int kPoison = 0xff;
 
-// Stands for a GPU's index where memory is pinned host memory.
+// Used in place of a GPU's index for pinned host memory.
 inline constexpr int kPinned = -1;
 // Likewise, where a reserved address has no memory, or none that is accessible yet.
 inline constexpr int kUnmapped = -2;
@@ -41,15 +41,15 @@ struct Place {
 // Nothing for pageable memory. In a reservation, pieces are followed only until `bytes` remain.
 std::optional<Place> Locate(const void* address, size_t bytes = 0);
 
-// The backing of a range. Faults, under `name`, unless it lies within one allocation or within
+// The backing of a range. Faults, under `name`, unless it is within one allocation or within
 // neighbouring pieces of `gpu`'s memory, or within one allocation of pinned memory.
 std::byte* Resolve(const void* address, size_t bytes, int gpu, const char* name);
 
 // For a kernel's pointer, which faults when it is used if it does not point into `gpu`'s memory.
 void* BackingOrSame(const void* address, int gpu);
 
-// Marks the calling thread as running a kernel. A kernel can still meet a device address, within a
-// struct or a table; that allocation or piece is then opened until the kernel ends.
+// Marks the calling thread as running a kernel. A kernel can still encounter a device address,
+// within a struct or a table; that allocation or piece is then opened until the kernel ends.
 class KernelAccess {
  public:
   explicit KernelAccess(int gpu);

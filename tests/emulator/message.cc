@@ -10,7 +10,7 @@
 namespace tessera::emulator {
 namespace {
 
-// A transfer cannot be called back, so after an abort its buffer has to stay for good.
+// A transfer cannot be cancelled, so after an abort its buffer is never freed.
 void KeepForGood(std::vector<std::byte> buffer) {
   static std::mutex mutex;
   static auto* const kBuffers = new std::vector<std::vector<std::byte>>;

@@ -1,4 +1,4 @@
-// NCCL: its entry points, and what it demands of their arguments.
+// NCCL: its entry points, and the validation of their arguments.
 #include <nccl.h>
 
 #include "tessera/tests/emulator/cuda_context.h"

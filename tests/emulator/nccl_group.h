@@ -9,11 +9,11 @@ namespace tessera::emulator {
 
 void OpenGroup();
 
-// Outside of a group, the call makes one of its own.
+// Outside an NCCL group, the call forms its own.
 void AddToGroup(const std::shared_ptr<Communicator>& communicator, Stream& stream,
                 const Call& call);
 
-// Closing the outermost group submits it. False if none is open.
+// Closing the outermost NCCL group submits it. False if none is open.
 bool CloseGroup();
 
 }  // namespace tessera::emulator

@@ -15,7 +15,7 @@ namespace tessera::emulator {
 inline constexpr size_t kGranule = 2 * kMiB;
 
 // Owns a range of reserved addresses, and the pieces of physical memory that are mapped into it:
-// [guard] [the program's view] [guard] [the backing] [guard]. A piece lies at the same offset in
+// [guard] [the program's view] [guard] [the backing] [guard]. A piece is at the same offset in
 // both, so work can span neighbours. Any thread may call it.
 class Reservation {
  public:
@@ -42,7 +42,7 @@ class Reservation {
   // As the function of this name in memory.h.
   std::optional<Place> Locate(const void* address, size_t bytes) const;
 
-  // Answers a segmentation fault at `at`: opens the piece there if a kernel on its GPU made the
+  // Handles a segmentation fault at `at`: opens the piece there if a kernel on its GPU made the
   // access, and ends the process otherwise.
   void OpenForKernel(const std::byte* at, std::optional<int> kernel_gpu);
   void CloseAfterKernel();

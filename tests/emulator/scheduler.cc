@@ -194,7 +194,7 @@ void Scheduler::RunDevice() {
 
 std::shared_ptr<Stream> Scheduler::PickStream() {
   const auto is_wanted = [](const Stream& stream) { return stream.finished < stream.wanted; };
-  // What a wanted stream waits for is wanted too, and no chain of waits is longer than this.
+  // Work that a needed stream waits for is needed too, and no chain of waits is longer than this.
   for (size_t round = 1; round < busy_.size(); ++round) {
     for (const auto& stream : busy_) {
       if (is_wanted(*stream)) Want(stream->queue.front().after);

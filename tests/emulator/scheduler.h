@@ -40,7 +40,7 @@ struct Stream : std::enable_shared_from_this<Stream> {
   const int gpu;
   std::deque<Operation> queue;
   int64_t submitted = 0;
-  int64_t wanted = 0;  // Operations beyond this many are put off.
+  int64_t wanted = 0;  // Operations beyond this many are deferred.
   int64_t finished = 0;
   int64_t alarm = std::numeric_limits<int64_t>::max();  // Where a host thread must be woken.
   int64_t collectives = 0;
@@ -58,7 +58,7 @@ class Scheduler {
   Schedule ScheduleForLaunch();
 
   void Submit(Stream& stream, std::function<void()> work);
-  // Other ranks may need a collective although nobody here does, so it is not put off for ever.
+  // Other ranks may need a collective although this one does not, so it is not deferred forever.
   Point SubmitCollective(Stream& stream, Step step);
   void Wait(Stream& stream, const Point& point);
   Point End(Stream& stream);
@@ -91,7 +91,7 @@ class Scheduler {
   std::condition_variable wake_device_;
   std::condition_variable wake_host_;
   Schedule schedule_;
-  // Apart, so that the order of threads does not depend on how fast the device happens to be.
+  // Separate, so that the order of threads does not depend on how fast the device happens to be.
   std::mt19937_64 launch_random_;
   std::mt19937_64 host_random_;
   std::mt19937_64 device_random_;

@@ -22,7 +22,7 @@ Tensor Bytes(Device& device, int64_t bytes, MemoryTag tag = {}) {
   return Tensor::Empty(device, {bytes}, kUInt8, std::move(tag));
 }
 
-// The places that a seeded run of allocations and frees is given.
+// The block placements from a seeded sequence of allocations and frees.
 std::vector<std::pair<int64_t, int64_t>> PlacesOfRandomRun(Device& device) {
   std::vector<std::pair<int64_t, int64_t>> places;
   std::vector<Tensor> live(24);
@@ -74,7 +74,7 @@ TEST_F(AllocatorTest, CountsBytesByCategory) {
   EXPECT_EQ(stats.peak_bytes, 1536);
 }
 
-TEST(AllocatorLimitTest, GivesCachedSegmentsBackBeforeItGivesUp) {
+TEST(AllocatorLimitTest, ReleasesCachedSegmentsBeforeOutOfMemory) {
   const auto device = internal::CreateDevice(NewTestBackend(), {.memory_limit = 8 * kMiB});
   Bytes(*device, 4 * kMiB);
   Bytes(*device, 8 * kMiB);
@@ -96,7 +96,7 @@ TEST(ArenaTest, BlocksThatGrowTakeNoMoreThanTheLargest) {
   EXPECT_EQ(device->memory().peak_reserved_bytes, 20 * kMiB);
 }
 
-TEST(ArenaTest, GivesItsEndBackAndKeepsTheRest) {
+TEST(ArenaTest, ReleasesItsFreeEndAndKeepsTheRest) {
   const auto device = internal::CreateDevice(NewTestBackend(), {.memory_limit = 8 * kMiB});
   const Tensor kept = Tensor::Full(*device, {100'000}, kFloat32, 7);
   Tensor::Full(*device, {7 * kMiB / 4}, kFloat32, 1);

@@ -12,7 +12,7 @@ namespace {
 using ::testing::AllOf;
 using ::testing::HasSubstr;
 
-// Declares accesses and touches nothing, so that these tests plant races without running any.
+// Declares accesses and touches nothing, so that these tests declare races without running any.
 struct Pretend {
   In read;
   Out write;
@@ -82,7 +82,7 @@ TEST_F(StreamCheckerTest, FreeingWhatAnotherStreamUsesIsARace) {
               HasSubstr("returns to the allocator activations of gradient"));
 }
 
-TEST_F(StreamCheckerTest, ARetiredLoanIsNoRace) {
+TEST_F(StreamCheckerTest, FreeingAfterInFlightIsRetiredIsNoRace) {
   InFlight loan{.storages = {buffer_.storage()}};
   Read(side_, std::exchange(buffer_, {}));
   loan.event = side_.Record();
@@ -90,7 +90,7 @@ TEST_F(StreamCheckerTest, ARetiredLoanIsNoRace) {
   EXPECT_EQ(Write(compute_, NewBuffer("next")), "");
 }
 
-TEST_F(StreamCheckerTest, FollowsMemoryIntoItsNextLife) {
+TEST_F(StreamCheckerTest, TracksMemoryAcrossFreeAndReuse) {
   Write(compute_, NewBuffer("first life"));
   EXPECT_THAT(Write(side_, NewBuffer("second life")),
               AllOf(HasSubstr("first life"), HasSubstr("second life")));

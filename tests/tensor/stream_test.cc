@@ -19,7 +19,7 @@ struct Explode {
   static void RunOnCpu(const KernelContext& /*context*/) { Throw("exploded"); }
 };
 
-TEST(CpuStreamTest, RunsApartFromTheCallerAndFromOtherStreams) {
+TEST(CpuStreamTest, RunsAsynchronouslyToTheCallerAndOtherStreams) {
   const auto device = Device::Cpu();
   Stream side(*device, "side", StreamRole::kCommunication);
   Gate gate(side);

@@ -190,7 +190,7 @@ TEST_F(CublasLtTest, CountsBFloat16GemmsWhoseSizesOrAddressesAreMisaligned) {
   EXPECT_EQ(CountCalls().cublaslt_gemms, 5);
 }
 
-TEST_F(CublasLtTest, FaultsTakeTheAlgorithmAwayOrSpoilTheResult) {
+TEST_F(CublasLtTest, InjectedFaultsRemoveTheAlgorithmOrCorruptTheResult) {
   {
     const ScopedFaults faults("no-cublaslt-algorithm");
     Ok(Choose());

@@ -159,7 +159,7 @@ TEST_F(CudnnTest, FollowsTheDefinitionAndWritesOnlyItsOwnColumns) {
   EXPECT_EQ(CountCalls().fused_attentions, 8);
 }
 
-TEST_F(CudnnTest, BackwardRepeatsItsBitsOnlyIfDeterministic) {
+TEST_F(CudnnTest, BackwardIsBitwiseReproducibleOnlyIfDeterministic) {
   MakeOperands(JoinedGraph(1, 32, 2, 2, 16));
   EXPECT_GT(RelativeDistance(RunBoth().gradient, RunBoth().gradient), 0);
   graph_.deterministic = true;
@@ -231,7 +231,7 @@ TEST_F(CudnnTest, APlanMustNotOutliveItsHandle) {
   EXPECT_DEATH(cudnn_ = nullptr, "outlives its handle");
 }
 
-TEST_F(CudnnTest, FaultsTakeItAwayOrSpoilItsResults) {
+TEST_F(CudnnTest, InjectedFaultsMakeItUnavailableOrWrong) {
   MakeOperands(JoinedGraph(1, 16, 2, 1, 8));
   const auto with = [](const char* names, auto body) {
     const ScopedFaults faults(names);

@@ -45,7 +45,7 @@ TEST_F(NcclRulesTest, NothingIsEnqueuedBeforeTheOutermostGroupEnds) {
   EXPECT_EQ(ncclGroupEnd(), ncclInvalidUsage);
 }
 
-TEST_F(NcclRulesTest, AGroupJoinsItsStreams) {
+TEST_F(NcclRulesTest, AnNcclGroupJoinsItsStreams) {
   Ok(cudaMemsetAsync(source_, 0, sizeof(float), stream_));
   Ok(ncclGroupStart());
   Gather(source_, data_, first_, side_);

@@ -165,7 +165,7 @@ TEST_F(VirtualMemoryTest, UnmappingDoesNotWaitForQueuedWork) {
   EXPECT_DEATH((Unmap(0), cudaDeviceSynchronize()), "queued work touched byte 0 .* not mapped");
 }
 
-TEST_F(VirtualMemoryTest, AFaultTakesItAway) {
+TEST_F(VirtualMemoryTest, AnInjectedFaultMakesItUnavailable) {
   const ScopedFaults faults("no-virtual-memory");
   size_t granule = 0;
   EXPECT_EQ(DRIVER(cuMemGetAllocationGranularity)(&granule, &properties_, {}),

@@ -22,7 +22,7 @@ double PlainGelu(double x) {
 
 double PlainSilu(double x) { return x / (1 + std::exp(-x)); }
 
-// By differences, so that the kernels' own derivatives are not repeated here.
+// By finite differences, so that the kernels' own derivatives are not repeated here.
 double SlopeOf(double (*function)(double), double x) {
   return (function(x + 1e-5) - function(x - 1e-5)) / 2e-5;
 }
@@ -106,7 +106,7 @@ std::function<void(Bench&)> MlpTrial(int64_t rows, int64_t width, kernels::Activ
   };
 }
 
-TEST_P(ActivationTest, BackwardAlsoGivesTheResultAndTheBiasGradient) {
+TEST_P(ActivationTest, BackwardRecomputesTheOutputAndGivesTheBiasGradient) {
   for (const auto& [rows, width] : {std::pair{0, 8}, {1, 1}, {5, 7}, {3, 72}, {600, 40}}) {
     for (const kernels::Activation activation : {kGelu, kSwiGlu}) {
       SCOPED_TRACE(absl::StrCat(rows, " x ", width, IsGated(activation) ? ", gated" : ""));

@@ -109,7 +109,7 @@ std::function<void(Bench&)> AttentionTrial(const AttentionProblem& p, DType dtyp
   const Array value = shared ? query : RandomArray(key_shape, dtype, 3, 2);
   const Array incoming = RandomArray(shape(p.heads), dtype, 4);
   const PlainAttention plain(p, query, key, value, incoming, document_starts);
-  // In bf16 the saved output is rounded, and on CUDA so are the operands of the second products.
+  // In bf16 the saved output is rounded, and on CUDA so are the operands of the second GEMMs.
   const Tolerance tolerance{.share = dtype == kBFloat16 ? 0x1p-7 : 5e-6, .scale = 1};
 
   return [=](Bench& bench) {
@@ -175,7 +175,7 @@ TEST_P(AttentionTest, ReadsAndWritesOnlyItsColumnsOfOneTensor) {
   }
 }
 
-TEST_P(AttentionTest, DropsTheSameProbabilitiesInBothDirections) {
+TEST_P(AttentionTest, UsesTheSameDropoutMaskInForwardAndBackward) {
   AttentionProblem p = ProblemOf(2, 130, 2, 1, 8);
   p.dropout = {.probability = 0.3F, .key = 7, .first_sample = 5};
   Verify(AttentionTrial(p, dtype()));
@@ -238,7 +238,7 @@ TEST(AttentionProblemTest, CountsOnlyTheScoresThatAreSeen) {
   EXPECT_EQ(p.GemmFlops(), 2 * 4 * 5);
 }
 
-// Equal scores of 32,768 overflow any power that is taken without their maximum.
+// Equal scores of 32,768 overflow exp unless their maximum is subtracted first.
 TEST_P(AttentionTest, SurvivesLargeScores) {
   const AttentionProblem p{
       .batch = 1, .length = 2, .key_length = 2, .heads = 1, .key_value_heads = 1, .head_dim = 1};

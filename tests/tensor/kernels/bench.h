@@ -31,8 +31,8 @@ Array IntegerArray(const Values& values, DType dtype = kInt32);
 Values Tabulate(int64_t count, const std::function<double(int64_t)>& value);
 Values ValuesOf(const Tensor& tensor);
 
-// How far a result may be from the truth, beside its own rounding to bf16: this share of the
-// largest expected magnitude, or of `scale` if that is greater, as it is where terms cancel.
+// How far a result may be from the exact value, apart from its own rounding to bf16: this fraction
+// of the largest expected magnitude, or of `scale` if that is greater, as it is where terms cancel.
 struct Tolerance {
   double share = 0;
   double scale = 0;
@@ -41,7 +41,7 @@ inline constexpr Tolerance kExact{};
 inline constexpr Tolerance kFewOperations{.share = 1e-6};
 inline constexpr Tolerance kLongSum{.share = 5e-6};
 
-// One run's tensors. Each lies between guards, which are NaN to whatever reads them.
+// One run's tensors. Each is surrounded by guards that read as NaN.
 class Bench {
  public:
   struct Result {
@@ -85,8 +85,9 @@ class Bench {
 
 class KernelTest : public DeviceTest {
  protected:
-  // Runs `trial` with aligned tensors, again to see the same bits, and with unaligned ones. On CUDA
-  // each run is also compared with the CPU's, and a small trial has each tensor unaligned in turn.
+  // Runs `trial` with aligned tensors, again to check bitwise reproducibility, and with unaligned
+  // ones. On CUDA each run is also compared with the CPU's, and a small trial has each tensor
+  // unaligned in turn.
   void Verify(const std::function<void(Bench&)>& trial);
 
  private:

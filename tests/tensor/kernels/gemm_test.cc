@@ -20,7 +20,7 @@ struct GemmCase {
   bool addend = false;
 };
 
-// NaN in its padding, which would spoil any product that read it.
+// NaN in its padding, which would spoil any GEMM that read it.
 Array PaddedMatrix(int64_t rows, int64_t columns, bool transposed, int64_t padding, DType dtype,
                    uint64_t seed) {
   if (transposed) std::swap(rows, columns);
@@ -36,7 +36,8 @@ std::function<void(Bench&)> GemmTrial(const GemmCase& g, DType dtype) {
   const Array b = PaddedMatrix(g.k, g.n, g.transpose_b, g.padding, dtype, 2);
   Array bias = RandomArray({g.n}, dtype, 3);
   Array old = RandomArray({g.m, g.n + g.padding}, g.fp32_result ? kFloat32 : dtype, 4);
-  // Outside an epilogue, these two meet first, in the result's dtype. Their sum is exact in it.
+  // Outside an epilogue, these two are added first, in the result's dtype. Their sum is exact in
+  // it.
   for (Array* array : {&bias, &old}) {
     for (double& value : array->values) value = std::round(value * 64) / 64;
   }
@@ -66,7 +67,7 @@ std::function<void(Bench&)> GemmTrial(const GemmCase& g, DType dtype) {
   };
 }
 
-TEST_P(GemmTest, ABatchOfProducts) {
+TEST_P(GemmTest, BatchedGemm) {
   const Array a = RandomArray({3, 5, 7}, dtype(), 1);
   const Array b = RandomArray({3, 9, 7}, dtype(), 2);
   const Values expected = Tabulate(3 * 5 * 9, [&](int64_t i) {
@@ -105,7 +106,7 @@ TEST_P(GemmTest, AddsAnotherMatrix) {
   }
 }
 
-TEST_P(GemmTest, EmptyAndThinProducts) {
+TEST_P(GemmTest, EmptyAndThinShapes) {
   for (const auto& [m, n, k] :
        {std::tuple{0, 4, 3}, {4, 0, 3}, {4, 3, 0}, {1, 1, 1}, {1, 9, 5}, {9, 1, 5}, {9, 5, 1}}) {
     for (int options = 0; options < 8; ++options) {

@@ -38,7 +38,7 @@ void LaunchUpdate(Bench& bench, Rule rule, const Values& numbers, std::vector<Up
   }
 }
 
-// One parameter's state, on the host or on a bench.
+// One parameter's weights and optimizer state, on the host or on a bench.
 template <typename Holder>
 struct ShardState {
   Holder master, gradient, first, second, copy;

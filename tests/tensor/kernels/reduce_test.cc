@@ -117,7 +117,8 @@ TEST_F(ExactReductionTest, SquaresHaveTheSameBitsHoweverRowsAreDivided) {
       const Tensor whole = PutEmptySum(bench);
       const Tensor cut = PutEmptySum(bench);
       Launch(kernels::AddSquares{.matrices = {bench.Put(matrix)}, .sum = whole});
-      // Each shard has memory of its own, so its rows lie differently from those of the whole.
+      // Each shard has memory of its own, so its rows are aligned differently from the unsharded
+      // matrix's.
       for (const auto& [first, end] : {std::pair{38, 41}, {0, 1}, {1, 38}}) {
         const auto begin = matrix.values.begin();
         const Array shard{

@@ -109,7 +109,7 @@ class RealCudnn : public ::testing::TestWithParam<DescribedGpu> {
   std::set<cuda::AttentionGraph> compiled_;
 };
 
-// Between them they have rounds of samples, of whole groups, and of some heads of a group.
+// Together they cover rounds split by sample, by query group, and within a query group.
 TEST_P(RealCudnn, TakesTheBenchmarksWorkloads) {
   ExpectFused(Causal(8, 1024, 12, 2, 128));
   ExpectFused(Causal(2, 4096, 12, 2, 128));
@@ -160,7 +160,7 @@ TEST_P(RealCudnn, RefusesWhatTesseraDoesNotAskFor) {
     EXPECT_NE(cuda::WhyNotFused(p, kBFloat16, false), "");
     EXPECT_TRUE(RefusesBackward(p)) << p.head_dim;
   }
-  // Here Tessera asks, and goes by the answer.
+  // Here Tessera tries cuDNN, and falls back if it refuses.
   EXPECT_TRUE(RefusesBackward(Causal(2, 64, 2, 2, GetParam().widest_head + 8)));
 }
 

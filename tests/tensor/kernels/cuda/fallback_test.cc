@@ -24,7 +24,7 @@ struct Outcome {
   std::set<std::string> notes;
   std::string warnings;
   int64_t peak_bytes = 0;
-  emulator::CallCounts calls;  // Of the second pass, when everything has been checked.
+  emulator::CallCounts calls;  // Of the second run, when everything has been checked.
 };
 
 Outcome ProjectAndAttend(const std::string& faults, DeviceOptions options = {}) {
@@ -35,7 +35,7 @@ Outcome ProjectAndAttend(const std::string& faults, DeviceOptions options = {}) 
   };
   Outcome outcome;
   ::testing::internal::CaptureStderr();
-  for (int pass = 0; pass < 2; ++pass) {
+  for (int run = 0; run < 2; ++run) {
     emulator::ResetCallCounts();
     const Variable x = Variable::Leaf(random({2, 24, 8}, 1));
     const Variable qkv = ops::Linear(x, random({48, 8}, 2), random({48}, 3));
@@ -59,7 +59,7 @@ Outcome Under(const std::string& faults) {
   return outcome;
 }
 
-TEST(FallbackTest, HealthyLibrariesAreUsedWithoutAWord) {
+TEST(FallbackTest, HealthyLibrariesAreUsedWithoutAWarning) {
   const Outcome outcome = ProjectAndAttend("");
   EXPECT_THAT(outcome.notes, ElementsAre(HasSubstr("attention is fused, by cuDNN 9")));
   EXPECT_EQ(outcome.warnings, "");
@@ -100,12 +100,12 @@ TEST(FallbackTest, CublasTakesWhatCublasLtHasNoAlgorithmFor) {
   EXPECT_EQ(outcome.calls.gemms - outcome.calls.cublaslt_gemms, 2);
 }
 
-TEST(FallbackTest, ThePoolTakesSegmentsWhereThereIsNoVirtualMemory) { Under("no-virtual-memory"); }
+TEST(FallbackTest, TheAllocatorUsesSegmentsWithoutVirtualMemory) { Under("no-virtual-memory"); }
 
-TEST(FallbackTest, RoundsAreSparedWhereCudnnFitsWithoutThem) {
+TEST(FallbackTest, UsesOneRoundWhereCudnnFitsTheWorkspace) {
   const auto device = internal::CreateDevice(NewTestBackend());
   const auto backward_calls = [&](int64_t batch, int64_t length) {
-    for (int pass = 0; pass < 2; ++pass) {
+    for (int run = 0; run < 2; ++run) {
       const Variable qkv = Variable::Leaf(Tensor::Full(*device, {batch, length, 24}, kBFloat16, 1));
       const Loss loss{ops::Sum(ops::CausalAttention(qkv, {.head_dim = 8}))};
       emulator::ResetCallCounts();

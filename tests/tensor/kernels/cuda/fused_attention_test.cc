@@ -84,9 +84,9 @@ class FusedRoundsTest : public DeviceTest {
 
 TEST_F(FusedRoundsTest, OfSamples) { ExpectAsTiled({3, 37, 37, 2, 1, 64}, 5, 2); }
 
-TEST_F(FusedRoundsTest, OfWholeGroups) { ExpectAsTiled({2, 37, 37, 6, 3, 64}, 5, 4); }
+TEST_F(FusedRoundsTest, OfQueryGroups) { ExpectAsTiled({2, 37, 37, 6, 3, 64}, 5, 4); }
 
-TEST_F(FusedRoundsTest, OfSomeHeadsOfAGroup) { ExpectAsTiled({2, 37, 37, 6, 2, 64}, 2, 8); }
+TEST_F(FusedRoundsTest, OfSomeHeadsOfAQueryGroup) { ExpectAsTiled({2, 37, 37, 6, 2, 64}, 2, 8); }
 
 TEST_F(FusedRoundsTest, OfQueries) {
   AttentionProblem p{1, 259, 300, 2, 1, 64};

@@ -59,7 +59,7 @@ class NcclTransportTest : public ::testing::Test {
   std::unique_ptr<Transport> transport_;
 };
 
-TEST_F(NcclTransportTest, GathersApartAndInPlace) {
+TEST_F(NcclTransportTest, AllGathersOutOfPlaceAndInPlace) {
   const Tensor apart = Own(3 * size_, kBFloat16);
   const Tensor in_place = Own(2 * size_, kFloat32);
   const Tensor part = Own(3, kBFloat16);
@@ -68,7 +68,7 @@ TEST_F(NcclTransportTest, GathersApartAndInPlace) {
   EXPECT_EQ(ToFloats(in_place), Floats(2 * size_, [](int i) { return 10 * (i / 2) + i; }));
 }
 
-TEST_F(NcclTransportTest, ReducesAndScattersApartAndInPlace) {
+TEST_F(NcclTransportTest, ReduceScattersOutOfPlaceAndInPlace) {
   const Tensor whole = Own(3 * size_, kFloat32);
   const Tensor apart = Own(3, kFloat32);
   const Tensor other = Own(2 * size_, kFloat32);
