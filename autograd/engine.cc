@@ -20,7 +20,8 @@ bool internal::IsSeedOfBackward(const Tensor& gradient) {
   return gradient.storage() == seed_storage.lock() && gradient.storage()->version() == seed_version;
 }
 
-// One run of backward: nodes and the borders of module calls, latest first.
+// One backward pass. It visits nodes, and the ends and beginnings of module calls, by descending
+// sequence number.
 class BackwardPass {
  public:
   explicit BackwardPass(const Loss& loss) {
@@ -35,7 +36,7 @@ class BackwardPass {
     CollectSteps();
   }
 
-  // With no `seed`, every node finds that it has nothing to do.
+  // With no `seed` gradient, hooks still fire, but only the nodes that must always run do so.
   void Run(Tensor seed, const BackwardEnd& end) {
     root_->output_gradients_[0] = std::move(seed);
     const NoGrad no_grad;
@@ -57,11 +58,11 @@ class BackwardPass {
 
  private:
   struct Step {
-    int64_t moment = 0;
+    int64_t sequence_number = 0;
     Node* node = nullptr;
     const Trace::Call* call = nullptr;
 
-    bool enters_call() const { return call != nullptr && moment == call->end; }
+    bool enters_call() const { return call != nullptr && sequence_number == call->end; }
   };
 
   void CollectSteps() {
@@ -83,11 +84,11 @@ class BackwardPass {
     TESSERA_CHECK(Trace::Current() == nullptr, "backward cannot start inside a module's forward");
     for (const Trace* trace : traces_) {
       for (const Trace::Call& call : trace->calls) {
-        steps_.push_back({.moment = call.begin, .call = &call});
-        steps_.push_back({.moment = call.end, .call = &call});
+        steps_.push_back({.sequence_number = call.begin, .call = &call});
+        steps_.push_back({.sequence_number = call.end, .call = &call});
       }
     }
-    std::ranges::sort(steps_, std::greater(), &Step::moment);
+    std::ranges::sort(steps_, std::greater(), &Step::sequence_number);
   }
 
   static void Take(const Step& step) {

@@ -18,13 +18,14 @@
 
 namespace tessera::fused {
 
-// The layers' results side by side, plus `residual` if that is defined. It is one GEMM, forward and
-// for each gradient, if the layers agree in dtype, in having a bias and in being frozen. Declare
-// them one after another, in this order, or their weights are copied together at each use.
+// The layers' outputs, concatenated along the last dimension, plus `residual` if that is defined.
+// It is one GEMM, forward and for each gradient, if the layers agree in dtype, in having a bias and
+// in being frozen. Declare them one after another, in this order, or their weights are copied
+// together at each use.
 Variable Project(const Variable& x, const std::vector<Linear*>& layers,
                  const Variable& residual = {});
 
-// Takes such a result apart again. The widths add up to that of its last dimension.
+// Splits such an output along its last dimension, whose size the widths must add up to.
 std::vector<Variable> Split(const Variable& x, const std::vector<int64_t>& widths);
 
 struct SelfAttentionOptions {
@@ -35,8 +36,8 @@ struct SelfAttentionOptions {
   float dropout = 0;            // On the probabilities.
 };
 
-// Causal attention on [batch, length, width], with the heads of query, key and value side by side.
-// If the caller keeps no copy of `qkv`, it is rotated in place.
+// Causal attention on [batch, length, width], with the heads of query, key and value concatenated.
+// If the caller keeps no reference to `qkv`, RoPE is applied in place.
 Variable SelfAttention(Variable qkv, const SelfAttentionOptions& options);
 
 struct MlpLayers {

@@ -40,7 +40,7 @@ std::vector<double> Differences(const Differentiable& function, const std::vecto
   };
   std::vector<double> slopes(values.size());
   for (size_t i = 0; i < slopes.size(); ++i) {
-    // Exact to the fourth order, which allows a step that is large against fp32's rounding.
+    // A fourth-order central difference, which allows a step that is large against fp32's rounding.
     const double near = shifted(i, step) - shifted(i, -step);
     const double far = shifted(i, 2 * step) - shifted(i, -2 * step);
     slopes[i] = (8 * near - far) / (12 * step);

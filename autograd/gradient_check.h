@@ -10,7 +10,7 @@ namespace tessera {
 
 struct GradientCheckOptions {
   float step = 1.0F / 64;
-  double tolerance = 2e-3;  // As a share of the largest element of an input's gradient.
+  double tolerance = 2e-3;  // Relative to the largest element of an input's gradient.
 };
 
 using Differentiable = std::function<Variable(const std::vector<Variable>& inputs)>;

@@ -11,7 +11,7 @@ namespace tessera {
 struct Loss;
 
 struct ForwardEnd {
-  bool failed = false;  // An exception is on its way out; the hook must not throw another.
+  bool failed = false;  // An exception is propagating; the hook must not throw another.
   // Null under `NoGrad`. What a hook puts here lives until backward ends or the graph is dropped.
   std::vector<std::shared_ptr<void>>* kept_for_backward = nullptr;
 };
@@ -24,9 +24,10 @@ struct BackwardEnd {
 
 // Any of these may be empty. Each fires once for each call of the module.
 //
-// The backward hooks fire where the engine enters and leaves the range of nodes that the call made,
-// whether or not a gradient arrives there. So they come in the same order on all ranks that made
-// the same calls, whatever is frozen, unused or has left the module by another way than its result.
+// The backward hooks fire where the engine enters and leaves the range of nodes that the call
+// created, whether or not a gradient arrives there. So they come in the same order on all ranks
+// that made the same calls, even with frozen parameters, unused outputs or tensors that escape the
+// module.
 struct ModuleHooks {
   std::function<void()> pre_forward;
   std::function<void(const ForwardEnd&)> post_forward;
@@ -37,8 +38,8 @@ struct ModuleHooks {
   std::function<void(const BackwardEnd&)> backward_end;
 };
 
-// Hooks stay installed while their handle lives, and not a moment longer, even in a graph that was
-// built before. The handle may outlive the module.
+// Destroying the handle removes the hooks at once, even from a graph that is already built. The
+// handle may outlive the module.
 using HookHandle = std::shared_ptr<const ModuleHooks>;
 
 }  // namespace tessera

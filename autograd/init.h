@@ -10,8 +10,8 @@
 
 namespace tessera {
 
-// How a parameter gets its first values. A rule can fill any slice by itself, with the values that
-// the slice has in the whole, so no rank ever holds more than its own rows.
+// A parameter's initializer. It can fill any slice with the values that the slice has in the
+// unsharded tensor, so no rank ever holds more than its own shard.
 class Init {
  public:
   // Fills `values` with the elements from `first` on, in row-major order.

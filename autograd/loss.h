@@ -19,8 +19,8 @@ struct Loss {
   std::map<std::string, Tensor> metrics;
 
   void Backward() const;
-  // For a rank that has run out of samples and ran a stand-in: fires the hooks, so that it takes
-  // part in every collective, but computes no gradient and counts for nothing.
+  // For a rank that has run out of samples and ran forward on a padding sample. Fires the backward
+  // hooks, so that the rank joins every collective, but computes no gradient and adds no loss.
   void SkipBackward() const;
 };
 

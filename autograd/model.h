@@ -13,8 +13,9 @@ namespace tessera {
 // Named tensors, with the samples along the first dimension of each.
 struct Batch {
   std::map<std::string, Tensor> tensors;
-  // `Main` sets these, for a model whose ranks exchange their samples. No rank has more samples in
-  // this pass than `micro_batch`, and one that has none gets a stand-in whose loss does not count.
+  // `Main` sets these, for a model whose ranks exchange their samples. `micro_batch` is the most
+  // samples that any rank has in this micro-batch. A rank that has none gets a padding sample,
+  // marked by `is_stand_in`, whose loss does not count.
   int64_t micro_batch = 0;
   bool is_stand_in = false;
 
@@ -30,7 +31,7 @@ class Model : public Layer<Loss(Batch)> {
  public:
   using Layer::Layer;
 
-  // The modules to gather, and to recompute, one at a time.
+  // The units of sharding and of activation checkpointing, such as the transformer blocks.
   virtual std::vector<Module*> blocks() = 0;
 };
 

@@ -20,13 +20,13 @@ class FusedLayers;
 class ModuleCall;
 }  // namespace internal
 
-// Where a module stands in its model. The default is a root without a name.
+// A module's parent, and its name there. The default is an unnamed root.
 struct Place {
   Module* parent = nullptr;
   std::string name;
 };
 
-// The mode of the innermost module that this thread is calling; true outside any.
+// Whether the innermost module that this thread is calling is in training mode; true outside any.
 bool InTraining();
 
 // A node in a model's tree. It declares parameters and allocates nothing. Its children are mostly
@@ -44,19 +44,18 @@ class Module {
   const std::vector<Module*>& children() const { return children_; }
   Place Child(std::string name) { return {this, std::move(name)}; }
 
-  // Those that this module itself has declared or tied.
+  // The parameters that this module itself has declared or tied.
   const std::vector<Parameter>& own_parameters() const { return parameters_; }
-  // Those of the whole subtree in order of declaration, a tied one once. Buffers are among
+  // The parameters of the whole subtree in order of declaration, a tied one once. Buffers are among
   // them, as frozen parameters.
   std::vector<Parameter> Parameters() const;
   // Calls `visit` on this module and then on all below it.
   void Walk(const std::function<void(const Module&)>& visit) const;
 
-  // The ops that a module calls drop nothing out unless it is in training. Applies to the whole
-  // subtree.
+  // Dropout is active only in training mode. Setting the mode applies to the whole subtree.
   bool training() const { return training_; }
   void set_training(bool training);
-  // Whether a call keeps only its arguments, and runs again in backward for the rest.
+  // Activation checkpointing: a call saves only its arguments, and backward reruns its forward.
   void set_recompute(bool recompute) { recompute_ = recompute; }
 
   [[nodiscard]] HookHandle AddHooks(ModuleHooks hooks);
@@ -67,8 +66,8 @@ class Module {
 
  protected:
   Parameter AddParameter(const std::string& name, const Shape& shape, Init init);
-  // State that is not trained, such as a running mean. Every rank holds it whole, in fp32, and
-  // changes it with `ops::Assign`. A checkpoint has rank 0's.
+  // State that is not trained, such as a running mean. Every rank holds a full copy, in fp32, and
+  // changes it with `ops::Assign`. A checkpoint stores rank 0's copy.
   Parameter AddBuffer(const std::string& name, const Shape& shape, Init init);
   // Declares that this module also uses another's parameter.
   Parameter Tie(const Parameter& parameter) { return parameters_.emplace_back(parameter); }
@@ -93,7 +92,7 @@ namespace internal {
 class ModuleCall {
  public:
   explicit ModuleCall(Module& module);
-  // Tells the hooks that the call has failed, unless it has ended.
+  // If `End` was not reached, tells the post-forward hooks that the call has failed.
   ~ModuleCall();
   ModuleCall(const ModuleCall&) = delete;
   ModuleCall& operator=(const ModuleCall&) = delete;

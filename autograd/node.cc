@@ -30,12 +30,13 @@ std::shared_ptr<Node> Node::Create(const char* name, const Inputs& inputs, int o
   return node;
 }
 
-// In a recomputed module nothing is kept in any case, and what the op saves may not be there yet.
-void Node::set_remake(std::function<Tensor()> remake) {
-  if (!Recomputation::IsUnderWay()) recompute_ = std::move(remake);
+// Under activation checkpointing nothing is saved anyway, and the tensors that `recompute` reads
+// may not exist yet.
+void Node::set_remake(std::function<Tensor()> recompute) {
+  if (!Recomputation::IsUnderWay()) recompute_ = std::move(recompute);
 }
 
-// Nodes that die because this one does wait their turn, so a long chain cannot overflow the stack.
+// Destroys nodes iteratively, so that a long chain cannot overflow the stack.
 void Node::Destroy(Node* node) {
   thread_local std::vector<Node*>* waiting = nullptr;
   if (waiting != nullptr) return waiting->push_back(node);

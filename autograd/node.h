@@ -1,4 +1,4 @@
-// How an op joins the graph:
+// How an op records itself in the autograd graph:
 //
 //   Variable Square(const Variable& x) {
 //     Tensor y = ...;
@@ -25,17 +25,17 @@ using BackwardRule = std::function<void(Gradients&)>;
 // An input may be undefined, like a missing bias.
 using Inputs = absl::InlinedVector<const Variable*, 4>;
 
-// One op's part in backward. It runs once, and then drops what it saved.
+// One op's backward, like PyTorch's `grad_fn`. It runs once, and then frees its saved tensors.
 class Node {
  public:
   static std::shared_ptr<Node> Create(const char* name, const Inputs& inputs, int outputs,
                                       BackwardRule rule);
 
-  // For a rule that other ranks wait for. Any other is passed over where no gradient arrives.
+  // For a rule that issues a collective. Other nodes are skipped if no gradient arrives.
   void RunEvenWithoutGradient() { always_runs_ = true; }
-  // For an op with one result that follows cheaply from what the op saves anyway. Later ops then do
-  // not keep that result, but call this in their backward.
-  void set_remake(std::function<Tensor()> remake);
+  // For an op whose one output is cheap to recompute from the tensors that it saves anyway. Later
+  // ops then do not save that output, but call `recompute` in their backward.
+  void set_remake(std::function<Tensor()> recompute);
 
  private:
   friend class BackwardPass;
@@ -64,7 +64,7 @@ class Node {
   bool visited_ = false;
 };
 
-// What a backward rule takes gradients from, and gives them to.
+// A backward rule's access to the gradients of its op's outputs and inputs.
 class Gradients {
  public:
   explicit Gradients(Node& node) : node_(node) {}
@@ -73,26 +73,26 @@ class Gradients {
   Tensor Take(int output = 0) { return std::exchange(node_.output_gradients_[output], {}); }
 
   bool Needs(int input) const { return static_cast<bool>(node_.inputs_[input].edge); }
-  // Adds a finished tensor to an input's gradient, if that is needed. It is not written afterwards
-  // unless the caller lets go of it.
+  // Accumulates a tensor into an input's gradient, if that is needed. The tensor is modified later
+  // only if the caller keeps no reference to it.
   void Give(int input, Tensor gradient);
   // Where a kernel can write an input's gradient in `dtype`, mostly with no temporary. Undefined if
   // that gradient is not needed.
   Destination Open(int input, DType dtype);
-  // Gives a tensor from `NewDraft`.
+  // `Give` for a tensor from `NewDraft`. It avoids the copy where it can.
   void GiveDraft(int input, Tensor draft);
 
  private:
   friend class BackwardPass;
 
-  // Delivers what `Open` had to put in temporaries.
+  // Accumulates the temporaries that `Open` had to allocate.
   void Finish();
 
   Node& node_;
   std::vector<std::pair<int, Tensor>> temporaries_;
 };
 
-// Whether an op on these inputs joins the graph.
+// Whether an op on these inputs is recorded in the graph.
 bool Differentiates(const Inputs& inputs);
 
 template <typename Rule>
@@ -101,10 +101,11 @@ Variable Record(const char* name, Tensor output, const Inputs& inputs, Rule rule
   return {std::move(output), {.node = Node::Create(name, inputs, 1, std::move(rule))}};
 }
 
-// fp32 memory for a gradient of `input` that an op computes during forward.
+// fp32 memory for a gradient of `input` that an op computes early, during forward. Backward hands
+// it over with `GiveDraft`.
 Tensor NewDraft(const Variable& input);
 
-// Memory for a result like `tensor`: the tensor itself if nobody else can see it.
+// An output buffer like `tensor`: the tensor itself if nothing else refers to its storage.
 Tensor Recycle(const Tensor& tensor);
 
 }  // namespace tessera

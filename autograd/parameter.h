@@ -20,14 +20,14 @@ class ParameterOwner {
 
 std::shared_ptr<ParameterOwner> OwnerOf(const Parameter& parameter);
 void SetOwner(const Parameter& parameter, std::weak_ptr<ParameterOwner> owner);
-// Supplies the parameter's memory and its gradient's sink. An undefined variable takes them away.
+// Supplies the parameter's memory and its gradient's sink. An undefined variable unbinds them.
 void Bind(const Parameter& parameter, Variable variable);
 
 }  // namespace internal
 
 // A trainable tensor as a model declares it: a name, a shape and an init rule, but no memory.
-// Copies are the same parameter. A default one stands for an absent one, and converts to no
-// variable.
+// Copies refer to the same parameter. A default-constructed one is absent, like a missing bias, and
+// converts to an undefined variable.
 class Parameter {
  public:
   Parameter() = default;
@@ -35,7 +35,7 @@ class Parameter {
 
   explicit operator bool() const { return state_ != nullptr; }
   bool operator==(const Parameter&) const = default;
-  // The same for all copies, and for no other parameter that lives.
+  // Shared by all copies, and unique among live parameters.
   const void* id() const { return state_.get(); }
 
   // The path under which it was declared, like "model.norm.weight".

@@ -9,7 +9,7 @@
 namespace tessera {
 namespace {
 
-// Those whose runs this thread is in, from the outside in.
+// The checkpointed calls that this thread is inside, outermost first.
 thread_local std::vector<std::shared_ptr<Recomputation>> under_way;
 
 constexpr const char* kRanDifferently = "a recomputed module ran other ops than the first time";

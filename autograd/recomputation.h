@@ -12,8 +12,9 @@
 
 namespace tessera {
 
-// One call of a recomputed module. The first run builds the graph as usual, so tensors may leave it
-// by any route, but saves nothing. The second, in backward, only supplies the saved tensors.
+// One call of a module under activation checkpointing. The first run builds the graph as usual, so
+// tensors may escape the module, but saves nothing. The replay, in backward, only supplies the
+// saved tensors.
 class Recomputation {
  public:
   explicit Recomputation(std::function<void()> replay);
@@ -27,20 +28,21 @@ class Recomputation {
     Scope& operator=(const Scope&) = delete;
   };
 
-  // Whether this thread is in either run of any.
+  // Whether this thread is inside a checkpointed call's first run or its replay.
   static bool IsUnderWay();
   // Does nothing the second time.
   static void Replay(const std::shared_ptr<Recomputation>& recomputation);
 
-  // Returns what a read of `buffer` gives: `current`, or in a second run what the first one found.
+  // The value to read for `buffer`: `current`, or in a replay the value that the first run read.
   static Tensor Read(const Parameter& buffer, const Tensor& current);
-  // After a `Read`. First runs keep a copy of what they found, on which their second will work.
+  // Call after `Read`, before overwriting `buffer`. Each enclosing first run copies the value that
+  // it read, for its replay to work on.
   static void BeforeAssigning(const Parameter& buffer);
 
  private:
   friend class Saved;
 
-  // Where a saved tensor goes: nowhere in the first run, and in the second into the first's slot.
+  // The first run only registers `slot`. The replay stores `tensor` in the first run's slot.
   static void Save(const std::shared_ptr<Saved::Slot>& slot, const Tensor& tensor);
 
   struct Place {
@@ -50,14 +52,14 @@ class Recomputation {
 
   struct Found {
     Tensor tensor;
-    std::optional<int64_t> version;  // Unless it is a copy.
+    std::optional<int64_t> version;  // Unset if `tensor` is a copy.
   };
 
   std::function<void()> replay_;  // Holds the call's arguments.
   std::optional<RandomState> random_;
   std::vector<Place> places_;
   std::map<const void*, Found> buffers_;
-  std::optional<size_t> refilled_;  // Set from the replay on.
+  std::optional<size_t> refilled_;  // Slots that the replay has filled; unset before it.
 };
 
 }  // namespace tessera

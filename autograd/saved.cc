@@ -19,7 +19,7 @@ Saved::Saved(const Tensor& tensor) {
 Saved::Saved(const Variable& variable) {
   const Node* node = variable.edge().node.get();
   if (node != nullptr && node->recompute_ && GradientsEnabled() && !Recomputation::IsUnderWay()) {
-    slot_ = std::make_shared<Slot>(Slot{.remake = node->recompute_});
+    slot_ = std::make_shared<Slot>(Slot{.recompute = node->recompute_});
   } else {
     *this = Saved(variable.tensor());
   }
@@ -28,9 +28,9 @@ Saved::Saved(const Variable& variable) {
 const Tensor& Saved::Get() const {
   static const Tensor kUndefined;
   if (slot_ == nullptr) return kUndefined;
-  if (slot_->remake) {
-    const Tensor remade = slot_->remake();
-    *slot_ = {.tensor = remade, .version = remade.storage()->version()};
+  if (slot_->recompute) {
+    const Tensor recomputed = slot_->recompute();
+    *slot_ = {.tensor = recomputed, .version = recomputed.storage()->version()};
   }
   const Tensor& tensor = slot_->tensor;
   TESSERA_CHECK(tensor, "backward needs a tensor that recomputation has not supplied");

@@ -10,16 +10,17 @@ namespace tessera {
 
 class Recomputation;
 
-// A tensor that an op keeps for its backward. Inside a recomputed module it keeps only a place,
-// which is filled when the module runs again.
+// A tensor saved for backward. Under activation checkpointing it is only a placeholder, which is
+// filled when the module is recomputed.
 class Saved {
  public:
   Saved() = default;
   explicit Saved(const Tensor& tensor);
-  // It keeps nothing of a result that can be made again; see `Node::set_remake`.
+  // Saves nothing if the variable's op can recompute it; see `Node::set_remake`.
   explicit Saved(const Variable& variable);
 
-  // Throws, naming the tensor, if it has been released or written since. Undefined if it was.
+  // Throws, naming the tensor, if it has been released or written since. Undefined if an undefined
+  // tensor was saved.
   const Tensor& Get() const;
 
  private:
@@ -29,7 +30,7 @@ class Saved {
     Tensor tensor;
     int64_t version = 0;
     std::shared_ptr<Recomputation> source;
-    std::function<Tensor()> remake;
+    std::function<Tensor()> recompute;
   };
 
   std::shared_ptr<Slot> slot_;

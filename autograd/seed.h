@@ -4,8 +4,8 @@
 
 namespace tessera::internal {
 
-// Whether this is the 1 with which this thread's backward began, unchanged. A rule that gets it
-// need not multiply by it.
+// Whether `gradient` is the unmodified 1 from which this thread's backward started. A rule that
+// gets it can skip multiplying by it.
 bool IsSeedOfBackward(const Tensor& gradient);
 
 }  // namespace tessera::internal

@@ -5,8 +5,8 @@
 namespace tessera {
 
 int64_t NextSequenceNumber() {
-  static std::atomic<int64_t> moment = 0;
-  return moment.fetch_add(1, std::memory_order_relaxed);
+  static std::atomic<int64_t> sequence_number = 0;
+  return sequence_number.fetch_add(1, std::memory_order_relaxed);
 }
 
 std::shared_ptr<Trace>& Trace::Current() {

@@ -10,8 +10,8 @@ namespace tessera {
 
 class Recomputation;
 
-// Numbers the creation of nodes and the borders of module calls. Backward goes through them in
-// reverse.
+// Numbers each new node, and the beginning and end of each module call. Backward goes through them
+// in reverse.
 int64_t NextSequenceNumber();
 
 // The module calls within one outermost call. Every node made meanwhile shares it, so backward

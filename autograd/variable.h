@@ -13,23 +13,23 @@ class Variable;
 
 namespace internal {
 
-// Where the gradient of a leaf ends up. It is fp32, whatever the leaf's
-// dtype.
+// Accumulates a leaf's gradient, in fp32 whatever the leaf's dtype.
 class GradientSink {
  public:
   virtual ~GradientSink() = default;
 
-  // For one write, which the caller must make: the first stores, and later ones add.
+  // The destination of one write, which the caller must make. The first overwrites, and later ones
+  // accumulate.
   virtual Destination Open() = 0;
 
-  // An op that knows the gradient during forward writes it into a draft, and offers that to `Adopt`
-  // in backward. The sink takes it without a copy if it holds nothing yet.
+  // An op that computes the gradient during forward writes it into a buffer from `NewDraft`, and
+  // offers that to `Adopt` in backward. If the sink is still empty, it takes it without a copy.
   virtual Tensor NewDraft() = 0;
   virtual bool Adopt(const Tensor& draft) = 0;
 };
 
-// How many rows of zeros follow a matrix in its storage, as padding for GEMMs. A draft of its
-// gradient has room for as many.
+// How many rows of zeros follow a matrix in its storage, as padding for GEMMs. A gradient buffer
+// from `NewDraft` has room for as many.
 int64_t ZeroRowsOf(const Variable& variable);
 Variable WithZeroRows(Variable variable, int64_t rows);
 
@@ -52,9 +52,9 @@ class Variable {
   Variable(Tensor tensor, Edge edge = {})  // NOLINT(google-explicit-constructor)
       : tensor_(std::move(tensor)), edge_(std::move(edge)) {}
 
-  // A variable that collects its own gradient.
+  // A variable that accumulates its own gradient.
   static Variable Leaf(Tensor tensor);
-  // What a leaf has collected; undefined if nothing has arrived.
+  // A leaf's accumulated gradient; undefined if none has arrived.
   Tensor gradient() const;
 
   explicit operator bool() const { return static_cast<bool>(tensor_); }
@@ -76,7 +76,7 @@ class Variable {
   int64_t zero_rows_ = 0;
 };
 
-// Prints its tensor, for which it waits.
+// Prints the tensor, which waits for the device.
 std::ostream& operator<<(std::ostream& out, const Variable& variable);
 
 // Whether ops on this thread build a graph.

@@ -5,10 +5,9 @@ set(TESSERA_LAYERS tensor collectives autograd models runtime tools)
 # Includes read "tessera/tensor/tensor.h".
 set(TESSERA_INCLUDE_DIR ${PROJECT_BINARY_DIR}/include)
 file(MAKE_DIRECTORY ${TESSERA_INCLUDE_DIR}/tessera)
-foreach(folder IN LISTS TESSERA_LAYERS ITEMS tests)
-  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${folder} ${TESSERA_INCLUDE_DIR}/tessera/${folder} SYMBOLIC)
+foreach(entry IN LISTS TESSERA_LAYERS ITEMS tests tessera.h version.h)
+  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${entry} ${TESSERA_INCLUDE_DIR}/tessera/${entry} SYMBOLIC)
 endforeach()
-file(CREATE_LINK ${PROJECT_SOURCE_DIR}/tessera.h ${TESSERA_INCLUDE_DIR}/tessera/tessera.h SYMBOLIC)
 
 # What all code that includes Tessera's headers needs.
 add_library(tessera_headers INTERFACE)
@@ -47,7 +46,7 @@ function(tessera_objects name)
 endfunction()
 
 # `tessera_core` is the objects of all but the GPU's code. The library `tessera` has those and the
-# real GPU's, or its stand-ins.
+# real GPU's, or stubs for them.
 add_library(tessera_core INTERFACE)
 add_library(tessera STATIC)
 add_library(tessera::tessera ALIAS tessera)

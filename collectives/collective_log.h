@@ -17,15 +17,15 @@ namespace tessera {
 class CollectiveLog {
  public:
   struct Progress {
-    std::vector<std::string> issued;  // Descriptions of those since the last call.
+    std::vector<std::string> issued;  // The collectives issued since the last call.
     int64_t started = 0;              // All before this number have begun on this rank.
     int64_t waiting_in = -1;          // The oldest one that has begun and not ended, if any.
     std::string waiting_description;
-    std::string error;  // That a transport has had in the background.
+    std::string error;  // A transport's asynchronous error, if any.
   };
 
-  // Go around the call that makes a collective, which may block: NCCL connects on first use. One
-  // that runs on a stream has the events before and after it.
+  // Bracket the call that issues a collective, which may block: NCCL connects on first use. For a
+  // collective on a stream, pass the events recorded before and after it.
   void Enter(std::string description, Event start = {});
   void Leave(Event end = {});
   // Drops the events of collectives that have ended.

@@ -47,7 +47,7 @@ RankReport RankReport::Decode(std::string_view bytes) {
           .last = !fields[3].empty()};
 }
 
-void CollectiveMatcher::Hear(int rank, RankReport report) {
+void CollectiveMatcher::AddReport(int rank, RankReport report) {
   Rank& state = ranks_[rank];
   for (std::string& description : std::exchange(report.progress.issued, {})) {
     const int64_t number = state.issued++;
@@ -68,7 +68,7 @@ void CollectiveMatcher::Hear(int rank, RankReport report) {
   state.silent_seconds = 0;
 }
 
-std::optional<std::string> CollectiveMatcher::Judge(double seconds, double timeout_seconds) {
+std::optional<std::string> CollectiveMatcher::Check(double seconds, double timeout_seconds) {
   const int64_t agreed = std::ranges::min(ranks_, {}, &Rank::issued).issued;
   for (; first_claim_ < agreed; ++first_claim_) claims_.pop_front();
   for (Rank& rank : ranks_) rank.silent_seconds += seconds;

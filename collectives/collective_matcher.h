@@ -21,15 +21,15 @@ struct RankReport {
   static RankReport Decode(std::string_view bytes);
 };
 
-// Decides from the ranks' reports whether the job must end, and whom to name. It has no clock,
-// thread or network of its own.
+// Detects mismatched collectives, stalls and failures in the ranks' reports, and names the ranks at
+// fault. It has no clock, thread or network of its own.
 class CollectiveMatcher {
  public:
   explicit CollectiveMatcher(int ranks) : ranks_(ranks) {}
 
-  void Hear(int rank, RankReport report);
-  // Lets `seconds` pass. Returns the cause, once there is one.
-  std::optional<std::string> Judge(double seconds, double timeout_seconds);
+  void AddReport(int rank, RankReport report);
+  // Advances time by `seconds`. Returns the reason to end the job, once there is one.
+  std::optional<std::string> Check(double seconds, double timeout_seconds);
   // Whether every rank has sent its last report.
   bool finished() const;
 
@@ -47,7 +47,8 @@ class CollectiveMatcher {
   std::optional<std::string> FindStall(double timeout_seconds) const;
 
   std::vector<Rank> ranks_;
-  std::deque<Claim> claims_;  // The first word on each collective that not all have issued yet.
+  // The first report of each collective that some rank has yet to issue.
+  std::deque<Claim> claims_;
   int64_t first_claim_ = 0;
   std::string mismatch_;
   std::string failure_;

@@ -28,10 +28,10 @@ struct Segment {
   Tensor receive;
 };
 
-// Collectives among a fixed set of ranks. Each is queued on the mesh's one communication stream,
-// and the caller orders that stream against the others. All segments of a call travel as one
-// operation. `label` says what is sent; the watchdog compares it among ranks and quotes it in
-// errors.
+// Collectives among a fixed set of ranks, like a PyTorch process group. Each is queued on the
+// mesh's one communication stream, and the caller orders that stream against the others. All
+// segments of a call are coalesced into one operation. `label` says what is sent; the watchdog
+// compares it among ranks and quotes it in errors.
 class Communicator {
  public:
   ~Communicator();
@@ -41,9 +41,9 @@ class Communicator {
   int rank() const { return rank_; }
   int size() const { return size_; }
 
-  // Part r of `receive` becomes rank r's `send`, which may be that very part.
+  // Part r of `receive` becomes rank r's `send`. In place if `send` is this rank's part of it.
   void AllGather(const std::string& label, std::span<const Segment> segments);
-  // `receive` becomes the sum of all ranks' part `rank()` of `send`, and may be that very part.
+  // `receive` becomes the sum of all ranks' part `rank()` of `send`. It may alias that part.
   void ReduceScatter(const std::string& label, std::span<const Segment> segments);
   // Part r of `receive` becomes part `rank()` of rank r's `send`. The two must not overlap.
   void AllToAll(const std::string& label, std::span<const Segment> segments);

@@ -14,7 +14,8 @@ void CheckMpi(int code, const char* call);
 // for; this one yields, and sleeps when the wait grows long.
 void AwaitRequests(std::vector<MPI_Request>& requests);
 
-// The job's MPI communicators, one for each thread that talks, so that their messages never mix.
+// The job's MPI communicators, one for each thread that communicates, so that their messages never
+// mix.
 struct MpiChannels {
   MPI_Comm control = MPI_COMM_NULL;
   MPI_Comm data = MPI_COMM_NULL;

@@ -1,5 +1,5 @@
 // Built on point-to-point messages. MPI's own collectives allocate, copy and spin, have no bf16,
-// and take one buffer at a time where a group of parameters has many.
+// and take one buffer at a time where a parameter group has many.
 #include "tessera/collectives/mpi_transport.h"
 
 #include <algorithm>

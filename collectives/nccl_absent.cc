@@ -1,4 +1,4 @@
-// Stands in for NCCL in a build without it.
+// Stubs for a build without NCCL.
 #include "tessera/collectives/nccl_transport.h"
 
 namespace tessera {

@@ -38,7 +38,7 @@ class NcclTransport : public Transport {
     CheckNccl(ncclCommInitRank(&communicator_, size, id, rank), "connect the ranks");
   }
 
-  // An orderly end waits for queued operations, which after a failure may never finish.
+  // ncclCommDestroy waits for queued operations, which after a failure may never finish.
   ~NcclTransport() override {
     ncclResult_t state = ncclSuccess;
     const bool healthy = std::uncaught_exceptions() == 0 &&
@@ -60,7 +60,7 @@ class NcclTransport : public Transport {
       if (result != ncclSuccess || transfer.send.elements() == 0) continue;
       result = Enqueue(kind, transfer, cuda::StreamOf(context));
     }
-    // The group is closed even after a failure, or it would swallow this thread's later calls.
+    // The NCCL group is closed even after a failure, or it would swallow this thread's later calls.
     const ncclResult_t closed = ncclGroupEnd();
     CheckNccl(result != ncclSuccess ? result : closed, "queue a collective");
   }

@@ -9,7 +9,7 @@
 
 namespace tessera {
 
-// The bytes that one rank makes and gives to all others, so that they find each other.
+// An ncclUniqueId, which one rank creates and sends to all others so that they can connect.
 absl::StatusOr<std::string> NewNcclId();
 
 // Joins the ranks that hold `id`, on the GPU that this thread has opened. Blocks until all do.

@@ -19,7 +19,7 @@
 namespace tessera {
 namespace {
 
-// The cores' worth of time that a container grants to all of its processes, if it is limited.
+// The container's CPU quota in cores, for all of its processes together, if it has one.
 std::optional<int> ContainerCores() {
   int64_t quota = 0;
   int64_t period = 0;

@@ -13,8 +13,8 @@ namespace tessera {
 enum class CollectiveKind : uint8_t {
   kAllGather,      // `receive` is n times `send`, which may be this rank's part of it.
   kReduceScatter,  // `send` is n times `receive`, which may be this rank's part of it. Sums.
-  kAllReduce,      // The same size, and the very same memory. Sums.
-  kAllToAll,       // The same size, apart. Part j of rank i becomes part i of rank j.
+  kAllReduce,      // The same size, in place. Sums.
+  kAllToAll,       // The same size, no overlap. Part j of rank i becomes part i of rank j.
 };
 
 // One piece of a collective. Both sides have one dtype: fp32, bf16 or int64. They may be empty.

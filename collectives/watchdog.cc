@@ -78,15 +78,16 @@ void Watchdog::Run() {
     const Clock::time_point now = Clock::now();
     const double seconds = std::min(std::chrono::duration<double>(now - before).count(), 1.0);
     before = now;
-    // After a freeze of its own, rank 0 keeps quiet a while. The reports that it finds are stale,
-    // and it may have been woken only to be killed, by a job that has given its verdict.
+    // After being suspended itself, rank 0 reports nothing for a while. The reports that it finds
+    // are stale, and it may have been resumed only to be killed, after another rank has ended the
+    // job.
     if (seconds == 1.0) quiet_until = now + kQuietPeriod;
 
     const RankReport report = NextReport(seconds);
     if (rank_ == 0) {
-      matcher_.Hear(0, report);
+      matcher_.AddReport(0, report);
       Receive();
-      const auto cause = matcher_.Judge(seconds, timeout_seconds_);
+      const auto cause = matcher_.Check(seconds, timeout_seconds_);
       if (cause && (now >= quiet_until || matcher_.finished())) EndJob(*cause);
       if (matcher_.finished()) return;
     } else {
@@ -118,7 +119,7 @@ void Watchdog::Send(const RankReport& report) {
 
 // Nothing here blocks: the sender of a half-delivered message may be the rank that has stalled.
 void Watchdog::Receive() {
-  // One probe in which nothing is found may be the one that moves messages to where probes look.
+  // A probe that finds nothing may still advance MPI's progress engine, so stop after two misses.
   for (int misses = 0; misses < 2;) {
     int found = 0;
     MPI_Message handle = MPI_MESSAGE_NULL;
@@ -136,7 +137,7 @@ void Watchdog::Receive() {
   }
   for (auto& [source, messages] : incoming_) {
     for (; !messages.empty() && Completed(messages.front().request); messages.pop_front()) {
-      matcher_.Hear(source, RankReport::Decode(messages.front().bytes));
+      matcher_.AddReport(source, RankReport::Decode(messages.front().bytes));
     }
   }
 }
@@ -145,7 +146,7 @@ void Watchdog::CheckForRankZero(const RankReport& report, double seconds) {
   const CollectiveLog::Progress& progress = report.progress;
   const bool overdue = !progress.error.empty() || report.waited_seconds >= timeout_seconds_;
   overdue_seconds_ = overdue ? overdue_seconds_ + seconds : 0;
-  // Lower ranks speak sooner, so that one message appears rather than one from every rank.
+  // Lower ranks report sooner, so that one message appears rather than one from every rank.
   if (overdue_seconds_ < 1 + 2 * std::min(rank_, 5)) return;
   if (!progress.error.empty()) EndJob(absl::StrCat("rank ", rank_, ": ", progress.error));
   EndJob(absl::StrCat("rank 0 stalled and went silent: rank ", rank_, " has waited ",

@@ -14,8 +14,8 @@
 
 namespace tessera {
 
-// A thread on every rank that reports its log to rank 0, where a `CollectiveMatcher` hears all of
-// them. When ranks disagree, stall or fail, rank 0 prints the cause once and ends the job with
+// A thread on every rank that reports its log to rank 0, where a `CollectiveMatcher` compares all
+// of them. When ranks disagree, stall or fail, rank 0 prints the cause once and ends the job with
 // status 1. If it is rank 0 that no longer answers, another rank does so a few seconds later.
 class Watchdog {
  public:

@@ -40,9 +40,9 @@ class World {
   static absl::StatusOr<std::shared_ptr<World>> Join();
   // A world of this process alone, whatever job it is part of.
   static std::shared_ptr<World> Alone();
-  // One rank of a job that is only being planned. The others seem to say whatever it says.
+  // One rank of a dry run. Collectives act as if every other rank had passed the same values.
   static std::shared_ptr<World> Imagined(int rank, int size);
-  // Waits for all ranks. If an exception is on its way out, it ends the job instead.
+  // Waits for all ranks. If an exception is propagating, it ends the job instead.
   ~World();
   World(const World&) = delete;
   World& operator=(const World&) = delete;
@@ -50,7 +50,8 @@ class World {
   int rank() const { return rank_; }
   int size() const { return size_; }
 
-  // How long a rank waits in one collective before the job ends and names whom it waited for.
+  // How long a rank waits in one collective before the job ends and names the ranks that it waited
+  // for.
   void set_timeout(double seconds);
 
   // Every rank's `text`, in rank order. It blocks, so it is for set-up. `what` names it in errors.
@@ -59,8 +60,7 @@ class World {
   std::vector<std::string> Gather(const std::string& what, const std::string& text);
   // Rank 0's `text`.
   std::string Broadcast(const std::string& what, const std::string& text);
-  // Replaces each value with the largest that any rank has in its place. It blocks too, but
-  // briefly.
+  // An elementwise max all-reduce, in place. It blocks too, but briefly.
   void TakeLargest(const std::string& what, std::span<int64_t> values);
 
   // Gives all ranks the failure of the lowest rank that has one, naming it if the others differ.

@@ -1,4 +1,4 @@
-// LoRA on a frozen Llama, which gets no memory for gradients or moments:
+// LoRA on a frozen Llama, which gets no memory for gradients or optimizer state:
 //
 //   mpirun -n 3 lora train --model DIR --data tokens.bin --rank 8
 #include "tessera/models/open_model.h"

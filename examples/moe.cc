@@ -3,7 +3,7 @@
 //   mpirun -n 3 moe train --steps 200 --experts 6
 //
 // Each sequence goes to one expert, so ranks leave different experts unused. The choice is read on
-// the host, to skip them; that is also why `plan` cannot see through this model.
+// the host, to skip them; that is also why `plan` cannot dry-run this model.
 #include <algorithm>
 
 #include "tessera/tessera.h"

@@ -25,7 +25,7 @@ struct LlamaConfig {
   float init_deviation = 0.02F;
   float attention_dropout = 0;
   std::optional<int64_t> padding_token;
-  bool normalizes_heads = false;  // Those of queries and keys, as in Qwen3.
+  bool normalizes_heads = false;  // QK-norm, as in Qwen3.
   bool tied_head = false;
   bool query_key_value_bias = false;
   bool output_bias = false;

@@ -18,7 +18,7 @@ struct ModelSource {
   std::function<std::unique_ptr<LanguageModel>()> build;
 
   int64_t vocabulary = 0;
-  int64_t context = 0;                    // The length of sequence that it was made for.
+  int64_t context = 0;                    // The sequence length that it was trained for.
   std::optional<int64_t> most_positions;  // Set if it cannot take a longer one at all.
   double learning_rate = 0;               // A sound default for it.
   bool has_tokenizer = false;

@@ -18,11 +18,12 @@ class LossTotals {
 
   explicit LossTotals(Device& device);
 
-  // Of a loss that does not count, only the names of its metrics are noted.
+  // If `counts` is false, as for a padding sample, only the names of the metrics are recorded.
   void Add(const Loss& loss, bool counts);
   void Clear();
 
-  // A `StepTotals` whose squares are zero, and then an `ExactSum` for each of `metric_names`.
+  // A `StepTotals` with a squared gradient norm of zero, and then an `ExactSum` for each of
+  // `metric_names`.
   Tensor words() const;
   const std::vector<std::string>& metric_names() const { return names_; }
 

@@ -14,14 +14,16 @@ namespace tessera {
 
 class ShardingEngine;
 
-// Shards the parameters of one or more models over a mesh, from the outside:
+// Shards the parameters of one or more models over a mesh. Like FSDP2's `fully_shard`, it is
+// applied from outside the model:
 //
 //   Sharding sharding(mesh, {.compute_dtype = kBFloat16});
 //   for (Module* block : model.blocks()) sharding.FullyShard(*block);
 //   sharding.FullyShard(model);
 //
 // It owns the parameters' memory and its hooks. It, the model, the optimizer and any graph may be
-// destroyed in any order; using what is left gives an error. All ranks make the same calls.
+// destroyed in any order; using one that depends on a destroyed one throws. All ranks make the same
+// calls.
 class Sharding {
  public:
   explicit Sharding(std::shared_ptr<Mesh> mesh, const ShardingOptions& options = {});
@@ -29,10 +31,10 @@ class Sharding {
   Sharding(const Sharding&) = delete;
   Sharding& operator=(const Sharding&) = delete;
 
-  // Makes a group, which is gathered when the module is called. A parameter belongs to the
-  // innermost group that contains all its uses, whatever the order of these calls.
+  // Makes a parameter group, which is all-gathered when the module is called. A parameter belongs
+  // to the innermost group that contains all its uses, whatever the order of these calls.
   void FullyShard(Module& module, GroupOptions options = {});
-  // One group of several modules: one gather and one reduction serve them all.
+  // One parameter group for several modules, which share one all-gather and one reduce-scatter.
   void FullyShard(const std::vector<Module*>& modules, GroupOptions options = {});
 
   // Allocates this rank's shards and fills them by the parameters' init rules. The first use of a
@@ -40,25 +42,26 @@ class Sharding {
   absl::Status Materialize();
 
   void SetGradientSync(GradientSync sync);
-  // If false, the module's group stays gathered from its backward to its next forward or step.
+  // If false, the module's parameters stay unsharded from its backward to its next forward or step.
   void SetReshardAfterBackward(const Module& module, bool reshard);
-  // The groups to start gathering when the module's forward or backward begins.
+  // The modules to start all-gathering when this module's forward or backward begins.
   void SetForwardPrefetch(const Module& module, const std::vector<const Module*>& targets);
   void SetBackwardPrefetch(const Module& module, const std::vector<const Module*>& targets);
 
-  // Starts gathering the module's group. It stays gathered until its next call, step or `Reshard`.
+  // Starts the all-gather of the module's parameter group, which then stays unsharded until the
+  // module's next call, the next optimizer step or `Reshard`.
   void StartUnshard(const Module& module);
-  // Also lets the compute stream use the parameters, outside any call of the module.
+  // Also makes the compute stream wait for it, so the parameters can be used outside a module call.
   void Unshard(const Module& module);
   void Reshard(const Module& module);
 
-  // The fp32 master. Until the next forward it may be read, and written on all ranks, on the
-  // compute stream of its device; the model then sees the new values.
+  // This rank's shard of the fp32 master weights. Until the next forward it may be read, and
+  // written on all ranks, on the compute stream of its device; the model then sees the new values.
   LocalRows Master(const Parameter& parameter);
-  // The gradient of the step's summed loss, not yet divided by its weight. Undefined rows if no
-  // backward has reached the parameter's group.
+  // This rank's shard of the gradient of the step's summed loss, not yet divided by `Loss::weight`.
+  // `rows` is undefined if no backward has reached the parameter's group.
   LocalRows Gradient(const Parameter& parameter);
-  // All masters, for a checkpoint to save or to load into.
+  // This rank's shards of all fp32 master weights, for a checkpoint to save or to load into.
   std::vector<StateTensor> State();
 
  private:

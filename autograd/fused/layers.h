@@ -10,8 +10,8 @@ namespace tessera::internal {
 
 class FusedLayers {
  public:
-  // The layers' parameters as one projection; nothing if that would not do all that calling each of
-  // them does.
+  // The layers' parameters as one projection, or nothing if that would differ from calling each
+  // layer, as with hooks or an adapter.
   static std::optional<ops::Projection> Join(const std::vector<Linear*>& layers);
 };
 

@@ -21,7 +21,7 @@ struct MlpRule {
   ops::ProjectionBackward up;
   ops::ProjectionBackward down;
   Saved x;
-  Saved hidden;  // What `up` gave.
+  Saved hidden;  // The output of `up`.
   Activation activation;
   int64_t width;  // Of the activation's result.
   bool reaches_up;
@@ -39,8 +39,8 @@ struct MlpRule {
     g.Give(1, std::move(gradient));
   }
 
-  // One pass turns the activation's input into its gradient, and the gradient of its result into
-  // that result, which `down` needs for its weights.
+  // One kernel overwrites the activation's input with its gradient, and the output's gradient with
+  // the recomputed output, which `down` needs for its weight gradient.
   Tensor ThroughDownAndActivation(Gradients& g, const Tensor& gradient) const {
     const Tensor active =
         Tensor::Empty(gradient.device(), gradient.shape().With(-1, width), gradient.dtype());
@@ -63,7 +63,7 @@ Variable FusedMlp(const Variable& x, const ops::Projection& up, Activation activ
                   const ops::Projection& down, const Variable& residual) {
   const Variable input = up.AsInput(x);
   const Variable addend = down.AsResidual(residual, x);
-  // What lives longest is allocated first, so that the rest leaves no hole in the pool.
+  // Allocate the longest-lived tensor first, so that freeing the others does not fragment memory.
   Tensor y = down.NewResult(input.tensor());
   const Tensor hidden = up.NewResult(input.tensor());
   up.Forward(input.tensor(), hidden);

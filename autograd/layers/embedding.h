@@ -9,7 +9,7 @@ struct EmbeddingOptions {
   int64_t entries = 0;
   int64_t width = 0;
   Init init = Init::Normal(1);
-  std::optional<int64_t> padding;  // An entry that learns nothing from being looked up.
+  std::optional<int64_t> padding;  // PyTorch's `padding_idx`: its lookups give no gradient.
 };
 
 class Embedding : public Layer<Variable(Tensor)> {

@@ -22,9 +22,10 @@ Tensor SwiGluOf(const Tensor& gate, const Tensor& up) {
   return y;
 }
 
-// These results are the largest that a block would keep, and one pass over memory makes them again.
-Variable Recomputable(Variable y, std::function<Tensor()> remake) {
-  if (y.edge().node != nullptr) y.edge().node->set_remake(std::move(remake));
+// Activation outputs are the largest tensors that a block would save, and recomputing one costs
+// only a pass over memory.
+Variable Recomputable(Variable y, std::function<Tensor()> recompute) {
+  if (y.edge().node != nullptr) y.edge().node->set_remake(std::move(recompute));
   return y;
 }
 

@@ -1,4 +1,4 @@
-// The one op behind every attention that does not hold all its scores.
+// The op behind every attention that does not materialize its score matrix.
 #pragma once
 
 #include <optional>
@@ -12,7 +12,7 @@ namespace tessera::ops {
 Variable Attend(const kernels::AttentionProblem& p, const Variable& query, const Variable& key = {},
                 const Variable& value = {});
 
-// Causal, with query, key and value side by side in `qkv`, which is [batch, length, width].
+// Causal, with query, key and value concatenated in `qkv`, which is [batch, length, width].
 Variable AttendToSelf(const Variable& qkv, int64_t heads, int64_t key_value_heads,
                       std::optional<float> scale, float dropout);
 

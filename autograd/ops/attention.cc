@@ -23,7 +23,7 @@ kernels::AttentionProblem CausalProblem(const Shape& query, int64_t heads, int64
           .dropout = DrawMask(options.dropout)};
 }
 
-// Of x, which must be [batch, length, width], with a multiple of `parts` heads.
+// The number of heads in each of `parts` equal parts of x, which must be [batch, length, width].
 int64_t CountHeads(const Variable& x, int64_t head_dim, int64_t parts) {
   RequireFloating("CausalAttention", x);
   TESSERA_CHECK(x.shape().rank() == 3 && head_dim > 0 && x.shape()[2] > 0 &&

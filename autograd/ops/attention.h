@@ -16,22 +16,22 @@ struct AttentionOptions {
 Variable CausalAttention(const Variable& query, const Variable& key, const Variable& value,
                          const AttentionOptions& options);
 
-// The same, for query, key and value of equal width side by side in one tensor.
+// The same, for query, key and value of equal width concatenated in one tensor.
 Variable CausalAttention(const Variable& packed, const AttentionOptions& options);
 
 struct DotProductOptions {
-  // Broadcasts to [..., queries, keys]. A float is added to the scores; otherwise, zero hides a
-  // key.
+  // Broadcasts to [..., queries, keys]. A float is added to the scores; in other dtypes, zero masks
+  // out a key.
   Variable mask;
   bool causal = false;
   std::optional<double> scale;  // 1 / sqrt(head_dim) if unset.
   float dropout = 0;
 };
 
-// As PyTorch's, on [..., heads, length, head_dim]; the leading dimensions broadcast. It holds all
-// scores at once only with a mask, dropout or a scale that is not positive; if the values differ
-// from the query in size or dtype, or the query is broadcast; or if causal with fewer keys than
-// queries.
+// As PyTorch's, on [..., heads, length, head_dim]; the leading dimensions broadcast. It
+// materializes the score matrix only with a mask, dropout or a scale that is not positive; if the
+// values differ from the query in size or dtype, or the query is broadcast; or if causal with fewer
+// keys than queries.
 Variable ScaledDotProductAttention(const Variable& query, const Variable& key,
                                    const Variable& value, const DotProductOptions& options = {});
 

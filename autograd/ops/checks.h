@@ -1,4 +1,4 @@
-// What many ops ask of their inputs.
+// Input checks that many ops share.
 #pragma once
 
 #include "tessera/autograd/variable.h"

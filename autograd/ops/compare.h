@@ -1,4 +1,4 @@
-// Comparisons and choices. They broadcast. A truth value is a uint8 1 or 0, and anything but zero
+// Comparisons and `Where`. They broadcast. A boolean is a uint8 1 or 0, and any nonzero input
 // counts as true.
 #pragma once
 
@@ -10,7 +10,7 @@
 
 namespace tessera::ops {
 
-// A tensor, or a number that stands for one.
+// A tensor or a scalar.
 struct VariableOrNumber {
   // NOLINTBEGIN(google-explicit-constructor)
   template <std::convertible_to<Number> Source>

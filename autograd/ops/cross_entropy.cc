@@ -23,11 +23,11 @@ int64_t DefaultChunkRows(const Device& device) {
   return device.kind() == DeviceKind::kCpu ? 256 : 4096;
 }
 
-// An odd multiple of 64: aligned whatever the vocabulary, as fast matrix products need, and no
-// large power of two, which would put all rows into the same sets of a cache.
+// An odd multiple of 64: aligned whatever the vocabulary, as fast GEMMs need, and no large power of
+// two, which would put all rows into the same sets of a cache.
 int64_t LogitStride(int64_t classes) { return (CeilDiv(classes, 64) | 1) * 64; }
 
-// The head's weight and a draft of its gradient, with the rows that GEMMs want. Zero rows give
+// The head's weight and a buffer for its gradient, padded with rows for fast GEMMs. Zero rows give
 // logits of zero, which the loss leaves alone, so they add nothing to any gradient.
 struct PaddedHead {
   explicit PaddedHead(const Variable& variable) : weight(variable.tensor()) {

@@ -9,7 +9,7 @@ namespace tessera::ops {
 // Negative targets do not.
 //
 // Logits exist only for `chunk_rows` rows at a time; 0 picks a number that suits the device. Their
-// gradient is used up at once, during forward, so that no product is computed twice.
+// gradient is consumed at once, during forward, so that no GEMM is computed twice.
 Loss LinearCrossEntropy(const Variable& hidden, const Variable& weight, const Tensor& targets,
                         int64_t chunk_rows = 0);
 

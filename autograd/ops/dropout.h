@@ -4,8 +4,8 @@
 
 namespace tessera::ops {
 
-// The first dimension of x counts samples. The mask comes from the current `RandomScope`, and is
-// made again in backward rather than kept. In a module that is not in training, it returns x.
+// The first dimension of x is the batch. The mask comes from the current `RandomScope`, and is
+// recomputed in backward instead of saved. Outside training mode, it returns x.
 Variable Dropout(const Variable& x, float probability);
 
 }  // namespace tessera::ops

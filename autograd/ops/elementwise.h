@@ -30,7 +30,7 @@ Variable Cast(const Variable& x, DType dtype);
 // Overwrites a module's buffer with `value`, which broadcasts to it. A recomputed module assigns
 // once, and sees in backward the values that it saw in forward.
 void Assign(const Parameter& buffer, const Variable& value);
-// The same for a tensor of your own, of which recomputation knows nothing.
+// The same for a tensor of your own, which activation checkpointing does not track.
 void Assign(const Tensor& tensor, const Variable& value);
 
 }  // namespace ops

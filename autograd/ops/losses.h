@@ -1,4 +1,5 @@
-// Each gives a sum and its weight, so that the mean is right however the ranks are filled.
+// Each gives a sum and its weight, so that the mean is right however the samples are spread over
+// the ranks.
 #pragma once
 
 #include "tessera/autograd/loss.h"

@@ -15,7 +15,8 @@
 namespace tessera::ops {
 namespace {
 
-// By the attention kernel, with each head as a sample of its own. Undefined if that cannot do it.
+// Runs the fused attention kernel with each head as a batch entry. Returns undefined if the kernel
+// does not support the inputs.
 Variable AttendWithoutScores(const Variable& query, const Variable& key, const Variable& value,
                              bool causal, float scale) {
   const int64_t length = query.shape()[-2];
@@ -70,7 +71,8 @@ Variable ScaledDotProductAttention(const Variable& query, const Variable& key,
     }
   }
   const double scale = options.scale.value_or(1 / std::sqrt(query.shape()[-1]));
-  // The kernel would draw other dropout masks than those below, and masks are kept across releases.
+  // The kernel would draw other dropout masks than those below, which must not change between
+  // releases.
   if (!options.mask && !Drops(options.dropout)) {
     if (Variable y =
             AttendWithoutScores(query, key, value, options.causal, static_cast<float>(scale)))
@@ -88,7 +90,7 @@ Variable ScaledDotProductAttention(const Variable& query, const Variable& key,
                                 Arange(query.device(), key.shape()[-2]));
     allowed = allowed ? LogicalAnd(allowed, earlier) : earlier;
   }
-  // The filler is finite, so that a query with no key at all gives zeros rather than NaN.
+  // The masking value is finite, so that a query with no key at all gives zeros rather than NaN.
   const Variable weights =
       allowed ? Where(allowed, Softmax(Where(allowed, scores, -1e38)), 0) : Softmax(scores);
   return Matmul(Dropout(Cast(weights, value.dtype()), options.dropout), value);

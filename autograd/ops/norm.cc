@@ -21,7 +21,8 @@ struct NormRule {
     Tensor carried = g.Take(0);
     Tensor result = carried;
     if (const Tensor gradient = g.Take(1)) {
-      // Without an addend, what the residual stream has brought to x so far is carried instead.
+      // Without an addend, the kernel adds to the gradient that x already has from the residual
+      // stream.
       const bool direct = !has_addend && g.Needs(0);
       const Destination out =
           direct ? g.Open(0, gradient.dtype()) : Destination{Tensor::EmptyLike(gradient)};

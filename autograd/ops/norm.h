@@ -14,7 +14,7 @@ struct Normalized {
   Variable normalized;
 };
 
-// Adds a residual and normalizes over the last dimension in one pass. `addend` and `bias` may be
+// Adds a residual and normalizes over the last dimension in one kernel. `addend` and `bias` may be
 // undefined.
 Normalized AddNorm(const Variable& x, const Variable& addend, const Variable& weight,
                    const Variable& bias, NormOptions options);

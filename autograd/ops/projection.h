@@ -6,8 +6,8 @@
 
 namespace tessera::ops {
 
-// One or more layers, whose results stand side by side. Several are alike in all but their number
-// of outputs, are all frozen or all not, and have `kOutputsByInputs`.
+// One or more layers, whose outputs are concatenated. Several are alike in all but their number of
+// outputs, are all frozen or all not, and have `kOutputsByInputs`.
 struct Projection {
   absl::InlinedVector<Variable, 3> weights;
   absl::InlinedVector<Variable, 3> biases;  // None, or one for each weight, of its dtype.
@@ -28,8 +28,8 @@ struct Projection {
   void Forward(const Tensor& x, const Tensor& y, const Tensor& residual = {}) const;
 };
 
-// What a backward rule keeps of a projection. Each function does nothing if its result is not
-// needed.
+// A projection's saved state and its gradient computations. Each function does nothing if its
+// result is not needed.
 class ProjectionBackward {
  public:
   // Appends the weights and the biases to a node's `inputs`.
@@ -40,8 +40,8 @@ class ProjectionBackward {
   void InputGradient(const Tensor& y_gradient, const Destination& x_gradient) const;
   void WeightGradient(Gradients& g, const Tensor& y_gradient, const Tensor& x) const;
   void BiasGradient(Gradients& g, const Tensor& y_gradient) const;
-  // For a kernel that sums the rows of `y_gradient` as it makes them. It is called in any case,
-  // with an undefined tensor if there is nothing to sum for.
+  // For a kernel that computes the bias gradient while it writes `y_gradient`. `write` is always
+  // called, with an undefined tensor if no bias needs a gradient.
   void WithBiasGradient(Gradients& g, absl::FunctionRef<void(const Destination&)> write) const;
 
  private:

@@ -1,5 +1,5 @@
 // Reductions, and what is built on them. A negative dimension counts from the end. Sums and means
-// are fp32, whatever they are of.
+// are fp32, whatever the input's dtype.
 #pragma once
 
 #include "tessera/autograd/variable.h"

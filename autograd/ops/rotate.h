@@ -4,7 +4,7 @@
 
 namespace tessera::ops {
 
-// `Rope` of all but the last `spare_columns` of each row; in place if nobody else holds x.
+// `Rope` of all but the last `spare_columns` of each row; in place if nothing else refers to x.
 Variable Rotate(Variable x, const Tensor& table, int64_t spare_columns);
 
 }  // namespace tessera::ops

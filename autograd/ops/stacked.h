@@ -1,6 +1,6 @@
-// Several tensors as one, one below another. Parameters that are neighbours in their group's buffer
-// are that already. Others are copied, so that the GEMM, and its bits, are the same either way: how
-// much padding lies between two parameters depends on the number of ranks.
+// Concatenation along the first dimension. Parameters that are adjacent in their parameter group's
+// buffer need only a view. Others are copied, so that the GEMM and its result are bitwise the same
+// either way: the padding between two parameters depends on the number of ranks.
 #pragma once
 
 #include <span>
@@ -13,7 +13,7 @@ namespace tessera::ops {
 // The parts differ only in their first extent.
 Tensor Stacked(std::span<const Tensor> parts);
 
-// Has `write` give one result to all the parts, stacked.
+// Calls `write` once, with a destination that is the concatenation of `parts`.
 void WriteStacked(std::span<const Destination> parts,
                   absl::FunctionRef<void(const Destination&)> write);
 

@@ -22,13 +22,13 @@ kernels::Strides StridesOf(const Shape& shape, const Shape& extents);
 Shape BroadcastShape(const char* op, std::initializer_list<Tensor> tensors);
 // As in PyTorch: a float wins over an integer, and the wider over the narrower.
 DType Promote(DType a, DType b);
-// A float of no dimensions does not widen a float that has some.
+// A 0-dim float tensor does not widen a float tensor of higher rank.
 DType Promote(const Variable& a, const Variable& b);
-// A number never widens a float. Beside a whole one, uint8 counts as the truth value that it mostly
-// is, and becomes int32.
+// A scalar never widens a float. With an integer scalar, uint8 is treated as a boolean and promotes
+// to int32.
 DType Promote(DType a, Number b);
 
-// Indices as the tuned kernels take them. Those beyond int32 stay beyond any table.
+// Indices as the tuned kernels take them. Values beyond int32 saturate, so they stay out of range.
 Tensor AsInt32(const char* op, const Tensor& indices);
 
 // A new tensor of formula(a, b, c), broadcast. An undefined operand is `constant`.
@@ -37,8 +37,7 @@ Tensor Apply(const char* op, Formula formula, DType dtype, const Tensor& a, cons
 void CopyStrided(const Tensor& from, const kernels::Strides& from_strides, const Tensor& to,
                  const kernels::Strides& to_strides, const Shape& extents);
 
-// Gives an input of this shape the sum of `gradient` over the dimensions along which it was
-// repeated.
+// The backward of a broadcast: sums `gradient` down to `shape` and gives it to the input.
 void GiveSummed(Gradients& g, int input, const Shape& shape, Tensor gradient);
 
 }  // namespace tessera::ops

@@ -86,7 +86,7 @@ LlamaConfig ReadLlama(ConfigReader& in, const std::string& family, std::optional
 }
 
 Gpt2Config ReadGpt2(ConfigReader& in, std::optional<float> dropout) {
-  // transformers takes the other families' names too, and lets them win.
+  // transformers takes the other families' names too, and prefers them.
   const auto key = [&](const char* own, const char* common) {
     return in.Has(common) ? common : own;
   };

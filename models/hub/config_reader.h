@@ -9,8 +9,8 @@
 
 namespace tessera {
 
-// Reads the values of a config.json. After a bad one it returns something harmless and remembers
-// the first complaint, so that its callers read like the file. A null or an empty object
+// Reads the values of a config.json. For an invalid one it returns a harmless default and keeps the
+// first error in `status`, so that callers need not check each read. A null or an empty object
 // counts as absent.
 class ConfigReader {
  public:
@@ -23,7 +23,7 @@ class ConfigReader {
   // From 1 to `most`. With no fallback it is required.
   int64_t Count(const std::string& key, std::optional<int64_t> fallback = {},
                 int64_t most = 1 << 24);
-  // Into `count` things. As in Python, a negative one counts from the end.
+  // An index below `count`. As in Python, a negative one counts from the end.
   std::optional<int64_t> Index(const std::string& key, int64_t count);
   // Whether a list has nothing but `text` in it, or is absent.
   bool AllAre(const std::string& key, const std::string& text) const;

@@ -20,7 +20,7 @@ using StoredTensors = std::map<std::string, StoredTensor>;
 
 constexpr const char* kHeadName = "lm_head.weight";
 
-// Also true of a link that leads nowhere, which must be reported rather than taken as "no weights".
+// Also true of a dangling symlink, which must be reported rather than taken as "no weights".
 bool IsListed(const fs::path& path) {
   std::error_code ignored;
   return fs::exists(fs::symlink_status(path, ignored));
@@ -70,7 +70,7 @@ absl::Status RefuseOtherWeights(const fs::path& folder) {
   return absl::OkStatus();
 }
 
-// Older files carry constants.
+// Constant buffers that older files include.
 bool IsDispensable(const std::string& name) {
   return name.ends_with(".attn.bias") || name.ends_with(".attn.masked_bias") ||
          name.ends_with("rotary_emb.inv_freq");

@@ -10,7 +10,7 @@
 namespace tessera {
 namespace {
 
-// The least limit of this process's control group and of those around it.
+// The lowest memory limit of this process's cgroup and its ancestors.
 int64_t ControlGroupLimit() {
   int64_t least = INT64_MAX;
   std::ifstream groups("/proc/self/cgroup");
@@ -38,8 +38,8 @@ class AdmissionCheck {
         reserve_(reserve),
         ranks_on_host_(placement.ranks_on_host) {}
 
-  // The dry pool gets the limit that the real one has, since a pool that is short of memory gives
-  // idle memory back.
+  // The dry run's allocator gets the same limit as the real one, because an allocator that is short
+  // of memory releases its cached blocks.
   absl::StatusOr<Plan> Try(Setting setting) const {
     setting.memory_limit = limit_.bytes;
     absl::StatusOr<Plan> plan = PlanRank(task_, setting, world_.rank());
@@ -92,7 +92,7 @@ AllocatorLimit LimitOfAllocator(Device& device, int64_t reserve, int64_t memory_
   AllocatorLimit asked{memory_limit, "--memory-limit is " + FormatBytes(memory_limit)};
   const std::optional<SystemMemory> gpu = internal::BackendOf(device).QueryMemory();
   if (!gpu) return asked;
-  // The reserve covers the context, which has been taken by now, but not other processes.
+  // The reserve covers the CUDA context, which is already allocated, but not other processes.
   const OwnMemory own = internal::BackendOf(device).QueryOwnMemory().value();
   const int64_t ours = own.includes_context ? gpu->free_bytes + own.bytes : gpu->total_bytes;
   const int64_t room = std::clamp<int64_t>(ours - reserve, 0, gpu->free_bytes);

@@ -1,4 +1,4 @@
-// The check that a job fits, before it allocates anything.
+// The memory admission check: a dry run that tests whether a job fits before it allocates anything.
 #pragma once
 
 #include "tessera/collectives/placement.h"
@@ -10,25 +10,26 @@ inline constexpr const char* kWaysToNeedLess =
     "To need less: a smaller --micro-batch or --seq-len, --recompute, --offload, or more ranks. "
     "tessera plan --fit SIZE finds a setting.";
 
-// What a rank takes outside its pool. On the CPU that is the program, its libraries and MPI. On a
-// GPU it is the CUDA context, cuBLAS, cuDNN and NCCL's buffers, and the figure is a guess.
+// The memory that a rank uses outside its caching allocator. On the CPU that is the program, its
+// libraries and MPI. On a GPU it is the CUDA context, cuBLAS, cuDNN and NCCL's buffers, and the
+// figure is a guess.
 constexpr int64_t DefaultReserve(DeviceKind kind) {
   return kind == DeviceKind::kCpu ? 64 * kMiB : 2 * kGiB;
 }
 
-// All that a rank needs of its host.
+// The total host memory that one rank needs.
 int64_t HostBytes(const Plan& plan, DeviceKind kind, int64_t reserve);
 
-// What this host can give: its available memory, or its control group's limit if that is less.
+// The host's available memory, or the cgroup's limit if that is less.
 int64_t HostCapacity();
 
-// The most that a rank's pool may reserve.
+// The most that a rank's allocator may reserve.
 struct AllocatorLimit {
   int64_t bytes = 0;  // 0 if there is no limit.
   std::string reason;
 };
 
-// `memory_limit`, or on a GPU what it has room for beside the reserve, if that is less.
+// `memory_limit`, or on a GPU the memory that is left after `reserve`, if that is less.
 AllocatorLimit LimitOfAllocator(Device& device, int64_t reserve, int64_t memory_limit);
 
 struct Admission {
@@ -37,8 +38,9 @@ struct Admission {
   std::string warning;
 };
 
-// Each rank plans itself, against `limit` and against its share of its host. If `may_split`, the
-// micro-batch is lowered as far as is needed. All ranks get the same micro-batch or refusal.
+// Each rank dry-runs its own training and checks the result against `limit` and its share of host
+// memory. If `may_split`, the micro-batch size is lowered until the job fits. All ranks get the
+// same size or the same error.
 absl::StatusOr<Admission> Admit(World& world, const Placement& placement, const Task& task,
                                 const Setting& setting, const AllocatorLimit& limit,
                                 int64_t reserve, bool may_split);

@@ -7,7 +7,8 @@ namespace {
 
 using Predicate = std::function<absl::StatusOr<bool>(int64_t)>;
 
-// The least number in [low, high] that passes, if all above it do. What it returns has passed.
+// Binary search for the least number in [low, high] that satisfies `passes`, which must be
+// monotonic. A number that is returned has been tested.
 absl::StatusOr<std::optional<int64_t>> Least(int64_t low, int64_t high, const Predicate& passes) {
   TESSERA_ASSIGN_OR_RETURN(bool passed, passes(low));
   if (passed) return std::optional(low);
@@ -21,8 +22,8 @@ absl::StatusOr<std::optional<int64_t>> Least(int64_t low, int64_t high, const Pr
   return std::optional(high);
 }
 
-// Only the order of two settings comes from this, so the rates are round figures: those of a recent
-// GPU in a cluster, and of a CPU core.
+// Used only to rank settings, so the rates are round figures: those of a recent GPU in a cluster,
+// and of a CPU core.
 double RoughSeconds(const Fit& fit) {
   const bool gpu = fit.setting.kind == DeviceKind::kCuda;
   const Work& work = fit.plan.step;
@@ -35,7 +36,8 @@ class Search {
   Search(const Task& task, Freedom freedom, int64_t bytes)
       : task_(task), freedom_(freedom), bytes_(bytes) {}
 
-  // Offload is the last resort, and recompute the one before. Stages are compared by their work.
+  // Offload is the last resort, and recompute the one before. ZeRO stages are compared by estimated
+  // time.
   absl::StatusOr<std::optional<Fit>> Cheapest(const Setting& wanted) const {
     std::optional<Fit> best;
     Setting setting = wanted;
@@ -47,7 +49,7 @@ class Search {
           if (freedom_.recompute) recipe.recompute = recompute;
           if (freedom_.stage) recipe.sharding.zero_stage = stage;
           TESSERA_ASSIGN_OR_RETURN(std::optional<Fit> fit, WithLargestMicroBatch(setting));
-          if (!fit) break;  // A lower stage needs more.
+          if (!fit) break;  // A lower stage needs more memory.
           if (!best || RoughSeconds(*fit) < RoughSeconds(*best)) best = std::move(fit);
           if (!freedom_.stage) break;
         }
@@ -94,21 +96,21 @@ class Search {
 
 absl::StatusOr<Fit> FitMicroBatch(Setting setting, bool may_split, const Planner& planner) {
   const int64_t share = setting.recipe.micro_batch;
-  std::map<int64_t, absl::StatusOr<Plan>> plans;  // Many numbers of passes have one micro-batch.
-  const auto plan_for = [&](int64_t passes) -> absl::StatusOr<Plan>& {
+  std::map<int64_t, absl::StatusOr<Plan>> plans;  // Cached by micro-batch size.
+  const auto plan_for = [&](int64_t count) -> absl::StatusOr<Plan>& {
     const auto [entry, is_new] =
-        plans.try_emplace(setting.recipe.micro_batch = CeilDiv(share, passes));
+        plans.try_emplace(setting.recipe.micro_batch = CeilDiv(share, count));
     if (is_new) entry->second = planner(setting);
     return entry->second;
   };
-  const auto fits_in = [&](int64_t passes) -> absl::StatusOr<bool> {
-    const absl::Status& status = plan_for(passes).status();
+  const auto fits_in = [&](int64_t count) -> absl::StatusOr<bool> {
+    const absl::Status& status = plan_for(count).status();
     if (status.ok() || absl::IsResourceExhausted(status)) return status.ok();
     return status;
   };
   const int64_t most_micro_batches = may_split ? share : 1;
-  TESSERA_ASSIGN_OR_RETURN(const auto passes, Least(1, most_micro_batches, fits_in));
-  TESSERA_ASSIGN_OR_RETURN(Plan plan, std::move(plan_for(passes.value_or(most_micro_batches))));
+  TESSERA_ASSIGN_OR_RETURN(const auto count, Least(1, most_micro_batches, fits_in));
+  TESSERA_ASSIGN_OR_RETURN(Plan plan, std::move(plan_for(count.value_or(most_micro_batches))));
   return Fit{setting, std::move(plan)};
 }
 

@@ -24,8 +24,9 @@ struct Fit {
 // Gives ResourceExhausted for a setting that does not fit.
 using Planner = std::function<absl::StatusOr<Plan>(const Setting&)>;
 
-// The setting, if it fits. If `may_split`, its micro-batch is first lowered to take the same
-// samples in as few passes as fit. Where nothing fits, the status is that of the smallest.
+// Returns the setting if it fits. If `may_split`, its micro-batch is first split into the fewest
+// gradient accumulation steps that fit. If none does, returns the error of the smallest
+// micro-batch.
 absl::StatusOr<Fit> FitMicroBatch(Setting setting, bool may_split, const Planner& planner);
 
 inline constexpr int kMostRanksSearched = 4096;

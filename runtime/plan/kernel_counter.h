@@ -7,7 +7,7 @@
 
 namespace tessera {
 
-// What the launches of one kernel, or of one kind of collective, add up to.
+// Totals over all launches of one kernel, or of one kind of collective.
 struct KernelWork {
   int64_t launches = 0;
   double flops = 0;
@@ -16,12 +16,12 @@ struct KernelWork {
   int64_t written_bytes = 0;
 };
 
-// Adds up, by name, what is queued on the streams of a device whose observer it is.
+// An observer that totals, by name, the work queued on a device's streams.
 class KernelCounter : public Observer {
  public:
   explicit KernelCounter(Device& device) : device_(device) {}
 
-  // Starts this count, and the device's own, from nothing.
+  // Zeroes these totals and the device's own work counters.
   void Reset();
   const std::map<std::string, KernelWork>& kernels() const { return kernels_; }
 
@@ -31,7 +31,7 @@ class KernelCounter : public Observer {
  private:
   Device& device_;
   std::map<std::string, KernelWork> kernels_;
-  double flops_ = 0;  // The device's, as of the last operation.
+  double flops_ = 0;  // The device's FLOP count after the last operation.
 };
 
 }  // namespace tessera

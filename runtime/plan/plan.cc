@@ -6,7 +6,7 @@
 namespace tessera {
 namespace {
 
-// Equal for two moments only if the pool is the same at both, so that what follows is too.
+// A fingerprint of the allocator. If it is equal at two points, the same allocations follow both.
 std::vector<int64_t> AllocatorState(const Device& device) {
   std::vector<int64_t> state = {device.memory().reserved_bytes,
                                 device.memory().peak_reserved_bytes};
@@ -14,7 +14,7 @@ std::vector<int64_t> AllocatorState(const Device& device) {
   return state;
 }
 
-// Runs the steps and evaluations in their order, but passes over those that can only repeat.
+// Runs the steps and evaluations in order, skipping those that would only repeat an earlier one.
 absl::Status DryRunUntilSteady(Trainer& trainer, MemoryRecorder& recorder, KernelCounter& counter,
                                int64_t steps_done, Plan& plan) {
   constexpr int kMostSteps = 12;  // For a model that keeps a tensor from each step to the next.
@@ -71,7 +71,7 @@ absl::StatusOr<Plan> RunDry(const Task& task, const Setting& setting, int rank) 
   return plan;
 }
 
-// All in which one rank's allocations can differ from another's.
+// Everything that can make one rank's allocations differ from another's.
 std::vector<int64_t> TraitsOfRank(const Task& task, const Setting& setting, const Plan& first,
                                   int rank) {
   const Recipe& recipe = setting.recipe;

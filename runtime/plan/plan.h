@@ -1,4 +1,4 @@
-// A job's memory before it starts. The real trainer runs on a dry device, so there are no formulas.
+// Predicts a job's memory by dry-running the real trainer, without allocating. It uses no formulas.
 #pragma once
 
 #include <set>
@@ -9,7 +9,7 @@
 
 namespace tessera {
 
-// A job, and what it is to run on.
+// A training recipe and the hardware to run it on.
 struct Setting {
   Recipe recipe;
   DeviceKind kind = DeviceKind::kCpu;
@@ -22,16 +22,16 @@ struct Setting {
   bool nondeterministic = false;
 };
 
-// Of one rank.
+// The result of one rank's dry run.
 struct Plan {
   int rank = 0;
   int64_t peak_bytes = 0;
   int64_t reserved_bytes = 0;
-  int64_t pinned_bytes = 0;     // What the host's pool reserves.
+  int64_t pinned_bytes = 0;     // Reserved by the pinned host allocator.
   int64_t save_copy_bytes = 0;  // On the host, while a background save runs.
   int64_t parameters = 0;
   Work step;
-  std::map<std::string, KernelWork> kernels;  // The same step by name.
+  std::map<std::string, KernelWork> kernels;  // The same step, by kernel name.
   MemoryProfile memory;
   std::set<int64_t> row_counts;  // Of the model's parameters.
 };

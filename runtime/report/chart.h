@@ -1,4 +1,4 @@
-// Charts as SVG. Every text that is passed in stays text.
+// Charts as SVG. All text that is passed in is escaped.
 #pragma once
 
 #include <functional>

@@ -16,7 +16,7 @@ UnitOfModule IndexMembers(const std::deque<ShardUnit>& units) {
   return index;
 }
 
-// The units around a module, from the inside out.
+// The units that contain a module, innermost first.
 std::vector<size_t> UnitsAround(const Module* module, const UnitOfModule& index) {
   std::vector<size_t> around;
   for (; module != nullptr; module = module->parent()) {
@@ -44,7 +44,7 @@ absl::StatusOr<std::vector<std::vector<Parameter>>> AssignParameters(
     const std::deque<ShardUnit>& units) {
   struct Uses {
     Parameter parameter;
-    std::vector<size_t> candidates;  // The units around all uses so far.
+    std::vector<size_t> candidates;  // The units that contain all uses so far.
     bool in_some_unit = false;
   };
   const UnitOfModule index = IndexMembers(units);

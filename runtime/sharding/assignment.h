@@ -13,8 +13,8 @@ namespace tessera {
 absl::StatusOr<std::vector<std::vector<Parameter>>> AssignParameters(
     const std::deque<ShardUnit>& units);
 
-// `outer` and the units inside it, in order of declaration: the first guess at the order of
-// forward.
+// `outer` and the units inside it, in order of declaration: the predicted order of the first
+// forward pass.
 std::vector<ShardUnit*> DeclaredOrder(ShardUnit& outer, std::deque<ShardUnit>& units);
 
 }  // namespace tessera

@@ -17,7 +17,7 @@ void CheckPrecision(DType compute, DType reduce) {
                 " and reduce in ", NameOf(reduce), "; each must be fp32 or bf16");
 }
 
-// A name keys a parameter's random values, and its place in a checkpoint.
+// A parameter's name seeds its random values and identifies it in a checkpoint.
 absl::Status CheckNamesDiffer(const std::vector<std::vector<Parameter>>& assigned) {
   std::set<std::string> names;
   for (const std::vector<Parameter>& parameters : assigned) {
@@ -107,9 +107,9 @@ ModuleHooks ShardingEngine::HooksFor(ShardUnit& unit) {
 }
 
 void ShardingEngine::EndBackward(const BackwardEnd& end) {
-  if (!scheduler_.in_backward()) return;  // Every call reports the end, and the first has.
+  if (!scheduler_.in_backward()) return;  // Each module call fires this hook; act only once.
   scheduler_.EndBackward(end.failed);
-  // Some groups have added part of a failed pass to their shards, which spoils the whole step.
+  // A failed backward leaves partial gradients in some shards, so the step's are all discarded.
   if (end.failed) return ClearGradients();
   totals_->Add(*end.loss, end.counts);
 }
@@ -155,17 +155,17 @@ absl::Status ShardingEngine::BuildGroups() {
   for (size_t i = 0; i < units_.size(); ++i) {
     ShardUnit& unit = units_[i];
     std::vector<Parameter> sharded;
-    std::vector<Parameter> whole;
+    std::vector<Parameter> replicated;
     std::vector<Parameter> buffers;
     for (const Parameter& parameter : assigned[i]) {
       const bool is_ignored = ignored.contains(parameter.id());
-      (parameter.is_buffer() ? buffers : is_ignored ? whole : sharded).push_back(parameter);
+      (parameter.is_buffer() ? buffers : is_ignored ? replicated : sharded).push_back(parameter);
     }
     ShardingOptions options = WithOverrides(options_, unit.options);
     AddGroup(unit, options, std::move(sharded));
     options.zero_stage = 0;
-    AddGroup(unit, options, std::move(whole));
-    // Each has a storage of its own, or a write to one would count as a write to all.
+    AddGroup(unit, options, std::move(replicated));
+    // Each buffer has its own storage, or a write to one would bump the version of all.
     for (const Parameter& buffer : buffers) {
       AddGroup(unit, {.zero_stage = 0, .seed = options_.seed}, {buffer});
     }

@@ -11,7 +11,8 @@
 
 namespace tessera {
 
-// All that a `Sharding` is. Parameters and the optimizer refer to it weakly, and so notice its end.
+// The implementation of `Sharding`, which owns the units, their parameter groups and their hooks.
+// Parameters and the optimizer hold weak references to it, so they can tell when it is destroyed.
 class ShardingEngine : public internal::ParameterOwner,
                        public std::enable_shared_from_this<ShardingEngine> {
  public:
@@ -37,11 +38,11 @@ class ShardingEngine : public internal::ParameterOwner,
 
   // Completes the step's reductions, and makes compute wait for them.
   void FinishGradients();
-  // Starts a new step: forgets the gradients and the losses that they came from.
+  // Starts a new step: clears the gradients and the accumulated losses.
   void ClearGradients();
   const LossTotals& totals() const { return *totals_; }
 
-  // Lives as long as the one optimizer that consumes the gradients.
+  // Expires with the optimizer that consumes the gradients. There may be only one at a time.
   std::weak_ptr<const void> optimizer;
 
  private:

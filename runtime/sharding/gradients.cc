@@ -28,7 +28,7 @@ GroupGradients::GroupGradients(GroupSetup setup, std::span<const Parameter> para
   const MemoryTag shard_tag = setup_.Tag(MemoryCategory::kGradientShard);
   in_place_ = (options.zero_stage < 2 || layout_.shards() == 1) && !options.reproducible &&
               options.reduce_dtype == kFloat32 && !offloads_all;
-  whole_tag_ =
+  unsharded_tag_ =
       in_place_ && layout_.shards() == 1 ? shard_tag : setup_.Tag(MemoryCategory::kWholeGradient);
   if (!in_place_ && !offloads_all)
     shard_ = layout_.Allocate(setup_.device(), 1, kFloat32, shard_tag);
@@ -41,25 +41,25 @@ Destination GroupGradients::Open(size_t index) {
   return Claim(index);
 }
 
-// While the group has no buffer, the draft is a slot of a complete one, ready to become the
-// group's.
+// If the group has no unsharded gradient buffer yet, this allocates a complete one and returns the
+// parameter's slot in it, so that `Adopt` can take it over without a copy.
 Tensor GroupGradients::NewDraft(size_t index) {
-  if (whole_) {
-    const Shape shape = layout_.Whole(whole_, index).shape();
+  if (unsharded_) {
+    const Shape shape = layout_.Unsharded(unsharded_, index).shape();
     const int64_t elements = shape.elements() + layout_.gemm_padding_rows(index) * shape.columns();
     return Tensor::Empty(setup_.device(), {elements}, kFloat32,
                          setup_.Tag(MemoryCategory::kWorkspace))
         .Narrow(0, shape.elements())
         .Reshape(shape);
   }
-  return layout_.Whole(layout_.Allocate(setup_.device(), layout_.shards(), kFloat32, whole_tag_),
-                       index);
+  return layout_.Unsharded(
+      layout_.Allocate(setup_.device(), layout_.shards(), kFloat32, unsharded_tag_), index);
 }
 
 bool GroupGradients::Adopt(size_t index, const Tensor& draft) {
-  if (whole_) return false;
+  if (unsharded_) return false;
   FlatBuffer buffer = layout_.View(draft.storage(), layout_.shards(), kFloat32);
-  if (!buffer || !layout_.Whole(buffer, index).Aliases(draft)) return false;
+  if (!buffer || !layout_.Unsharded(buffer, index).Aliases(draft)) return false;
   TakeBuffer(std::move(buffer));
   Open(index);
   return true;
@@ -68,7 +68,7 @@ bool GroupGradients::Adopt(size_t index, const Tensor& draft) {
 void GroupGradients::MarkVisited() {
   TESSERA_CHECK(accepting_, "a parameter of ", *setup_.name,
                 " got a gradient from a graph that calls no sharded module");
-  if (!whole_) {
+  if (!unsharded_) {
     TakeBuffer();
   } else if (!unreduced_) {
     ResumeInPlace();
@@ -77,18 +77,19 @@ void GroupGradients::MarkVisited() {
 
 void GroupGradients::TakeBuffer(FlatBuffer adopted) {
   if (!in_place_) pending_.MakeRoom();
-  whole_ = adopted ? std::move(adopted)
-                   : layout_.Allocate(setup_.device(), layout_.shards(), kFloat32, whole_tag_);
-  if (in_place_) shard_ = whole_.Part(layout_.rank(), layout_.shards());
+  unsharded_ = adopted
+                   ? std::move(adopted)
+                   : layout_.Allocate(setup_.device(), layout_.shards(), kFloat32, unsharded_tag_);
+  if (in_place_) shard_ = unsharded_.Part(layout_.rank(), layout_.shards());
   written_.assign(written_.size(), false);
   unreduced_ = true;
 }
 
-// Turns a buffer that was reduced in place back into one rank's share of the sum, so that backward
-// can add to it: each element stays with one of its owners and is zeroed everywhere else.
+// Turns a buffer that was reduced in place back into this rank's partial sum, so that backward can
+// accumulate into it: each element is kept on one rank that owns it and zeroed on all others.
 void GroupGradients::ResumeInPlace() {
   setup_.compute().Wait(reduced_, "backward adds to a buffer that is reduced in place");
-  for (const auto& [slot, own] : Segments(whole_, shard_)) {
+  for (const auto& [slot, own] : Segments(unsharded_, shard_)) {
     const int64_t kept = holds_a_duplicate() ? 0 : own.elements();
     const int64_t before = layout_.rank() * own.elements();
     ZeroUnlessEmpty(slot.Narrow(0, before));
@@ -101,22 +102,22 @@ void GroupGradients::ResumeInPlace() {
 Destination GroupGradients::Claim(size_t index) {
   const bool accumulate = written_[index];
   written_[index] = used_[index] = true;
-  return {layout_.Whole(whole_, index), accumulate};
+  return {layout_.Unsharded(unsharded_, index), accumulate};
 }
 
 // Zeroes what backward has not written, and returns the buffer to send.
 FlatBuffer GroupGradients::CompleteUnsharded() {
   for (size_t i = 0; i < layout_.size(); ++i) {
-    ZeroUnlessEmpty(written_[i] ? layout_.Padding(whole_, i) : whole_.slots[i]);
+    ZeroUnlessEmpty(written_[i] ? layout_.Padding(unsharded_, i) : unsharded_.slots[i]);
     written_[i] = true;
   }
   unreduced_ = false;
-  if (in_place_) return whole_;
-  FlatBuffer whole = std::exchange(whole_, {});
+  if (in_place_) return unsharded_;
+  FlatBuffer unsharded = std::exchange(unsharded_, {});
   const DType dtype = setup_.options.reduce_dtype;
-  if (dtype == kFloat32) return whole;
-  FlatBuffer narrow = layout_.Allocate(setup_.device(), layout_.shards(), dtype, whole_tag_);
-  CopySlots(setup_.compute(), whole, narrow);
+  if (dtype == kFloat32) return unsharded;
+  FlatBuffer narrow = layout_.Allocate(setup_.device(), layout_.shards(), dtype, unsharded_tag_);
+  CopySlots(setup_.compute(), unsharded, narrow);
   return narrow;
 }
 
@@ -126,17 +127,17 @@ bool GroupGradients::holds_a_duplicate() const {
 
 void GroupGradients::Reduce(GradientSync sync) {
   const ShardingOptions& options = setup_.options;
-  const bool keeps_whole = in_place_ || (options.zero_stage < 2 && !options.reproducible);
-  if (sync == GradientSync::kNone || (sync == GradientSync::kDeferred && keeps_whole)) return;
+  const bool keeps_unsharded = in_place_ || (options.zero_stage < 2 && !options.reproducible);
+  if (sync == GradientSync::kNone || (sync == GradientSync::kDeferred && keeps_unsharded)) return;
   const bool joins = sync == GradientSync::kFull && reducer_->leaves_replicas_apart();
   const bool has_work = unreduced_ || (joins && state_ == State::kThisReplica);
   if (!has_work) return;
 
-  // Everything is allocated before the wait below, which then covers the blocks' earlier users.
+  // Allocate before the wait below, so that it also covers earlier users of the reused blocks.
   Device& device = setup_.device();
   const MemoryTag workspace = setup_.Tag(MemoryCategory::kWorkspace);
-  const FlatBuffer whole = unreduced_ ? CompleteUnsharded() : FlatBuffer();
-  const int scratch_chunks = whole ? reducer_->scratch_chunks() : 0;
+  const FlatBuffer unsharded = unreduced_ ? CompleteUnsharded() : FlatBuffer();
+  const int scratch_chunks = unsharded ? reducer_->scratch_chunks() : 0;
   const FlatBuffer scratch =
       scratch_chunks > 0 ? layout_.Allocate(device, scratch_chunks, options.reduce_dtype, workspace)
                          : FlatBuffer();
@@ -148,15 +149,15 @@ void GroupGradients::Reduce(GradientSync sync) {
   Stream& stream = setup_.communication();
   stream.Wait(setup_.compute().Record(), "a reduction reads what backward writes");
   if (!shard_ && accumulate) CopySlots(stream, on_host_, sum);
-  if (whole) reducer_->Scatter(whole, scratch, sum, accumulate);
+  if (unsharded) reducer_->Scatter(unsharded, scratch, sum, accumulate);
   if (joins) setup_.replicas().AllReduce("the gradients of " + *setup_.name, sum.slots);
   if (!shard_) CopySlots(stream, sum, on_host_);
   reduced_ = stream.Record();
-  pending_.Add({.storages = {whole.storage, scratch.storage, sum.storage}, .event = reduced_});
+  pending_.Add({.storages = {unsharded.storage, scratch.storage, sum.storage}, .event = reduced_});
 }
 
 void GroupGradients::Clear() {
-  whole_ = {};
+  unsharded_ = {};
   if (in_place_) shard_ = {};
   state_ = State::kEmpty;
   unreduced_ = false;

@@ -9,11 +9,12 @@
 
 namespace tessera {
 
-// The gradients of a group's trainable parameters. Backward writes them whole, into one contiguous
-// buffer; `Reduce` sums that over the ranks into this rank's shard, where micro-batches add up.
+// The gradients of a parameter group's trainable parameters. Backward writes unsharded gradients
+// into one contiguous buffer. `Reduce` sums that over the ranks into this rank's shard, where
+// micro-batches accumulate.
 //
-// In stages 0 and 1, and wherever there is one shard, the reduction is in place: the shard is this
-// rank's part of the whole buffer, which then lives until the step consumes it.
+// In ZeRO stages 0 and 1, and wherever there is one shard, the reduction is in place: the shard is
+// this rank's part of the unsharded buffer, which then lives until the step consumes it.
 class GroupGradients {
  public:
   GroupGradients(GroupSetup setup, std::span<const Parameter> parameters,
@@ -24,23 +25,25 @@ class GroupGradients {
   Tensor NewDraft(size_t index);
   bool Adopt(size_t index, const Tensor& draft);
 
-  // Gradients may arrive only between these two: else no loss would be counted for them.
+  // True during a backward through sharded modules. A gradient that arrives at any other time is an
+  // error, because its loss would not be counted.
   void set_accepting(bool accepting) { accepting_ = accepting; }
 
   // Notes that backward has passed through the group. What it did not write counts as zero.
   void MarkVisited();
   // Queues as much of the outstanding reduction as `sync` asks for.
   void Reduce(GradientSync sync);
-  // Forgets the step's gradients. No reduction may be pending.
+  // Clears the step's gradients. No reduction may be pending.
   void Clear();
 
   // Whether any backward of this step has passed through the group; the same on all ranks.
   bool present() const { return state_ != State::kEmpty; }
   bool used_here(size_t index) const { return used_[index]; }
-  // Whether this rank's shard counts towards the norm: each element does so on one replica only.
+  // Whether this rank's shard counts towards the gradient norm. Only one replica's does.
   bool counts_here() const { return setup_.replicas().rank() == 0; }
 
-  // This rank's rows of the sum, on the device or, if everything is offloaded, on the host.
+  // This rank's rows of the reduced gradient, on the device or, if everything is offloaded, on the
+  // host.
   Tensor rows(size_t index) const { return layout_.OwnRows(shard_ ? shard_ : on_host_, index); }
   // Queues the download of the shard on the communication stream, if it is not on the host yet.
   void Download();
@@ -65,15 +68,15 @@ class GroupGradients {
   PendingReductions& pending_;
   std::unique_ptr<Reducer> reducer_;
   bool in_place_;
-  MemoryTag whole_tag_;
+  MemoryTag unsharded_tag_;
 
-  FlatBuffer whole_;
+  FlatBuffer unsharded_;
   FlatBuffer shard_;
   FlatBuffer on_host_;
   State state_ = State::kEmpty;
   bool accepting_ = false;
-  bool unreduced_ = false;     // Whether `whole_` has something that the shard has not.
-  std::vector<bool> written_;  // In `whole_`.
+  bool unreduced_ = false;     // Whether `unsharded_` has gradients yet to be reduced.
+  std::vector<bool> written_;  // In `unsharded_`.
   std::vector<bool> used_;     // In this step.
   Event reduced_;
 };

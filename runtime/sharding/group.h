@@ -8,8 +8,8 @@
 
 namespace tessera {
 
-// Parameters that are gathered together and reduced together. While it lives, they are bound to its
-// memory.
+// Parameters that are all-gathered together and reduced together, like FSDP2's `FSDPParamGroup`.
+// While it lives, they are bound to its memory.
 class ParameterGroup {
  public:
   // Allocates this rank's shards.

@@ -5,7 +5,7 @@
 
 namespace tessera {
 
-// What a group of parameters is told when it is made. The mesh outlives it.
+// The configuration of one parameter group. The mesh must outlive it.
 struct GroupSetup {
   Name name;
   ShardingOptions options;  // With the group's own overrides applied.
@@ -15,7 +15,7 @@ struct GroupSetup {
   Stream& compute() const { return device().compute(); }
   Stream& communication() const { return mesh.stream(); }
 
-  // Stage 0 is one shard with every rank as a replica.
+  // ZeRO stage 0 is one shard with every rank as a replica.
   Communicator& shards() const {
     return options.zero_stage == 0 ? mesh.Neighbours(1) : mesh.shards();
   }

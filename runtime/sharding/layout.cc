@@ -38,7 +38,7 @@ void CopySlots(Stream& stream, const FlatBuffer& source, const FlatBuffer& desti
 Layout::Layout(std::span<const Parameter> parameters, int rank, int shards, DType compute_dtype)
     : rank_(rank), shards_(shards) {
   for (const Parameter& parameter : parameters) {
-    constexpr int64_t kFewestPaddedRows = 64;  // Whoever needs a shorter one padded can copy it.
+    constexpr int64_t kFewestPaddedRows = 64;  // Shorter matrices are padded by a copy, if at all.
     const Shape& shape = shapes_.emplace_back(parameter.shape());
     const int64_t rows = shape.rank() == 0 ? 1 : shape[0];
     cuts_.push_back({.rows = rows,
@@ -77,18 +77,18 @@ FlatBuffer Layout::View(std::shared_ptr<Storage> storage, int chunks, DType dtyp
   return buffer;
 }
 
-Tensor Layout::Whole(const FlatBuffer& whole, size_t index) const {
-  return whole.slots[index].Narrow(0, shapes_[index].elements()).Reshape(shapes_[index]);
+Tensor Layout::Unsharded(const FlatBuffer& unsharded, size_t index) const {
+  return unsharded.slots[index].Narrow(0, shapes_[index].elements()).Reshape(shapes_[index]);
 }
 
-Tensor Layout::Padding(const FlatBuffer& whole, size_t index) const {
+Tensor Layout::Padding(const FlatBuffer& unsharded, size_t index) const {
   const int64_t used = shapes_[index].elements();
-  return whole.slots[index].Narrow(used, whole.slots[index].elements() - used);
+  return unsharded.slots[index].Narrow(used, unsharded.slots[index].elements() - used);
 }
 
-Tensor Layout::PaddingPastSlot(const FlatBuffer& whole, size_t index) const {
-  const Tensor& slot = whole.slots[index];
-  return {whole.storage,
+Tensor Layout::PaddingPastSlot(const FlatBuffer& unsharded, size_t index) const {
+  const Tensor& slot = unsharded.slots[index];
+  return {unsharded.storage,
           slot.byte_offset() + slot.bytes(),
           {RoomOf(cuts_[index], shards_) - slot.elements()},
           slot.dtype()};

@@ -27,16 +27,17 @@ std::vector<Segment> Segments(const FlatBuffer& send, const FlatBuffer& receive)
 // Copies slot by slot. Buffers on one device may differ in dtype.
 void CopySlots(Stream& stream, const FlatBuffer& source, const FlatBuffer& destination);
 
-// How a group's parameters are cut among `shards` ranks. One with d rows is cut into chunks of
-// ceil(d / shards) rows, so the last ranks may hold fewer rows or none. Every chunk takes the same
-// room, and a whole parameter is its chunks in a row: collectives need no copy on either side.
+// How a parameter group is sharded over `shards` ranks. A parameter with d rows is split along
+// dimension 0 into chunks of ceil(d / shards) rows, so the last ranks may hold fewer rows or none.
+// Chunks are padded to one size and lie back to back in an unsharded buffer, so collectives need no
+// copy-in or copy-out.
 //
 // The slots of matrices come before all others, so that neighbouring layers' weights can be one
 // operand of a GEMM, and their biases too.
 class Layout {
  public:
-  // In a whole buffer, a tall matrix is followed by room for the rows that GEMMs in `compute_dtype`
-  // want it to have. A vocabulary is seldom a multiple of 8.
+  // In an unsharded buffer, a tall matrix is followed by room for the padding rows that fast GEMMs
+  // in `compute_dtype` need: a vocabulary size is seldom a multiple of 8.
   Layout(std::span<const Parameter> parameters, int rank, int shards,
          DType compute_dtype = kFloat32);
 
@@ -44,20 +45,20 @@ class Layout {
   int shards() const { return shards_; }
   size_t size() const { return shapes_.size(); }
 
-  // A buffer whose slots hold `chunks` chunks each: 1 for a shard, `shards()` for the whole.
+  // A buffer whose slots hold `chunks` chunks each: 1 for a shard, `shards()` if unsharded.
   FlatBuffer Allocate(Device& device, int chunks, DType dtype, MemoryTag tag) const;
   // The same, with its storage released.
   FlatBuffer Declare(Device& device, int chunks, DType dtype, MemoryTag tag) const;
-  // The same over an existing storage; false unless that has exactly the size.
+  // The same over an existing storage; an empty buffer unless the size matches exactly.
   FlatBuffer View(std::shared_ptr<Storage> storage, int chunks, DType dtype) const;
 
-  // A parameter in a whole buffer, with its own shape, and the padding after it.
-  Tensor Whole(const FlatBuffer& whole, size_t index) const;
-  Tensor Padding(const FlatBuffer& whole, size_t index) const;
-  // The rows for GEMMs, and that part of them which lies past the slot, where no collective
-  // reaches.
+  // A parameter in an unsharded buffer, with its own shape, and the padding after it.
+  Tensor Unsharded(const FlatBuffer& unsharded, size_t index) const;
+  Tensor Padding(const FlatBuffer& unsharded, size_t index) const;
+  // The number of GEMM padding rows, and the part of them that lies past the end of the slot, which
+  // no collective writes.
   int64_t gemm_padding_rows(size_t index) const { return cuts_[index].gemm_padding_rows; }
-  Tensor PaddingPastSlot(const FlatBuffer& whole, size_t index) const;
+  Tensor PaddingPastSlot(const FlatBuffer& unsharded, size_t index) const;
   // This rank's rows in a shard's buffer, as a matrix without the padding.
   Tensor OwnRows(const FlatBuffer& shard, size_t index) const;
   int64_t first_row(size_t index) const;
@@ -70,7 +71,7 @@ class Layout {
     int64_t gemm_padding_rows = 0;
   };
 
-  // Of a slot and the room after it.
+  // The number of elements in a slot and the GEMM padding after it.
   int64_t RoomOf(const Cut& cut, int chunks) const;
   int64_t Bytes(int chunks, DType dtype) const;
 

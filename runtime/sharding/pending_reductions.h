@@ -14,8 +14,8 @@ class PendingReductions {
 
   void Add(InFlight reduction) { pending_.push_back(std::move(reduction)); }
 
-  // Before a new buffer is taken. The newest reduction goes on beside backward, so two buffers are
-  // live at a time.
+  // Call before allocating a gradient buffer. Only the newest reduction keeps overlapping with
+  // backward, so two buffers are live at a time.
   void MakeRoom() { RetireDownTo(1, "a gradient buffer is reused after its reduction"); }
   void RetireAll() { RetireDownTo(0, "the optimizer reads what the reductions write"); }
 

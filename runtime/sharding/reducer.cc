@@ -27,14 +27,14 @@ class ReduceScatterReducer : public Reducer {
   int scratch_chunks() const override { return 0; }
   bool leaves_replicas_apart() const override { return setup_.replicas().size() > 1; }
 
-  void Scatter(const FlatBuffer& whole, const FlatBuffer& /*scratch*/, const FlatBuffer& shard,
+  void Scatter(const FlatBuffer& unsharded, const FlatBuffer& /*scratch*/, const FlatBuffer& shard,
                bool accumulate) override {
     Communicator& shards = setup_.shards();
     if (!accumulate && setup_.options.reduce_dtype == kFloat32) {
-      return shards.ReduceScatter(GradientLabel(setup_), Segments(whole, shard));
+      return shards.ReduceScatter(GradientLabel(setup_), Segments(unsharded, shard));
     }
-    const FlatBuffer own = whole.Part(shards.rank(), shards.size());
-    shards.ReduceScatter(GradientLabel(setup_), Segments(whole, own));
+    const FlatBuffer own = unsharded.Part(shards.rank(), shards.size());
+    shards.ReduceScatter(GradientLabel(setup_), Segments(unsharded, own));
     SumChunks(setup_.communication(), own, 1, shard, accumulate);
   }
 
@@ -42,9 +42,9 @@ class ReduceScatterReducer : public Reducer {
   GroupSetup setup_;
 };
 
-// Brings every rank's chunk to its owner unsummed, and adds them there in rank order. Pass after
-// pass, that is the global order of the micro-batches, on any number of ranks. A rank with nothing
-// to do sends zeros, which change no bit.
+// Sends every rank's chunk to its owner unsummed, and adds them there in rank order. Across
+// gradient accumulation steps, that is the global order of the micro-batches on any number of
+// ranks. A rank without samples sends zeros, which leave the sum bitwise unchanged.
 class OrderedReducer : public Reducer {
  public:
   explicit OrderedReducer(GroupSetup setup) : setup_(std::move(setup)) {}
@@ -52,15 +52,15 @@ class OrderedReducer : public Reducer {
   int scratch_chunks() const override { return ranks() > 1 ? ranks() : 0; }
   bool leaves_replicas_apart() const override { return false; }
 
-  void Scatter(const FlatBuffer& whole, const FlatBuffer& scratch, const FlatBuffer& shard,
+  void Scatter(const FlatBuffer& unsharded, const FlatBuffer& scratch, const FlatBuffer& shard,
                bool accumulate) override {
     if (scratch) {
       Communicator& replicas = setup_.replicas();
       const FlatBuffer own_replica = scratch.Part(replicas.rank(), replicas.size());
-      setup_.shards().AllToAll(GradientLabel(setup_), Segments(whole, own_replica));
+      setup_.shards().AllToAll(GradientLabel(setup_), Segments(unsharded, own_replica));
       replicas.AllGather(GradientLabel(setup_), Segments(own_replica, scratch));
     }
-    SumChunks(setup_.communication(), scratch ? scratch : whole, ranks(), shard, accumulate);
+    SumChunks(setup_.communication(), scratch ? scratch : unsharded, ranks(), shard, accumulate);
   }
 
  private:

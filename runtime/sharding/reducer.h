@@ -7,7 +7,7 @@
 
 namespace tessera {
 
-// A way to turn all ranks' whole gradients into each rank's summed shard. It queues its work on the
+// Reduces all ranks' unsharded gradients into each rank's shard. It queues its work on the
 // communication stream and allocates nothing.
 class Reducer {
  public:
@@ -15,11 +15,11 @@ class Reducer {
   static std::unique_ptr<Reducer> For(const GroupSetup& setup);
   virtual ~Reducer() = default;
 
-  // How many chunks of each parameter `Scatter` needs as scratch, in the dtype of the whole.
+  // How many chunks of each parameter `Scatter` needs as scratch, in the reduce dtype.
   virtual int scratch_chunks() const = 0;
-  // Stores in, or adds to, the fp32 `shard`. It may overwrite `whole`.
-  virtual void Scatter(const FlatBuffer& whole, const FlatBuffer& scratch, const FlatBuffer& shard,
-                       bool accumulate) = 0;
+  // Stores in, or adds to, the fp32 `shard`. It may overwrite `unsharded`.
+  virtual void Scatter(const FlatBuffer& unsharded, const FlatBuffer& scratch,
+                       const FlatBuffer& shard, bool accumulate) = 0;
   // Whether the replicas' shards still have to be all-reduced after that.
   virtual bool leaves_replicas_apart() const = 0;
 };

@@ -13,8 +13,8 @@ void ReleaseUnlessWanted(ShardUnit& unit) {
 
 }  // namespace
 
-// Shared by the graphs for whose backward units are being kept. If they are all dropped instead, so
-// that no backward can come, it lets those units go.
+// Shared by the autograd graphs for whose backward units are kept unsharded. If all those graphs
+// are destroyed without a backward, it reshards the units.
 class Scheduler::Hold {
  public:
   explicit Hold(std::weak_ptr<Scheduler*> scheduler) : scheduler_(std::move(scheduler)) {}
@@ -42,7 +42,8 @@ void Scheduler::OpenCall(ShardUnit& unit) {
 }
 
 void Scheduler::PreForward(ShardUnit& unit) {
-  // A call during backward is a recomputation, which leaves backward's own prefetch alone.
+  // A forward call during backward is activation recomputation. It must not disturb backward's
+  // prefetching.
   if (in_backward()) {
     unit.ForWeights(&GroupWeights::StartAllGather);
     unit.ForWeights(&GroupWeights::FinishAllGather);
@@ -54,7 +55,7 @@ void Scheduler::PreForward(ShardUnit& unit) {
     position_ = 0;
   }
   ++unit.calls_in_forward;
-  Gather(unit, GuessNext(unit), unit.forward_prefetch);
+  UnshardAndPrefetch(unit, GuessNext(unit), unit.forward_prefetch);
 }
 
 ShardUnit* Scheduler::GuessNext(ShardUnit& unit) {
@@ -66,10 +67,10 @@ ShardUnit* Scheduler::GuessNext(ShardUnit& unit) {
   return position_ < expected_.size() ? expected_[position_] : nullptr;
 }
 
-void Scheduler::Gather(ShardUnit& unit, ShardUnit* next,
-                       const std::optional<std::vector<ShardUnit*>>& list) {
+void Scheduler::UnshardAndPrefetch(ShardUnit& unit, ShardUnit* next,
+                                   const std::optional<std::vector<ShardUnit*>>& list) {
   if (list) next = nullptr;
-  // A wrong guess goes first, so that it never adds to the peak.
+  // Reshard a mispredicted prefetch first, so that it never adds to peak memory.
   if (ShardUnit* guess = std::exchange(guess_, next); guess != nullptr && guess != next) {
     ReleaseUnlessWanted(*guess);
   }
@@ -138,7 +139,7 @@ void Scheduler::PreBackward(ShardUnit& unit) {
   ++position_;
   const auto next = std::find_if(plan_.begin() + position_, plan_.end(),
                                  [&](const ShardUnit* other) { return other != &unit; });
-  Gather(unit, next != plan_.end() ? *next : nullptr, unit.backward_prefetch);
+  UnshardAndPrefetch(unit, next != plan_.end() ? *next : nullptr, unit.backward_prefetch);
 }
 
 void Scheduler::PostBackward(ShardUnit& unit) {
@@ -150,7 +151,7 @@ void Scheduler::PostBackward(ShardUnit& unit) {
   ReleaseUnlessWanted(unit);
   unit.ForGradients([&](GroupGradients& gradients) {
     gradients.MarkVisited();
-    // An ordered sum takes a micro-batch's gradient as one term, however many calls it came from.
+    // A reproducible sum takes a micro-batch's gradient as one term, so it waits for the last call.
     if (!(reproducible_ && returns)) gradients.Reduce(sync_);
   });
 }

@@ -9,16 +9,18 @@
 
 namespace tessera {
 
-// Decides when units are gathered, released and reduced. It hears of the modules' calls, and
-// nothing else, so ranks that make the same calls queue the same collectives.
+// Decides when units are unsharded, resharded and reduced, as the hooks of FSDP2's `FSDPState` do.
+// Its only input is the sequence of module calls, so ranks that make the same calls queue the same
+// collectives.
 //
-//   pre-forward      wait for this unit's gather; start the next one's
-//   post-forward     release
-//   pre-backward     wait for the gather again; start the next one's
-//   post-backward    release; start the reduction
-//   end of a pass    release whatever is still gathered; after backward, wait for the reductions
+//   pre-forward      wait for this unit's all-gather; start the next one's
+//   post-forward     reshard
+//   pre-backward     wait for the all-gather again; start the next one's
+//   post-backward    reshard; start the reduction
+//   end of a pass    reshard whatever is left; after backward, wait for the reductions
 //
-// Forward guesses the next unit from the previous pass. Backward is told its order beforehand.
+// Forward prefetches in the order of the previous forward pass. Backward's order is known in
+// advance.
 class Scheduler {
  public:
   Scheduler(std::deque<ShardUnit>& units, PendingReductions& pending, bool reproducible)
@@ -38,13 +40,14 @@ class Scheduler {
   bool in_forward_or_backward() const { return depth_ > 0 || in_backward(); }
   void set_sync(GradientSync sync) { sync_ = sync; }
 
-  // Releases every unit, also those that were being kept.
+  // Reshards every unit, including those that were being kept unsharded.
   void ReleaseAll();
 
  private:
   class Hold;
 
-  void Gather(ShardUnit& unit, ShardUnit* next, const std::optional<std::vector<ShardUnit*>>& list);
+  void UnshardAndPrefetch(ShardUnit& unit, ShardUnit* next,
+                          const std::optional<std::vector<ShardUnit*>>& list);
   ShardUnit* GuessNext(ShardUnit& unit);
   void LeaveForward(ShardUnit& unit, const ForwardEnd& end);
   void KeepForBackward(ShardUnit& unit, const ForwardEnd& end);
@@ -56,12 +59,12 @@ class Scheduler {
   bool reproducible_;
   GradientSync sync_ = GradientSync::kFull;
 
-  int depth_ = 0;                     // Of forward calls.
-  std::vector<ShardUnit*> expected_;  // This forward pass, as guessed,
-  std::vector<ShardUnit*> actual_;    // and so far.
-  std::vector<ShardUnit*> plan_;      // This backward pass.
+  int depth_ = 0;                     // Nesting depth of forward calls.
+  std::vector<ShardUnit*> expected_;  // The predicted order of this forward pass.
+  std::vector<ShardUnit*> actual_;    // Its actual order so far.
+  std::vector<ShardUnit*> plan_;      // The order of this backward pass.
   size_t position_ = 0;               // Of the next unit in `expected_` or `plan_`.
-  ShardUnit* guess_ = nullptr;        // Gathered only because it is expected next.
+  ShardUnit* guess_ = nullptr;        // Unsharded only because it is expected next.
   std::weak_ptr<Hold> hold_;
   std::shared_ptr<Scheduler*> self_ = std::make_shared<Scheduler*>(this);
 };

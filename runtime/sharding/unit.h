@@ -10,7 +10,7 @@
 
 namespace tessera {
 
-// What one call of `FullyShard` makes: some modules, and the parameters that belong to them.
+// An FSDP unit, made by one call of `FullyShard`: some modules and the parameters that they own.
 struct ShardUnit {
   struct Member {
     Module* module = nullptr;
@@ -21,7 +21,7 @@ struct ShardUnit {
   Name name;
   std::vector<Member> members;
   GroupOptions options;
-  bool is_root = false;  // Of its model.
+  bool is_root = false;  // Whether it is its model's root module.
   // Up to three: the sharded parameters, the ignored ones, and the buffers.
   std::deque<ParameterGroup> groups;
 
@@ -30,8 +30,8 @@ struct ShardUnit {
   std::optional<std::vector<ShardUnit*>> backward_prefetch;
   bool reshard_after_backward = true;
 
-  // The scheduler's notes.
-  std::vector<ShardUnit*> forward_order;  // Of the last pass that began with this unit.
+  // The scheduler's state.
+  std::vector<ShardUnit*> forward_order;  // Of the last forward that began with this unit.
   int active_calls = 0;
   size_t calls_in_forward = 0;
   bool kept_for_backward = false;

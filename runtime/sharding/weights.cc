@@ -19,13 +19,13 @@ GroupWeights::GroupWeights(GroupSetup setup, std::span<const Parameter> paramete
   };
 
   resident_ = setup_.options.zero_stage < 3 || (shards == 1 && !offloads_all);
-  gathered_ =
+  unsharded_ =
       layout_.Declare(setup_.device(), shards, dtype,
                       setup_.Tag(resident_ && shards == 1 ? MemoryCategory::kParameterShard
                                                           : MemoryCategory::kGatheredParameters));
   if (resident_) {
-    AllocateGathered();
-    shard_ = gathered_.Part(layout_.rank(), shards);
+    AllocateUnsharded();
+    shard_ = unsharded_.Part(layout_.rank(), shards);
   } else if (!offloads_all) {
     shard_ = new_shard(setup_.device(), dtype);
   }
@@ -48,72 +48,72 @@ absl::Status GroupWeights::Initialize(std::span<const Parameter> parameters) {
 
 void GroupWeights::StartAllGather() {
   RefreshCopy();
-  const bool unchanged = gathered_version_ == copy_version_;
-  if (unchanged && gathered_.storage->allocated()) return;
+  const bool unchanged = unsharded_version_ == copy_version_;
+  if (unchanged && unsharded_.storage->allocated()) return;
   if (resident_ && layout_.shards() == 1 && !setup_.offloads()) return;
 
-  const int64_t contents = gathered_.storage->version();
-  AllocateGathered();
+  const int64_t contents = unsharded_.storage->version();
+  AllocateUnsharded();
   Stream& stream = setup_.communication();
   stream.Wait(setup_.compute().Record(),
               "an all-gather follows the update, and its buffer's last user");
   if (unchanged && kept_by_neighbours_) {
     setup_.mesh.Neighbours(neighbours_)
-        .AllGather(*setup_.name, Segments(kept_by_neighbours_, gathered_));
+        .AllGather(*setup_.name, Segments(kept_by_neighbours_, unsharded_));
   } else {
-    GatherFromShards();
+    AllGatherFromShards();
   }
-  gather_ = {.storages = {std::exchange(kept_by_neighbours_, {}).storage},
-             .event = stream.Record()};
-  gathered_version_ = copy_version_;
-  // Weights saved for backward are as good as before if the same values come back. In a resident
-  // buffer, the write that changed the shard has raised the version already.
-  if (unchanged || resident_) internal::SetVersion(*gathered_.storage, contents);
+  all_gather_ = {.storages = {std::exchange(kept_by_neighbours_, {}).storage},
+                 .event = stream.Record()};
+  unsharded_version_ = copy_version_;
+  // Weights saved for backward stay valid if the all-gather restores the same values. In a resident
+  // buffer, the write that changed the shard has already bumped the version.
+  if (unchanged || resident_) internal::SetVersion(*unsharded_.storage, contents);
 }
 
-// The padding within a slot is zero in the shards, and comes with them.
-void GroupWeights::AllocateGathered() {
-  if (gathered_.storage->allocated()) return;
-  gathered_.storage->Allocate();
+// Zeroes only the GEMM padding past each slot. The all-gather brings zeros for the padding within.
+void GroupWeights::AllocateUnsharded() {
+  if (unsharded_.storage->allocated()) return;
+  unsharded_.storage->Allocate();
   for (size_t i = 0; i < layout_.size(); ++i) {
     if (layout_.gemm_padding_rows(i) == 0) continue;
-    const Tensor padding = layout_.PaddingPastSlot(gathered_, i);
+    const Tensor padding = layout_.PaddingPastSlot(unsharded_, i);
     if (padding.elements() > 0) Launch(kernels::Fill{.out = padding});
   }
 }
 
-void GroupWeights::GatherFromShards() {
-  const FlatBuffer own = shard_ ? shard_ : gathered_.Part(layout_.rank(), layout_.shards());
+void GroupWeights::AllGatherFromShards() {
+  const FlatBuffer own = shard_ ? shard_ : unsharded_.Part(layout_.rank(), layout_.shards());
   if (setup_.offloads() && (!shard_ || shard_version_ != copy_version_)) {
     Stream& stream = setup_.communication();
     stream.Wait(std::exchange(copy_written_, {}), "an upload follows the update on the host");
     CopySlots(stream, copy_, own);
     shard_version_ = copy_version_;
   }
-  setup_.shards().AllGather(*setup_.name, Segments(own, gathered_));
+  setup_.shards().AllGather(*setup_.name, Segments(own, unsharded_));
 }
 
 void GroupWeights::FinishAllGather() {
-  gather_.Retire(setup_.compute(), "compute uses or frees what an all-gather writes");
+  all_gather_.Retire(setup_.compute(), "compute uses or frees what an all-gather writes");
 }
 
 void GroupWeights::Release() {
   FinishAllGather();
   kept_by_neighbours_ = {};
-  if (!resident_) gathered_.storage->Release();
+  if (!resident_) unsharded_.storage->Release();
 }
 
 void GroupWeights::ReleaseToNeighbours(int neighbours) {
   if (resident_ || neighbours == layout_.shards()) return Release();
   FlatBuffer kept = layout_.Allocate(setup_.device(), layout_.shards() / neighbours,
-                                     setup_.options.compute_dtype, gathered_.storage->tag());
-  CopySlots(setup_.compute(), gathered_.Part(layout_.rank() % neighbours, neighbours), kept);
+                                     setup_.options.compute_dtype, unsharded_.storage->tag());
+  CopySlots(setup_.compute(), unsharded_.Part(layout_.rank() % neighbours, neighbours), kept);
   Release();
   kept_by_neighbours_ = std::move(kept);
   neighbours_ = neighbours;
 }
 
-void GroupWeights::Abandon() { gathered_.storage->Release(); }
+void GroupWeights::Abandon() { unsharded_.storage->Release(); }
 
 Tensor GroupWeights::copy(size_t index) const {
   return copy_.Aliases(master_) ? Tensor() : layout_.OwnRows(copy_, index);
@@ -123,8 +123,8 @@ void GroupWeights::MarkCopyCurrent() {
   copy_version_ = master_.storage->version();
   if (!setup_.offloads()) return;
   copy_written_ = master_.storage->device().compute().Record();
-  // The upload that would mark a resident buffer as changed comes only with the next gather.
-  if (resident_) internal::SetVersion(*gathered_.storage, gathered_.storage->version() + 1);
+  // The upload that would mark a resident buffer as changed comes only with the next all-gather.
+  if (resident_) internal::SetVersion(*unsharded_.storage, unsharded_.storage->version() + 1);
 }
 
 void GroupWeights::RefreshCopy() {

@@ -9,12 +9,13 @@
 
 namespace tessera {
 
-// The values of a group's parameters, on their way from the optimizer to the model:
+// The weights of a parameter group, on their way from the optimizer to the model:
 //
-//   master (fp32) --cast--> copy --upload, if offloaded--> shard --all-gather--> gathered
+//   master (fp32) --cast--> copy --upload, if offloaded--> shard --all-gather--> unsharded
 //
-// Neighbours in that chain are the same memory wherever they can be. Each link remembers the
-// version of the master that it holds, so whatever writes the master, nothing stale is ever used.
+// `copy` is the master weights in the compute dtype. Adjacent buffers in the chain share memory
+// wherever they can. Each records the version of the master weights that it holds, so a write to
+// those from anywhere never leaves a stale value in use.
 class GroupWeights {
  public:
   GroupWeights(GroupSetup setup, std::span<const Parameter> parameters);
@@ -23,38 +24,38 @@ class GroupWeights {
   absl::Status Initialize(std::span<const Parameter> parameters);
 
   const Layout& layout() const { return layout_; }
-  // Whether this rank is the first of those that hold the same rows.
+  // Whether this rank is the first of the replicas that hold this shard.
   bool primary() const { return setup_.replicas().rank() == 0; }
-  // What the model computes with. Its storage is allocated only while the group is gathered.
-  Tensor gathered(size_t index) const { return layout_.Whole(gathered_, index); }
+  // What the model computes with. Its storage is allocated only while the group is unsharded.
+  Tensor unsharded(size_t index) const { return layout_.Unsharded(unsharded_, index); }
 
   // Each of these does nothing if its work is done already.
   void StartAllGather();
-  void FinishAllGather();  // Compute waits.
-  void Release();          // Leaves the memory alone in the stages that keep parameters gathered.
-  // Releases, but keeps enough for the next gather to involve only `neighbours` ranks.
+  void FinishAllGather();  // Makes the compute stream wait for it.
+  void Release();          // Reshards. Frees nothing if the unsharded buffer is resident.
+  // Reshards over `neighbours` ranks, so that the next all-gather involves only those.
   void ReleaseToNeighbours(int neighbours);
-  // For good: graphs that outlive the group must not keep its memory.
+  // Frees the unsharded buffer for good: graphs that outlive the group must not keep its memory.
   void Abandon();
 
-  // This rank's rows. They may be written on the compute stream of their device, once
-  // `FinishAllGather` has been called.
+  // This rank's fp32 master weights. They may be written on the compute stream of their device,
+  // once `FinishAllGather` has been called.
   Tensor master(size_t index) const { return layout_.OwnRows(master_, index); }
-  Tensor copy(size_t index) const;  // Undefined where the master is its own copy.
+  Tensor copy(size_t index) const;  // Undefined if the compute dtype is fp32.
   bool copy_is_current() const { return copy_version_ == master_.storage->version(); }
-  // After the optimizer has written masters and copies together.
+  // Call after the optimizer has written both the master weights and their copies.
   void MarkCopyCurrent();
 
  private:
   void RefreshCopy();
-  void AllocateGathered();
-  void GatherFromShards();
+  void AllocateUnsharded();
+  void AllGatherFromShards();
 
   GroupSetup setup_;
   Layout layout_;
-  bool resident_;  // Whether `gathered_` stays allocated, with the shard inside it.
-  FlatBuffer gathered_;
-  FlatBuffer shard_;  // None if the copy on the host is all that this rank keeps.
+  bool resident_;  // Whether `unsharded_` stays allocated, with the shard inside it.
+  FlatBuffer unsharded_;
+  FlatBuffer shard_;  // Empty if this rank keeps only the copy on the host.
   FlatBuffer copy_;
   FlatBuffer master_;
   FlatBuffer kept_by_neighbours_;
@@ -62,9 +63,9 @@ class GroupWeights {
 
   int64_t copy_version_ = -1;
   int64_t shard_version_ = -1;
-  int64_t gathered_version_ = -1;
+  int64_t unsharded_version_ = -1;
   Event copy_written_;  // On the host's stream.
-  InFlight gather_;
+  InFlight all_gather_;
 };
 
 }  // namespace tessera

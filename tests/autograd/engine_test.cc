@@ -26,7 +26,7 @@ class Engine : public DeviceTest {
   }
 };
 
-TEST_F(Engine, GradientsOfTwoPassesAdd) {
+TEST_F(Engine, GradientsOfTwoBackwardPassesAccumulate) {
   const Variable x = Ones();
   Loss{ops::Sum(ops::Mul(x, 2))}.Backward();
   Loss{ops::Sum(ops::Mul(x, 5))}.Backward();
@@ -57,7 +57,7 @@ TEST_F(Engine, BackwardDropsWhatWasSavedThoughTheGraphLives) {
   EXPECT_THAT(ErrorOf([&] { loss.Backward(); }), HasSubstr("run forward again"));
 }
 
-TEST_F(Engine, AnActivationsResultIsMadeAgainRatherThanKept) {
+TEST_F(Engine, AnActivationsOutputIsRecomputedRatherThanSaved) {
   const Variable x = Ones();
   const Variable weight = Ones();
   const int64_t two_tensors = device().memory().live_bytes;

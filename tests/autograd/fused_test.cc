@@ -39,8 +39,8 @@ class Fused : public DeviceTest {
  protected:
   using Function = std::function<Variable(const Variable&)>;
 
-  // The result and all gradients, of a model that is given the same weights each time. Those of a
-  // layer are nobody's neighbours.
+  // The result and all gradients, of a model that is given the same weights each time. No two
+  // weights are adjacent in memory.
   std::vector<float> Run(const Function& function, bool input_needs_gradient) {
     int seed = 0;
     std::vector<Variable> leaves = {Variable::Leaf(RandomTensor(device(), {2, 5, 6}, seed))};
@@ -209,7 +209,7 @@ TEST_F(Fused, MisuseIsNamed) {
               HasSubstr("4 query heads"));
 }
 
-// An all-true mask takes the path that holds every score.
+// An all-true mask takes the path that materializes the scores.
 TEST_F(Fused, UnmaskedDotProductAttentionRunsOnTheAttentionKernel) {
   const Variable mask = Tensor::Full(device(), {}, kUInt8, 1);
   for (const bool causal : {false, true}) {

@@ -91,7 +91,7 @@ TEST_F(Modules, AHookEndsWithItsHandleEvenInAGraphThatWasBuiltBefore) {
   EXPECT_EQ(a.hook_count(), 0);
 }
 
-TEST_F(Modules, HooksHearOfAForwardThatThrows) {
+TEST_F(Modules, HooksAreToldOfAForwardThatThrows) {
   Function a({.name = "a"}, [](const Variable&) -> Variable { Throw("broken"); });
   Watch(a);
   EXPECT_THAT(ErrorOf([&] { a(Input()); }), HasSubstr("broken"));
@@ -148,7 +148,7 @@ TEST_F(Modules, AModuleThatRunsDifferentlyWhenRecomputedIsRefused) {
   EXPECT_THAT(ErrorOf([&] { loss.Backward(); }), HasSubstr("other ops than the first time"));
 }
 
-TEST_F(Modules, DropoutFollowsTheSampleAndNotItsPlaceInThePass) {
+TEST_F(Modules, DropoutFollowsTheSampleAndNotItsPlaceInTheMicroBatch) {
   const auto mask = [&](int64_t step, int64_t first, int64_t samples) {
     const RandomScope random({.seed = 1, .step = step, .first_sample = first});
     return ToFloats(

@@ -7,32 +7,34 @@
 namespace tessera::testing {
 namespace {
 
-// Asks, from within a collective, what the watchdog would hear if the call never returned.
+// Asks, from within a collective, what the watchdog would see if the call never returned.
 class Introspection : public Transport {
  public:
-  Introspection(CollectiveLog& log, CollectiveLog::Progress& heard) : log_(log), heard_(heard) {}
+  Introspection(CollectiveLog& log, CollectiveLog::Progress& progress)
+      : log_(log), progress_(progress) {}
 
   void Run(const KernelContext& /*context*/, CollectiveKind /*kind*/,
            std::span<const Transfer> /*transfers*/) override {
-    heard_ = log_.TakeProgress();
+    progress_ = log_.TakeProgress();
   }
 
  private:
   CollectiveLog& log_;
-  CollectiveLog::Progress& heard_;
+  CollectiveLog::Progress& progress_;
 };
 
 using CollectiveLogTest = DeviceTest;
 
 TEST_F(CollectiveLogTest, KnowsACollectiveBeforeItsTransportIsCalled) {
   CollectiveLog log;
-  CollectiveLog::Progress heard;
+  CollectiveLog::Progress progress;
   const auto pair = internal::NewCommunicator(device().compute(), 0, 2,
-                                              std::make_unique<Introspection>(log, heard), &log);
+                                              std::make_unique<Introspection>(log, progress), &log);
   const Tensor values = Tensor::Full(device(), {1}, kFloat32, 0);
   pair->AllReduce("a test", {&values, 1});
   device().compute().Synchronize("the transport has been called");
-  EXPECT_THAT(heard.issued, ::testing::ElementsAre(::testing::HasSubstr("all-reduce of a test")));
+  EXPECT_THAT(progress.issued,
+              ::testing::ElementsAre(::testing::HasSubstr("all-reduce of a test")));
   EXPECT_EQ(log.TakeProgress().waiting_in, -1);
 }
 

@@ -22,48 +22,48 @@ RankReport Waiting(double seconds) {
 
 TEST(CollectiveMatcher, ARankMayRunAhead) {
   CollectiveMatcher matcher(2);
-  matcher.Hear(1, Issued({"a", "b", "c"}));
-  matcher.Hear(0, Issued({"a"}));
-  EXPECT_EQ(matcher.Judge(1, kTimeout), std::nullopt);
-  matcher.Hear(0, Issued({"b", "c", "d"}));
-  EXPECT_EQ(matcher.Judge(1, kTimeout), std::nullopt);
+  matcher.AddReport(1, Issued({"a", "b", "c"}));
+  matcher.AddReport(0, Issued({"a"}));
+  EXPECT_EQ(matcher.Check(1, kTimeout), std::nullopt);
+  matcher.AddReport(0, Issued({"b", "c", "d"}));
+  EXPECT_EQ(matcher.Check(1, kTimeout), std::nullopt);
 }
 
 TEST(CollectiveMatcher, NamesBothSidesOfAMismatchRatherThanTheFailureThatItCaused) {
   CollectiveMatcher matcher(3);
-  matcher.Hear(0, Issued({"a", "gather x"}));
-  matcher.Hear(1, {.progress = {.error = "message truncated"}});
-  EXPECT_EQ(matcher.Judge(0.1, kTimeout), std::nullopt);
-  matcher.Hear(2, Issued({"a", "gather y"}));
-  EXPECT_THAT(matcher.Judge(0.1, kTimeout),
+  matcher.AddReport(0, Issued({"a", "gather x"}));
+  matcher.AddReport(1, {.progress = {.error = "message truncated"}});
+  EXPECT_EQ(matcher.Check(0.1, kTimeout), std::nullopt);
+  matcher.AddReport(2, Issued({"a", "gather y"}));
+  EXPECT_THAT(matcher.Check(0.1, kTimeout),
               Optional(AllOf(HasSubstr("collective 2"), HasSubstr("rank 0: gather x"),
                              HasSubstr("rank 2: gather y"))));
 }
 
 TEST(CollectiveMatcher, GivesTheFirstRanksCause) {
   CollectiveMatcher matcher(2);
-  matcher.Hear(1, {.progress = {.error = "disk full"}});
-  matcher.Hear(0, {.progress = {.error = "peer gone"}});
-  EXPECT_EQ(matcher.Judge(1, kTimeout), "rank 1: disk full");
+  matcher.AddReport(1, {.progress = {.error = "disk full"}});
+  matcher.AddReport(0, {.progress = {.error = "peer gone"}});
+  EXPECT_EQ(matcher.Check(1, kTimeout), "rank 1: disk full");
 }
 
 TEST(CollectiveMatcher, NamesTheRankThatIsBehindOnceTheTimeoutHasPassed) {
   CollectiveMatcher matcher(3);
-  matcher.Hear(0, Waiting(9));
-  matcher.Hear(1, {.progress = {.started = 4}});
-  matcher.Hear(2, Waiting(9));
-  EXPECT_EQ(matcher.Judge(1, kTimeout), std::nullopt);
-  matcher.Hear(0, Waiting(10));
-  EXPECT_THAT(matcher.Judge(1, kTimeout),
+  matcher.AddReport(0, Waiting(9));
+  matcher.AddReport(1, {.progress = {.started = 4}});
+  matcher.AddReport(2, Waiting(9));
+  EXPECT_EQ(matcher.Check(1, kTimeout), std::nullopt);
+  matcher.AddReport(0, Waiting(10));
+  EXPECT_THAT(matcher.Check(1, kTimeout),
               Optional(AllOf(HasSubstr("rank 1 stalled:"), HasSubstr("gather x"))));
 }
 
 TEST(CollectiveMatcher, NamesARankThatHasGoneSilent) {
   CollectiveMatcher matcher(2);
-  matcher.Hear(1, Waiting(0));
-  matcher.Judge(9, kTimeout);
-  matcher.Hear(0, Waiting(10));
-  EXPECT_THAT(matcher.Judge(1, kTimeout), Optional(HasSubstr("rank 1 stalled and went silent")));
+  matcher.AddReport(1, Waiting(0));
+  matcher.Check(9, kTimeout);
+  matcher.AddReport(0, Waiting(10));
+  EXPECT_THAT(matcher.Check(1, kTimeout), Optional(HasSubstr("rank 1 stalled and went silent")));
 }
 
 }  // namespace

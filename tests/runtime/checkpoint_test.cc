@@ -67,7 +67,7 @@ TEST(Checkpoint, GoesFromAnyLayoutToAnyOtherAndToOneRank) {
   }
 }
 
-TEST(Checkpoint, WeightsAloneChangeTheMastersAndTheCopiesOfALiveModel) {
+TEST(Checkpoint, WeightsAloneUpdateTheMasterWeightsAndComputeCopiesOfALiveModel) {
   const Scratch scratch;
   Rig source({.sharding = {.compute_dtype = kBFloat16, .seed = 1}});
   const float loss = ToFloats(source.Forward().sum.tensor())[0];

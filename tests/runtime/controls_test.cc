@@ -29,20 +29,20 @@ Shard ByBlocksAnd(const Shard& more) {
   };
 }
 
-// How many collectives of a kind a step issues, with `passes` micro-batches.
-int64_t CountInAStep(const char* kind, const Shard& shard, int passes = 1,
+// How many collectives of a kind a step issues, with this many micro-batches.
+int64_t CountInAStep(const char* kind, const Shard& shard, int micro_batches = 1,
                      GradientSync accumulation = GradientSync::kFull) {
   const auto journal = std::make_shared<Journal>();
   Rig rig({.mesh = {.observer = journal}, .shard = shard});
-  for (int pass = 1; pass <= passes; ++pass) {
-    rig.sharding->SetGradientSync(pass == passes ? GradientSync::kFull : accumulation);
+  for (int i = 1; i <= micro_batches; ++i) {
+    rig.sharding->SetGradientSync(i == micro_batches ? GradientSync::kFull : accumulation);
     rig.Forward().Backward();
   }
   rig.optimizer->Step();
   return std::ranges::count(journal->operations, kind);
 }
 
-TEST_F(Controls, ReshardAfterForwardTradesGathersForMemory) {
+TEST_F(Controls, ReshardAfterForwardTradesAllGathersForMemory) {
   const Shard always = EveryGroupWith({.reshard_after_forward = Reshard::kYes});
   const Shard never = EveryGroupWith({.reshard_after_forward = Reshard::kNo});
   EXPECT_TRUE(Matches({.shard = always}));
@@ -53,7 +53,7 @@ TEST_F(Controls, ReshardAfterForwardTradesGathersForMemory) {
 }
 
 TEST_F(Controls, ReshardingToNeighboursKeepsTheirShareOfACopy) {
-  int64_t whole = 0;
+  int64_t unsharded = 0;
   for (int neighbours = 1; neighbours < ranks(); ++neighbours) {
     if (ranks() % neighbours != 0) continue;
     const Shard shard = EveryGroupWith({Reshard::kToNeighbours, neighbours});
@@ -61,22 +61,22 @@ TEST_F(Controls, ReshardingToNeighboursKeepsTheirShareOfACopy) {
     EXPECT_TRUE(Matches({.shard = shard, .recompute = true}));
     Rig rig({.model = {.width = 96, .hidden = 96}, .shard = shard});
     const Loss loss = rig.Forward();
-    if (neighbours == 1) whole = rig.Gathered();
-    EXPECT_LE(std::abs(rig.Gathered() - whole / neighbours), whole / 50);
+    if (neighbours == 1) unsharded = rig.Gathered();
+    EXPECT_LE(std::abs(rig.Gathered() - unsharded / neighbours), unsharded / 50);
     loss.Backward();
     EXPECT_EQ(rig.Gathered(), 0);
   }
-  EXPECT_GT(whole, 6 * 96 * 96 * sizeof(float));
+  EXPECT_GT(unsharded, 6 * 96 * 96 * sizeof(float));
 }
 
-TEST_F(Controls, NotReshardingAfterBackwardSavesTheNextForwardsGather) {
+TEST_F(Controls, NotReshardingAfterBackwardSavesTheNextForwardsAllGather) {
   const Shard shard = ByBlocksAnd(
       [](Sharding& sharding, Toy& toy) { sharding.SetReshardAfterBackward(toy.block(0), false); });
   EXPECT_TRUE(Matches({.shard = shard}));
   EXPECT_EQ(CountInAStep("all-gather", shard, 2), 2 * 6 - 1);
 }
 
-TEST_F(Controls, UnshardShowsTheWholeParameterUntilReshard) {
+TEST_F(Controls, UnshardShowsTheFullParameterUntilReshard) {
   Rig rig;
   const Weights weights = rig.weights();
   const ToyBlock& block = rig.model->block(1);
@@ -87,14 +87,14 @@ TEST_F(Controls, UnshardShowsTheWholeParameterUntilReshard) {
   EXPECT_THAT(ErrorOf([&] { ToFloats(block.up().value().tensor()); }), HasSubstr("blocks.1"));
 }
 
-TEST_F(Controls, AGatherMayBeStartedByHand) {
+TEST_F(Controls, AnAllGatherMayBeStartedByHand) {
   EXPECT_TRUE(Matches({.forward = [](const Turn& turn) {
     if (turn.sharding != nullptr) turn.sharding->StartUnshard(turn.model().block(2));
     return std::vector{turn.model()(turn.batch)};
   }}));
 }
 
-TEST_F(Controls, PrefetchListsReplaceTheGuess) {
+TEST_F(Controls, PrefetchListsReplaceThePredictedOrder) {
   const auto peak_with = [](size_t count) {
     const Shard shard = ByBlocksAnd([&](Sharding& sharding, Toy& toy) {
       const std::vector<const Module*> ahead = {&toy.block(0), &toy.block(1), &toy.block(2)};
@@ -115,7 +115,7 @@ TEST_F(Controls, PrefetchListsReplaceTheGuess) {
   EXPECT_EQ(peak_with(3), peak_with(0) + 2 * block);
 }
 
-TEST_F(Controls, ABackwardPrefetchListGathersAhead) {
+TEST_F(Controls, ABackwardPrefetchListAllGathersAhead) {
   const Shard shard = ByBlocksAnd([](Sharding& sharding, Toy& toy) {
     sharding.SetBackwardPrefetch(toy.block(2), {&toy.block(1), &toy.block(0)});
   });
@@ -135,7 +135,7 @@ TEST_F(Controls, AccumulationWithoutSyncReducesOnce) {
   EXPECT_TRUE(MatchesInAllModes({.micro_batch = 1, .accumulation = GradientSync::kFull}));
 }
 
-TEST_F(Controls, SeveralModulesMakeOneGroup) {
+TEST_F(Controls, SeveralModulesMakeOneParameterGroup) {
   const Shard shard = [](Sharding& sharding, Toy& toy) {
     sharding.FullyShard({&toy.block(0), &toy.block(1)});
     sharding.FullyShard(toy);
@@ -145,7 +145,7 @@ TEST_F(Controls, SeveralModulesMakeOneGroup) {
   EXPECT_EQ(CountInAStep("all-gather", shard), 2);
 }
 
-TEST_F(Controls, IgnoredParametersStayWholeAndStillTrain) {
+TEST_F(Controls, IgnoredParametersStayUnshardedAndStillTrain) {
   const Shard shard = [](Sharding& sharding, Toy& toy) {
     sharding.FullyShard(toy.block(0), {.ignored = {toy.block(0).up()}});
     sharding.FullyShard(toy);
@@ -156,13 +156,13 @@ TEST_F(Controls, IgnoredParametersStayWholeAndStillTrain) {
   EXPECT_LT(rig.sharding->Master(rig.model->block(1).up()).rows.shape()[0], 7);
 }
 
-TEST_F(Controls, GradientsMayTravelInBFloat16) {
+TEST_F(Controls, GradientsMayBeReducedInBFloat16) {
   Experiment experiment{.sgd_momentum = 0, .sharding = {.reduce_dtype = kBFloat16}};
   EXPECT_TRUE(Matches(experiment, {}, 2e-2));
   EXPECT_FALSE(Matches(experiment));
 }
 
-TEST_F(Controls, EachGroupHasItsOwnPrecision) {
+TEST_F(Controls, EachParameterGroupHasItsOwnPrecision) {
   const Shard shard = [](Sharding& sharding, Toy& toy) {
     sharding.FullyShard(toy.block(1), {.compute_dtype = kBFloat16});
     sharding.FullyShard(toy);
@@ -174,7 +174,7 @@ TEST_F(Controls, EachGroupHasItsOwnPrecision) {
   EXPECT_EQ(rig.sharding->Master(rig.model->block(1).up()).rows.dtype(), kFloat32);
 }
 
-TEST(Masters, WritingOneChangesWhatTheModelComputesWith) {
+TEST(MasterWeights, WritingOneChangesWhatTheModelComputesWith) {
   for (Mode mode : AllModes()) {
     mode.sharding.compute_dtype = kBFloat16;
     Rig rig({.sharding = mode.sharding, .mesh = {.mesh = {.replicas = mode.replicas}}});
@@ -187,7 +187,7 @@ TEST(Masters, WritingOneChangesWhatTheModelComputesWith) {
   }
 }
 
-TEST(Masters, ABackwardAfterTheStepThatChangedThemIsRefused) {
+TEST(MasterWeights, ABackwardAfterTheStepThatChangedThemIsRefused) {
   for (const Mode& mode : AllModes()) {
     Rig rig({.sharding = mode.sharding, .mesh = {.mesh = {.replicas = mode.replicas}}});
     const Loss stale = rig.Forward();

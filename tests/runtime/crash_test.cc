@@ -165,7 +165,7 @@ class Crash : public ::testing::Test {
   std::shared_ptr<Device> device_ = Device::Cpu();
 };
 
-TEST_F(Crash, AFailureOnAnyRankLeavesTheLastCheckpointWhole) {
+TEST_F(Crash, AFailureOnAnyRankLeavesTheLastCheckpointIntact) {
   AtEveryOperation(Fault::kFailsOnce, 0, /*in_background=*/true);
   AtEveryOperation(Fault::kFailsOnce, world_->size() - 1, /*in_background=*/false);
 }

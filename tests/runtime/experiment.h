@@ -60,7 +60,7 @@ Outcome RunSharded(const Experiment& experiment, const std::shared_ptr<Mesh>& me
 // With none of the runtime's code: plain leaves, and the optimizer in doubles on the host.
 Outcome RunUnsharded(const Experiment& experiment);
 
-// The masters, put together from all ranks. Fails the test if replicas differ in a bit.
+// The fp32 master weights, assembled from all ranks. Fails the test if replicas differ in a bit.
 Weights CollectWeights(World& world, Sharding& sharding, const std::vector<Parameter>& parameters);
 
 ::testing::AssertionResult Agree(const Outcome& actual, const Outcome& expected, double tolerance);

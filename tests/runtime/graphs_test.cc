@@ -58,14 +58,14 @@ TEST(Graphs, TwoModelsShareAStepWithOneLossOrTwo) {
                                  }}));
 }
 
-TEST(Graphs, TheLossMayUseATensorThatLeftByASideDoor) {
+TEST(Graphs, TheLossMayUseATensorThatEscapedItsModule) {
   const auto forward = [](const Turn& turn) {
     ToyBlock& block = turn.model().block(1);
-    block.opens_side_door = true;
+    block.lets_tensor_escape = true;
     const Loss loss = turn.model()(turn.batch);
-    const Variable side = std::exchange(block.side_door, {});
-    block.opens_side_door = false;
-    const Variable penalty = ops::Mul(ops::Sum(ops::Mul(side, side)), 0.1F);
+    const Variable escaped = std::exchange(block.escaped, {});
+    block.lets_tensor_escape = false;
+    const Variable penalty = ops::Mul(ops::Sum(ops::Mul(escaped, escaped)), 0.1F);
     return std::vector{Loss{turn.step == 1 ? penalty : ops::Add(loss.sum, penalty), loss.weight}};
   };
   EXPECT_TRUE(MatchesInAllModes({.forward = forward}));

@@ -8,7 +8,7 @@
 
 namespace tessera::testing {
 
-// A race checker that also notes what it sees, and can be made blind to one wait.
+// A race checker that also records what it sees, and can be told to ignore one wait.
 class Journal : public StreamChecker {
  public:
   std::vector<std::string> operations;

@@ -69,7 +69,7 @@ TEST(Parameters, TwoOfOneNameAreRefused) {
   EXPECT_THAT(sharding.Materialize().ToString(), HasSubstr("two parameters are named calls"));
 }
 
-TEST(Buffers, StayWholeAndInFloat32InEveryMode) {
+TEST(Buffers, StayUnshardedAndInFloat32InEveryMode) {
   for (Mode mode : AllModes()) {
     mode.sharding.compute_dtype = kBFloat16;
     const auto mesh = NewTestMesh({.mesh = {mode.replicas}});

@@ -26,7 +26,7 @@ int64_t GatheredBytesOf(Rig& rig, const Module& module) {
   return bytes;
 }
 
-TEST_F(Memory, BackwardLeavesNothingGatheredAndNoWholeGradient) {
+TEST_F(Memory, BackwardLeavesNoUnshardedParameterOrGradient) {
   for (const Offload offload : {Offload::kNone, Offload::kOptimizer, Offload::kAll}) {
     Rig rig({.model = {.tied_head = true}, .sharding = {.offload = offload}});
     for (int step = 0; step < 2; ++step) {
@@ -40,7 +40,7 @@ TEST_F(Memory, BackwardLeavesNothingGatheredAndNoWholeGradient) {
   }
 }
 
-TEST_F(Memory, TwoBlocksAreGatheredAndTwoHaveGradientsBesideTheRoot) {
+TEST_F(Memory, TwoBlocksAreUnshardedAndTwoHaveGradientsBesideTheRoot) {
   for (const bool recompute : {false, true}) {
     Rig rig({.model = {.blocks = 8}});
     for (Module* block : rig.model->blocks()) block->set_recompute(recompute);
@@ -52,14 +52,14 @@ TEST_F(Memory, TwoBlocksAreGatheredAndTwoHaveGradientsBesideTheRoot) {
   }
 }
 
-TEST_F(Memory, NoRankEverHoldsTheWholeModelWhileItIsFilled) {
+TEST_F(Memory, NoRankHoldsTheUnshardedModelDuringInit) {
   Rig rig({.model = {.width = 120, .hidden = 120}});
   const MemoryStats& memory = rig.device().memory();
   EXPECT_EQ(memory.peak_bytes, memory.live_bytes);
   EXPECT_EQ(memory.peak(kGatheredParameters), 0);
 }
 
-TEST_F(Memory, FrozenBlocksAreReleasedAndHaveNoGradientsOrMoments) {
+TEST_F(Memory, FrozenBlocksAreReshardedAndHaveNoGradientsOrOptimizerState) {
   Rig trainable({.model = {.blocks = 6}});
   Rig rig({.model = {.blocks = 6}, .shard = [](Sharding& sharding, Toy& toy) {
              for (Module* block : toy.blocks()) {

@@ -105,7 +105,7 @@ TEST(Numerics, ANonFiniteGradientOnOneRankMakesAllRanksSkipTheStep) {
     EXPECT_FALSE(rig.optimizer->Step().Wait().applied) << mode.name;
     EXPECT_EQ(rig.weights(), before) << mode.name;
 
-    // Nor has it left a trace in the moments or the step count.
+    // Nor has it left a trace in the optimizer state or the step count.
     EXPECT_TRUE(rig.Step().Wait().applied) << mode.name;
     Rig unharmed({.sharding = mode.sharding, .mesh = {.mesh = {mode.replicas}}});
     unharmed.Step().Wait();

@@ -64,7 +64,7 @@ TEST_F(Overlap, BackwardWaitsForTheBufferThatItReusesAndNotForTheOther) {
   EXPECT_TRUE(Happens(backward_ends_[0]));
 }
 
-TEST_F(Overlap, TheNextGroupIsGatheredWhileOneComputes) {
+TEST_F(Overlap, TheNextGroupIsAllGatheredWhileOneComputes) {
   for (const bool in_backward : {false, true}) {
     Rig rig({.model = {.blocks = 4}});
     const auto hold_compute = [&] {
@@ -80,7 +80,7 @@ TEST_F(Overlap, TheNextGroupIsGatheredWhileOneComputes) {
   }
 }
 
-TEST_F(Overlap, AGroupComputesWhileTheNextOnesGatherIsHeld) {
+TEST_F(Overlap, AGroupComputesWhileTheNextOnesAllGatherIsHeld) {
   Event computed;
   Rig rig;
   std::optional<Gate> gate;
@@ -109,7 +109,7 @@ TEST_F(Overlap, CpuAdamAndTheFreeOfASourceBothWaitForTheCopyToTheHost) {
   EXPECT_TRUE(Happens(updated) && Happens(freed));
 }
 
-TEST_F(Overlap, TheNextForwardsGatherWaitsForTheOptimizer) {
+TEST_F(Overlap, TheNextForwardsAllGatherWaitsForTheOptimizer) {
   for (const Offload offload : {Offload::kNone, Offload::kOptimizer}) {
     Rig rig({.sharding = {.offload = offload}});
     rig.Forward().Backward();

@@ -36,7 +36,7 @@ ToyBlock::ToyBlock(const Place& place, const ToyOptions& options, const Paramete
 
 Variable ToyBlock::Forward(const Variable& x) {
   Variable normalized = norm_(x);
-  if (opens_side_door) side_door = normalized;
+  if (lets_tensor_escape) escaped = normalized;
   if (uses_spare) {
     const Variable row = ops::Reshape(ops::Narrow(spare_, 0, 1, 1), {x.shape().columns()});
     normalized = ops::Add(normalized, row);

@@ -37,8 +37,8 @@ class ToyBlock : public Layer<Variable(Variable)> {
   const Parameter& spare() const { return spare_; }
 
   bool uses_spare = false;
-  bool opens_side_door = false;
-  Variable side_door;  // The normalized input of the last call.
+  bool lets_tensor_escape = false;
+  Variable escaped;  // The normalized input of the last call.
 
  private:
   Variable Forward(const Variable& x) override;

@@ -18,7 +18,7 @@ class Indices : public DataSource {
   }
 };
 
-// Its metric is the sum of all ranks' samples in a pass.
+// Its metric is the sum of all ranks' samples in a micro-batch.
 class Gatherer : public Model {
  public:
   explicit Gatherer(std::shared_ptr<Mesh> mesh) : mesh_(std::move(mesh)) {}
@@ -54,7 +54,7 @@ class Training : public ::testing::Test {
              .eval_data = std::make_shared<Indices>()};
 };
 
-TEST_F(Training, ABatchSaysEnoughToGatherUnequalPasses) {
+TEST_F(Training, ABatchSaysEnoughToAllGatherUnequalMicroBatches) {
   const int64_t batch = TestWorld()->size() == 1 ? 3 : 4;
   const auto trainer = NewTrainer(batch, 3);
   ASSERT_EQ(trainer->Stage(2), absl::OkStatus());

@@ -9,7 +9,7 @@ namespace {
 
 std::shared_ptr<World> joined;
 
-// Ranks other than the first speak only of their failures.
+// Ranks other than the first print only their failures.
 class FailurePrinter : public ::testing::EmptyTestEventListener {
   void OnTestPartResult(const ::testing::TestPartResult& result) override {
     if (result.failed()) std::cerr << "rank " << joined->rank() << ": " << result;

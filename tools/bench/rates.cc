@@ -12,7 +12,7 @@
 namespace tessera {
 namespace {
 
-// The least of several runs, after one to warm up.
+// The shortest of several runs, after one to warm up.
 double BestSeconds(World& world, Device& device, const std::function<void()>& body) {
   double best = HUGE_VAL;
   for (int run = 0; run < 8; ++run) {

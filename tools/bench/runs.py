@@ -124,7 +124,7 @@ class Runner:
         return self.measure(job, self.python, HERE / script)
 
     def in_turn(self, runs: Mapping[K, Callable[[], T]]) -> dict[K, list[T] | Failure]:
-        """Each one's results by round. Within a round, all meet much the same machine."""
+        """Each run's results by round. The runs of a round see much the same machine load."""
         results: dict[K, list[T] | Failure] = {name: [] for name in runs}
         for _ in range(self.rounds):
             for name, run in runs.items():
