@@ -2,7 +2,8 @@ tessera_objects(runtime
   all_gather.cc checkpoint.cc loss_totals.cc sharding.cc
   sharding/assignment.cc sharding/engine.cc sharding/gradients.cc sharding/group.cc
   sharding/layout.cc sharding/reducer.cc sharding/scheduler.cc sharding/weights.cc
-  optim/adamw.cc optim/optimizer.cc optim/sgd.cc optim/step_readback.cc
+  optim/adamw.cc optim/optimizer.cc optim/rule_state.cc optim/sgd.cc
+  optim/step_coordinator.cc optim/step_readback.cc
   data/batch_loader.cc data/npy.cc data/sample_order.cc data/token_data.cc data/token_file.cc
   train/evaluation.cc train/micro_batch_runner.cc train/trainer.cc)
 target_link_libraries(tessera_runtime PRIVATE absl::cleanup)
@@ -20,6 +21,5 @@ tessera_objects(job
   cli/stop_request.cc cli/stored_commands.cc cli/train_command.cc cli/train_flags.cc)
 target_link_libraries(tessera_job PRIVATE
   CLI11::CLI11 nlohmann_json::nlohmann_json tomlplusplus::tomlplusplus)
-target_compile_definitions(tessera_job PRIVATE TESSERA_VERSION="${PROJECT_VERSION}")
 target_compile_options(tessera_job PRIVATE -O1)
 tessera_include(tessera_core job)

@@ -32,10 +32,12 @@ const StepReport& StepResult::Wait() const {
   return *state_->report;
 }
 
+namespace internal {
+
 StepReadback::StepReadback(Device& device) : compute_(device.compute()) {
-  for (Box& box : boxes_) {
-    box.words = Tensor::Empty(device.host(), {StepDecision::kWords + LossTotals::kMostWords},
-                              kInt64, {.category = MemoryCategory::kWorkspace});
+  for (Buffer& buffer : buffers_) {
+    buffer.words = Tensor::Empty(device.host(), {StepDecision::kWords + LossTotals::kMostWords},
+                                 kInt64, {.category = MemoryCategory::kWorkspace});
   }
   device.host().compute().Synchronize("the device writes to blocks of the host's allocator");
 }
@@ -46,21 +48,23 @@ StepReadback::~StepReadback() {
 
 StepResult StepReadback::Post(const Tensor& decision, const Tensor& totals,
                               const std::vector<std::string>& metric_names) {
-  Box& box = boxes_[posted_++ % boxes_.size()];
+  Buffer& buffer = buffers_[posted_++ % buffers_.size()];
   // Whoever still holds the result of two steps ago may yet ask for it.
   StepResult result;
-  result.state_ = box.reader.lock();
+  result.state_ = buffer.reader.lock();
   if (result.state_ != nullptr) result.Wait();
 
-  Launch(compute_, kernels::Copy{decision, box.words.Narrow(0, StepDecision::kWords)});
+  Launch(compute_, kernels::Copy{decision, buffer.words.Narrow(0, StepDecision::kWords)});
   if (!metric_names.empty()) {
     Launch(compute_,
-           kernels::Copy{totals, box.words.Narrow(StepDecision::kWords, totals.elements())});
+           kernels::Copy{totals, buffer.words.Narrow(StepDecision::kWords, totals.elements())});
   }
   result.state_ = std::make_shared<StepResult::State>();
-  *result.state_ = {.words = box.words, .written = compute_.Record(), .metric_names = metric_names};
-  box.reader = result.state_;
+  *result.state_ = {
+      .words = buffer.words, .written = compute_.Record(), .metric_names = metric_names};
+  buffer.reader = result.state_;
   return result;
 }
 
+}  // namespace internal
 }  // namespace tessera

@@ -7,9 +7,9 @@
 #include "tessera/tensor/device.h"
 #include "tessera/tensor/tensor.h"
 
-namespace tessera {
+namespace tessera::internal {
 
-// Carries each step's report from the device to the host, through two pinned buffers in turn.
+// Copies each step's report from the device to the host, through two pinned buffers in turn.
 class StepReadback {
  public:
   explicit StepReadback(Device& device);
@@ -22,14 +22,14 @@ class StepReadback {
                   const std::vector<std::string>& metric_names);
 
  private:
-  struct Box {
+  struct Buffer {
     Tensor words;
     std::weak_ptr<StepResult::State> reader;
   };
 
   Stream& compute_;
-  std::array<Box, 2> boxes_;
+  std::array<Buffer, 2> buffers_;
   size_t posted_ = 0;
 };
 
-}  // namespace tessera
+}  // namespace tessera::internal

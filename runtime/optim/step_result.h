@@ -5,6 +5,9 @@
 #include <string>
 
 namespace tessera {
+namespace internal {
+class StepReadback;
+}
 
 // The same on all ranks.
 struct StepReport {
@@ -23,7 +26,7 @@ class StepResult {
   const StepReport& Wait() const;
 
  private:
-  friend namespace internal { class StepReadback; }
+  friend class internal::StepReadback;
   struct State;
 
   std::shared_ptr<State> state_;
