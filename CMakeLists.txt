@@ -1,5 +1,9 @@
 cmake_minimum_required(VERSION 3.22)
-project(Tessera VERSION 0.1.0 LANGUAGES CXX)
+file(STRINGS version.h version REGEX "^#define TESSERA_VERSION_[A-Z]+ [0-9]+$")
+string(REGEX MATCHALL "[0-9]+" version "${version}")
+list(JOIN version . version)
+project(Tessera VERSION ${version} LANGUAGES CXX)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS version.h)
 
 option(TESSERA_CUDA "Build the CUDA device if the toolkit is found" ON)
 option(TESSERA_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})

@@ -37,3 +37,4 @@
 #include "tessera/tensor/parallel.h"
 #include "tessera/tensor/stream_checker.h"
 #include "tessera/tensor/transfer.h"
+#include "tessera/version.h"

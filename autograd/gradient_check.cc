@@ -71,7 +71,7 @@ absl::Status CheckGradients(const Differentiable& function, const std::vector<Te
     for (size_t i = 0; i < expected.size(); ++i) {
       if (std::abs(actual[i] - expected[i]) <= options.tolerance * largest) continue;
       return Refusal("element ", i, " of input ", which, " has the gradient ", actual[i],
-                     ", but differences give ", expected[i]);
+                     ", but finite differences give ", expected[i]);
     }
   }
   return absl::OkStatus();

@@ -2,7 +2,7 @@ include(CMakePackageConfigHelpers)
 
 # These headers are a promise: a program that is written against them keeps working.
 set(public_headers
-  tessera.h
+  tessera.h version.h
   tensor/arithmetic.h tensor/cuda/kernel.cuh tensor/device.h tensor/dtype.h tensor/error.h
   tensor/in_flight.h tensor/kernel.h tensor/launch.h tensor/leak_check.h tensor/memory.h
   tensor/name_scope.h tensor/number.h tensor/observer.h tensor/parallel.h tensor/shape.h

@@ -53,7 +53,7 @@ class NcclTransport : public Transport {
 
   void Run(const KernelContext& context, CollectiveKind kind,
            std::span<const Transfer> transfers) override {
-    CheckNccl(ncclGroupStart(), "open a group");
+    CheckNccl(ncclGroupStart(), "start an NCCL group");
     ncclResult_t result = ncclSuccess;
     for (const Transfer& transfer : transfers) {
       // Sizes agree on all ranks, so all of them leave out the same transfers.

@@ -3,14 +3,15 @@
 #include <algorithm>
 #include <filesystem>
 #include <map>
+#include <sstream>
 #include <utility>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "tessera/runtime/train/metrics.h"
+#include "toml++/toml.h"
 
 namespace tessera {
 namespace {
@@ -117,13 +118,9 @@ std::string NumberWithin(const Bounds& bounds) {
 }  // namespace
 
 std::string TomlString(const std::string& text) {
-  std::string quoted = "\"";
-  for (const char character : text) {
-    if (character == '"' || character == '\\') quoted += '\\';
-    quoted += absl::ascii_iscntrl(character) ? absl::StrFormat("\\u%04x", character)
-                                             : std::string(1, character);
-  }
-  return quoted + '"';
+  std::ostringstream quoted;
+  quoted << toml::toml_formatter(toml::value(text), toml::format_flags::allow_unicode_strings);
+  return quoted.str();
 }
 
 std::string AbsolutePath(const std::string& path) {

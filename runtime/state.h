@@ -17,10 +17,10 @@ struct LocalRows {
   bool primary = true;  // Of the ranks that hold the same rows, this is true on one.
 };
 
-// A named tensor that lies spread over the ranks. A scalar has one row.
+// A named tensor that is sharded over the ranks. A scalar has one row.
 struct StateTensor {
   std::string name;
-  Shape shape;  // Of the whole.
+  Shape shape;  // Unsharded.
   LocalRows local;
 };
 
@@ -38,7 +38,7 @@ struct TrainingState {
   }
 };
 
-// Before the name of each parameter's master.
+// Before the name of each parameter's fp32 master weights.
 inline constexpr const char* kWeightsPrefix = "weights/";
 
 }  // namespace tessera

@@ -13,7 +13,7 @@
 
 namespace tessera {
 
-// State that follows the weights, such as their moving average.
+// Extra training state that is updated after each step, such as an EMA of the weights.
 class Companion {
  public:
   virtual ~Companion() = default;

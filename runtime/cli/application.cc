@@ -8,6 +8,7 @@
 #include "tessera/runtime/cli/commands.h"
 #include "tessera/runtime/cli/config_file.h"
 #include "tessera/runtime/cli/stop_request.h"
+#include "tessera/version.h"
 
 namespace tessera {
 namespace {
@@ -54,7 +55,9 @@ absl::StatusOr<int> Dispatch(const std::shared_ptr<World>& world, const Applicat
     return Refusal("unknown command \"", command, "\"", Suggest(names, command, ""), "; see ",
                    program, " --help");
   }
-  if (leads) Print(asks_help ? Usage(program) : "tessera " TESSERA_VERSION "\n");
+  const std::string version = absl::StrFormat("tessera %d.%d.%d\n", TESSERA_VERSION_MAJOR,
+                                              TESSERA_VERSION_MINOR, TESSERA_VERSION_PATCH);
+  if (leads) Print(asks_help ? Usage(program) : version);
   return 0;
 }
 

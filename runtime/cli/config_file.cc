@@ -90,6 +90,14 @@ absl::Status ApplyConfigFile(const std::string& path, const std::vector<Flag>& f
   return absl::OkStatus();
 }
 
+bool SameTomlValue(const std::string& a, const std::string& b) {
+  try {
+    return a == b || toml::parse("value = " + a) == toml::parse("value = " + b);
+  } catch (const toml::parse_error&) {
+    return false;
+  }
+}
+
 std::string Suggest(const std::vector<std::string>& names, const std::string& unknown,
                     const char* prefix) {
   if (names.empty()) return "";

@@ -18,6 +18,9 @@ absl::Status ApplyConfigFile(const std::string& path, const std::vector<Flag>& f
 // One `name = value` line for each flag that is set.
 std::string ToToml(const std::vector<Flag>& flags);
 
+// Whether two values in TOML, either of which may be unset, are equal however they are spelled.
+bool SameTomlValue(const std::string& a, const std::string& b);
+
 // ` (did you mean --name?)` if some name is close to `unknown`; `prefix` goes before it.
 std::string Suggest(const std::vector<std::string>& names, const std::string& unknown,
                     const char* prefix);

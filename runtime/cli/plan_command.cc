@@ -81,7 +81,7 @@ absl::StatusOr<Answer> SearchFor(int64_t size, const Task& task, const Setting& 
                                  const std::set<std::string>& given, int64_t reserve) {
   const Freedom freedom{!given.contains("micro-batch"), !given.contains("zero-stage"),
                         !given.contains("recompute"), !given.contains("offload")};
-  // The size is that of a GPU, or of a pool on the CPU, as with --memory-limit.
+  // The size is that of a GPU, or on the CPU of the allocator, as with --memory-limit.
   const int64_t room = size - (wanted.kind == DeviceKind::kCuda ? reserve : 0);
   TESSERA_ASSIGN_OR_RETURN(const std::optional<Fit> fit, FindFit(task, wanted, freedom, room));
   if (!fit) {
@@ -145,7 +145,8 @@ absl::StatusOr<int> PlanCommand(const Invocation& invocation) {
 
   TESSERA_ASSIGN_OR_RETURN(const Task task, OpenTask(invocation.application, Purpose::kPlan));
   const bool may_split = flags.MaySplit();
-  // Data that a plan cannot see has a huge stand-in, and a run's length does not change its memory.
+  // Data that a plan cannot see has a huge placeholder, and a run's length does not change its
+  // memory.
   const auto samples = static_cast<double>(task.data->size());
   if (flags.epochs.value_or(0) * samples / static_cast<double>(flags.batch) > kMostSteps) {
     flags.epochs.reset();

@@ -1,6 +1,7 @@
 #include "tessera/runtime/cli/run_record.h"
 
 #include "absl/strings/str_join.h"
+#include "tessera/runtime/cli/config_file.h"
 #include "tessera/tensor/io/checksum.h"
 #include "tessera/tensor/io/file.h"
 #include "tessera/tensor/status.h"
@@ -58,7 +59,7 @@ absl::Status CheckSameRun(const RunRecord& saved, const RunRecord& now,
   for (const Flag& flag : flags) {
     // A flag that the run's version did not have yet cannot have changed.
     const auto was = saved.find("flag/" + flag.name);
-    if (flag.may_change || was == saved.end() || was->second == flag.show()) continue;
+    if (flag.may_change || was == saved.end() || SameTomlValue(was->second, flag.show())) continue;
     return Refusal("--", flag.name, " cannot change on resume: it was ", OrUnset(was->second),
                    ", and is ", OrUnset(flag.show()), kWayOut);
   }
@@ -86,7 +87,7 @@ std::string ChangedFlags(const RunRecord& saved, const std::vector<Flag>& flags)
   std::vector<std::string> changes;
   for (const Flag& flag : flags) {
     const auto was = saved.find("flag/" + flag.name);
-    if (was == saved.end() || was->second == flag.show()) continue;
+    if (was == saved.end() || SameTomlValue(was->second, flag.show())) continue;
     changes.push_back(
         absl::StrCat("--", flag.name, " ", OrUnset(was->second), " -> ", OrUnset(flag.show())));
   }

@@ -9,6 +9,7 @@
 #include "tessera/runtime/cli/train_flags.h"
 #include "tessera/runtime/plan/admission.h"
 #include "tessera/runtime/profile/memory_json.h"
+#include "tessera/runtime/profile/profiler.h"
 #include "tessera/runtime/train/loop.h"
 #include "tessera/runtime/train/progress.h"
 #include "tessera/runtime/train/run_folder.h"
@@ -116,7 +117,7 @@ class TrainJob {
                                     state.notes["samples_seen"] = absl::StrCat(step * flags_.batch);
                                     return folder_.Sync();
                                   },
-                              .profiler = profiler ? &*profiler : nullptr};
+                              .observer = profiler ? &*profiler : nullptr};
     TESSERA_ASSIGN_OR_RETURN(const int64_t step, RunLoop(*trainer_, options));
     if (leads())
       Print(Conclusion(step, profiler ? profiler->exposed_communication() : std::nullopt));
@@ -232,7 +233,7 @@ class TrainJob {
     }
   }
 
-  std::string TakenOutsideThePool() const {
+  std::string TakenOutsideTheAllocator() const {
     const auto gpu = internal::BackendOf(device()).QueryOwnMemory();
     const int64_t outside = gpu ? gpu->bytes - device().memory().reserved_bytes
                                 : MaxRssBytes() - device().memory().peak_reserved_bytes -
@@ -246,7 +247,7 @@ class TrainJob {
 
   std::string Conclusion(int64_t step, std::optional<double> exposed_communication) const {
     if (step == steps_done_) return "done     the run has all its steps; raise --steps for more\n";
-    std::string text = absl::StrCat("reserve  ", TakenOutsideThePool(), "\nmetrics  ",
+    std::string text = absl::StrCat("reserve  ", TakenOutsideTheAllocator(), "\nmetrics  ",
                                     PathOf(RunFolder::kMetrics).string(), "\n");
     if (exposed_communication) {
       absl::StrAppendFormat(&text, "profile  %s; %.0f%% of communication was not hidden\n",

@@ -145,11 +145,11 @@ absl::Status TrainFlags::Resolve(const Task& task, DeviceKind kind, int ranks) {
     return Refusal(
         "--reproducible needs --micro-batch, because its default depends on the number of ranks");
   }
-  if (const auto passes = std::exchange(epochs, std::nullopt)) {
-    const double count =
-        std::ceil(*passes * static_cast<double>(task.data->size()) / static_cast<double>(batch));
+  if (const auto epoch_count = std::exchange(epochs, std::nullopt)) {
+    const double count = std::ceil(*epoch_count * static_cast<double>(task.data->size()) /
+                                   static_cast<double>(batch));
     if (count > kMostSteps)
-      return Refusal("--epochs ", *passes, " makes more than a billion steps");
+      return Refusal("--epochs ", *epoch_count, " makes more than a billion steps");
     steps = static_cast<int64_t>(count);
   }
   steps = steps.value_or(1000);

@@ -65,7 +65,7 @@ struct TrainFlags {
   // With --resume, sets those of `all` that were not `given` as the run had them.
   absl::Status Inherit(const std::vector<Flag>& all, std::set<std::string> given, int ranks);
   // Whether the micro-batch may be lowered to fit; ask before `Resolve`. A job that comes back on
-  // fewer ranks may need smaller passes than the run had, and nobody is there to say so.
+  // fewer ranks may need smaller micro-batches than the run had, and nobody is there to say so.
   bool MaySplit() const { return !micro_batch || (!reproducible && resume); }
   // Refuses flags that do not go together, or not with the task, and fills in the defaults.
   absl::Status Resolve(const Task& task, DeviceKind kind, int ranks);

@@ -20,14 +20,14 @@ class SampleOrder {
   std::optional<uint64_t> seed_;
 };
 
-// The part of a batch that one rank takes in one pass.
+// A micro-batch: the samples of a batch that one rank takes in one forward and backward.
 struct Pass {
   int64_t first = 0;
   int64_t count = 0;  // Zero when there is nothing left for this rank.
 };
 
 // Micro-batch k is samples [k M, k M + M) of the batch and runs on rank k mod `ranks`. All ranks
-// get the same number of passes.
+// get the same number of micro-batches.
 std::vector<Pass> PlanPasses(int64_t batch, int64_t micro_batch, int rank, int ranks);
 
 }  // namespace tessera

@@ -110,8 +110,9 @@ absl::StatusOr<Admission> Admit(World& world, const Placement& placement, const 
       setting, may_split, [&](const Setting& each) { return world.Agree(check.Try(each)); });
   if (fit.ok()) return Admission{fit->setting.recipe.micro_batch, std::move(fit->plan)};
   if (!absl::IsFailedPrecondition(fit.status())) return fit.status();
-  return Admission{.micro_batch = setting.recipe.micro_batch,
-                   .warning = absl::StrCat(fit.status().message(), "; it goes on unchecked")};
+  return Admission{
+      .micro_batch = setting.recipe.micro_batch,
+      .warning = absl::StrCat(fit.status().message(), "; the job starts without the memory check")};
 }
 
 }  // namespace tessera

@@ -8,7 +8,7 @@
 
 namespace tessera {
 
-// A pool through one step, in program order, and at its highest.
+// The allocator's live bytes through one step, in program order, and what it held at its peak.
 struct MemoryProfile {
   struct Sample {
     int64_t operation = 0;  // Within the step.

@@ -5,13 +5,14 @@
 
 #include "tessera/runtime/profile/memory_recorder.h"
 #include "tessera/runtime/profile/timeline.h"
+#include "tessera/runtime/train/step_observer.h"
 #include "tessera/runtime/train/trainer.h"
 
 namespace tessera {
 
 // Watches a few early steps of a run, and writes their trace and memory into its folder. Before and
 // after them it costs nothing.
-class Profiler {
+class Profiler : public StepObserver {
  public:
   static constexpr int64_t kSteps = 3;
   static constexpr int kMostRanks = 8;
@@ -19,14 +20,14 @@ class Profiler {
   // `plan` is this rank's, if there is one. The trainer outlives the profiler.
   Profiler(Trainer& trainer, int64_t steps_done, std::filesystem::path folder,
            std::optional<MemoryProfile> plan);
-  ~Profiler() { Detach(); }
+  ~Profiler() override { Detach(); }
   Profiler(const Profiler&) = delete;
   Profiler& operator=(const Profiler&) = delete;
 
-  int64_t last_step() const { return last_step_; }
-  void BeforeStep(int64_t step);
+  int64_t last_step() const override { return last_step_; }
+  void BeforeStep(int64_t step) override;
   // All ranks call it together. It does nothing unless a step has been watched since the last call.
-  absl::Status Finish();
+  absl::Status Finish() override;
 
   // On rank 0, the largest among the traced ranks.
   std::optional<double> exposed_communication() const { return exposed_communication_; }

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "absl/strings/str_replace.h"
+#include "tessera/runtime/profile/memory_json.h"
 #include "tessera/tensor/io/json.h"
 #include "tessera/tensor/storage.h"
 
@@ -71,7 +73,8 @@ Timeline::Trace Timeline::Render(int rank, double origin) const {
     if (operation.track != 0 || (counted != nullptr && counted->live == operation.live)) continue;
     nlohmann::json bytes;
     for (int i = 0; i < kMemoryCategories; ++i) {
-      bytes[NameOf(static_cast<MemoryCategory>(i))] = operation.live[i];
+      bytes[absl::StrReplaceAll(KeyOf(static_cast<MemoryCategory>(i)), {{"_", " "}})] =
+          operation.live[i];
     }
     add("C", "memory", {{"ts", begin}, {"args", std::move(bytes)}});
     counted = &operation;

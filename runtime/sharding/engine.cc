@@ -199,7 +199,7 @@ std::string ShardingEngine::Describe(const std::vector<std::vector<Parameter>>& 
 }
 
 void ShardingEngine::DestroyGroups() {
-  mesh_->stream().Drain("collectives use the memory of groups that are destroyed");
+  mesh_->stream().Drain("collectives use the memory of parameter groups that are destroyed");
   locations_.clear();
   for (ShardUnit& unit : units_) unit.groups.clear();
 }

@@ -42,7 +42,7 @@ absl::StatusOr<Evaluation> Evaluate(Mesh& mesh, Model& model, const DataSource& 
   LossTotals totals(mesh.device());
   int64_t reserved_before = -1;
   for (int64_t position = 0; position < data.size(); position += round) {
-    // Once a round has left the pool as it was, a plan learns nothing more until the last.
+    // Once a round has left the allocator as it was, a plan learns nothing more until the last.
     const int64_t reserved = mesh.device().memory().reserved_bytes;
     if (dry && std::exchange(reserved_before, reserved) == reserved) {
       position = (data.size() - 1) / round * round;

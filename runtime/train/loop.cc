@@ -26,14 +26,14 @@ class Loop {
       TESSERA_RETURN_IF_ERROR(FinishDownTo(PausesAfter(step - 1) ? 0 : lead));
       if (!stopping_) StopOnBadData(trainer_.mesh().world().Agree(staged));
       if (stopping_) break;
-      if (options_.profiler != nullptr) options_.profiler->BeforeStep(step);
+      if (options_.observer != nullptr) options_.observer->BeforeStep(step);
       queued_.push_back(
           {trainer_.Queue(step), device_.compute().TakeStamp(), device_.compute().Record()});
       TESSERA_RETURN_IF_ERROR(FinishDownTo(1));
     }
     TESSERA_RETURN_IF_ERROR(FinishDownTo(0));
 
-    if (options_.profiler != nullptr) TESSERA_RETURN_IF_ERROR(options_.profiler->Finish());
+    if (options_.observer != nullptr) TESSERA_RETURN_IF_ERROR(options_.observer->Finish());
     if (options_.store != nullptr) {
       const bool will_go_on = finished_ < last_step_ && bad_data_.ok();
       if (saved_ < finished_ && (options_.saves_last_step || will_go_on)) {
@@ -68,12 +68,12 @@ class Loop {
     return options_.store != nullptr && options_.save_every > 0 &&
            step % options_.save_every == 0 && step < last_step_;
   }
-  bool EndsProfile(int64_t step) const {
-    return options_.profiler != nullptr && options_.profiler->last_step() == step;
+  bool EndsObservation(int64_t step) const {
+    return options_.observer != nullptr && options_.observer->last_step() == step;
   }
   // Whether something must see the weights or the streams as this step leaves them.
   bool PausesAfter(int64_t step) const {
-    return trainer_.NextEvaluation(step) == step || SavesAfter(step) || EndsProfile(step);
+    return trainer_.NextEvaluation(step) == step || SavesAfter(step) || EndsObservation(step);
   }
 
   absl::Status FinishDownTo(size_t count) {
@@ -99,7 +99,7 @@ class Loop {
                         .tokens_per_s = static_cast<double>(trainer_.tokens_per_step()) / seconds,
                         .skipped = !report.applied,
                         .own = report.metrics};
-    if (EndsProfile(finished_)) TESSERA_RETURN_IF_ERROR(options_.profiler->Finish());
+    if (EndsObservation(finished_)) TESSERA_RETURN_IF_ERROR(options_.observer->Finish());
     if (trainer_.NextEvaluation(finished_) == finished_) metrics.evaluation = Evaluate();
 
     // Among the hosts, and not in the step's own all-reduce, which was queued a step or two ago.

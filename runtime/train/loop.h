@@ -1,8 +1,8 @@
 #pragma once
 
 #include "tessera/runtime/checkpoint/store.h"
-#include "tessera/runtime/profile/profiler.h"
 #include "tessera/runtime/train/metrics.h"
+#include "tessera/runtime/train/step_observer.h"
 #include "tessera/runtime/train/trainer.h"
 
 namespace tessera {
@@ -25,7 +25,7 @@ struct LoopOptions {
   // Adds what the trainer does not know of to the state after a step.
   std::function<absl::Status(int64_t step, TrainingState&)> prepare_save;
 
-  Profiler* profiler = nullptr;
+  StepObserver* observer = nullptr;
 };
 
 // Runs the steps that are left, and returns the last that it finished. On a GPU it stays one step

@@ -4,32 +4,43 @@
 #include <charconv>
 #include <cmath>
 #include <fstream>
+#include <set>
+#include <vector>
 
-#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "tessera/tensor/arithmetic.h"
 #include "tessera/tensor/io/json.h"
 
 namespace tessera {
 
+// nlohmann/json would space the line and write its numbers differently, and scripts match both.
 std::string StepMetrics::ToJson() const {
-  const auto number = [](double value) { return std::isfinite(value) ? RoundTrip(value) : "null"; };
-  std::string line =
-      absl::StrCat("{\"step\": ", step, ", \"loss\": ", number(loss),
-                   ", \"grad_norm\": ", number(grad_norm), ", \"lr\": ", number(lr),
-                   ", \"step_s\": ", number(step_s), ", \"tokens_per_s\": ", number(tokens_per_s),
-                   ", \"peak_bytes\": ", peak_bytes, ", \"reserved_bytes\": ", reserved_bytes,
-                   ", \"max_rss_bytes\": ", max_rss_bytes, skipped ? ", \"skipped\": true" : "");
-  const auto add = [&](const std::string& name, double value) {
-    // A metric of the model's never hides one of ours.
-    const std::string key = DumpJson(name) + ":";
-    absl::StrAppend(&line, ", ",
-                    absl::StrContains(line, key) ? DumpJson("model_" + name) + ":" : key, " ",
-                    number(value));
+  std::set<std::string> names;
+  std::vector<std::string> fields;
+  const auto add = [&](const std::string& name, const std::string& value) {
+    if (names.insert(name).second) fields.push_back(absl::StrCat(DumpJson(name), ": ", value));
   };
-  for (const auto& [name, value] : evaluation) add("eval_" + name, value);
-  for (const auto& [name, value] : own) add(name, value);
-  return line + "}\n";
+  const auto number = [](double value) { return std::isfinite(value) ? RoundTrip(value) : "null"; };
+  const auto add_own = [&](std::string name, double value) {
+    while (names.contains(name)) name.insert(0, "model_");
+    add(name, number(value));
+  };
+
+  add("step", absl::StrCat(step));
+  add("loss", number(loss));
+  add("grad_norm", number(grad_norm));
+  add("lr", number(lr));
+  add("step_s", number(step_s));
+  add("tokens_per_s", number(tokens_per_s));
+  add("peak_bytes", absl::StrCat(peak_bytes));
+  add("reserved_bytes", absl::StrCat(reserved_bytes));
+  add("max_rss_bytes", absl::StrCat(max_rss_bytes));
+  if (skipped) add("skipped", "true");
+  for (const auto& [name, value] : evaluation) add_own("eval_" + name, value);
+  for (const auto& [name, value] : own) add_own(name, value);
+  for (const auto& [name, value] : later) add(name, number(value));
+  return absl::StrCat("{", absl::StrJoin(fields, ", "), "}\n");
 }
 
 std::string RoundTrip(double value) {

@@ -18,8 +18,11 @@ struct StepMetrics {
   int64_t reserved_bytes = 0;
   int64_t max_rss_bytes = 0;
   bool skipped = false;
-  std::map<std::string, double> own;         // The model's metrics.
+  // The model's metrics. One with the name of a field above is written with "model_" before it.
+  std::map<std::string, double> own;
   std::map<std::string, double> evaluation;  // Written with "eval_" before their names.
+  // Every built-in metric added after 0.1.0. One whose name the model uses is left out.
+  std::map<std::string, double> later;
 
   // With its newline. Numbers read back to the same bits; one that is not finite is null.
   std::string ToJson() const;

@@ -12,9 +12,9 @@ MicroBatchRunner::MicroBatchRunner(const Mesh& mesh, const DataSource& source, S
       loader_(source, mesh.device(), CeilDiv(batch, world_.size() * micro_batch_) * micro_batch_) {}
 
 absl::Status MicroBatchRunner::Stage(int64_t position, int64_t count) {
-  passes_ = PlanPasses(count, micro_batch_, world_.rank(), world_.size());
+  micro_batches_ = PlanPasses(count, micro_batch_, world_.rank(), world_.size());
   std::vector<int64_t> samples;
-  for (const Pass& pass : passes_) {
+  for (const Pass& pass : micro_batches_) {
     if (pass.count == 0) samples.push_back(order_[position]);
     for (int64_t i = 0; i < pass.count; ++i) samples.push_back(order_[position + pass.first + i]);
   }
@@ -22,11 +22,11 @@ absl::Status MicroBatchRunner::Stage(int64_t position, int64_t count) {
 }
 
 void MicroBatchRunner::Run(const Body& body) {
-  for (const Pass& pass : passes_) {
+  for (const Pass& pass : micro_batches_) {
     Batch batch = loader_.Take(std::max<int64_t>(pass.count, 1));
     batch.micro_batch = micro_batch_;
     batch.is_stand_in = pass.count == 0;
-    body(batch, pass, &pass == &passes_.back());
+    body(batch, pass, &pass == &micro_batches_.back());
   }
 }
 

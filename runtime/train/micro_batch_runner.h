@@ -9,11 +9,12 @@
 
 namespace tessera {
 
-// Deals the samples of global batches out to this rank, as micro-batches on its device.
+// Splits this rank's share of a global batch into micro-batches on its device, for gradient
+// accumulation.
 class MicroBatchRunner {
  public:
-  // Gets the micro-batch, its place in the batch, and whether it is the last. Where the pass has no
-  // samples, the micro-batch is a stand-in that lets this rank take part in the collectives.
+  // Gets the micro-batch, its place in the batch, and whether it is the last. A rank with no
+  // samples left gets a padding sample, so that it still takes part in the collectives.
   using Body = std::function<void(const Batch&, const Pass&, bool last)>;
 
   MicroBatchRunner(const Mesh& mesh, const DataSource& source, SampleOrder order, int64_t batch,
@@ -28,7 +29,7 @@ class MicroBatchRunner {
   SampleOrder order_;
   int64_t micro_batch_;
   BatchLoader loader_;
-  std::vector<Pass> passes_;
+  std::vector<Pass> micro_batches_;
 };
 
 }  // namespace tessera

@@ -13,7 +13,7 @@ namespace tessera {
 struct Recipe {
   Schedule schedule;        // Its `steps` is the length of the run.
   int64_t batch = 1;        // Samples in a step, over all ranks.
-  int64_t micro_batch = 1;  // The most in one pass of one rank.
+  int64_t micro_batch = 1;  // The most samples in one forward and backward of a rank.
   bool shuffle = true;
   bool recompute = false;
   int64_t eval_every = 0;    // The last step evaluates in any case.

@@ -6,7 +6,7 @@ if(NOT TESSERA_WITH_CUDA)
   return()
 endif()
 
-# These kernels see only activations and whole weights, so their multiply-adds may fuse. The others
+# These kernels see only activations and unsharded weights, so their multiply-adds may fuse. The others
 # also see shards: nvcc could fuse in a loop's body and not in its tail, and an element's bits would
 # then depend on where the shards are cut.
 set(fusing activation.cu cross_entropy.cu norm_backward.cu norm_forward.cu rope.cu tiled_attention.cu)

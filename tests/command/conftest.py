@@ -1,3 +1,4 @@
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -22,3 +23,12 @@ def on_each_device(request, tessera):
         pytest.skip("this build has no emulated GPU")
     tessera.device = request.param
     return tessera
+
+
+@pytest.fixture(scope="module")
+def prefix(request, tmp_path_factory):
+    """An installed package that has been moved since."""
+    folder = tmp_path_factory.mktemp("package")
+    build = request.config.getoption("--bin").resolve().parent
+    subprocess.run(["cmake", "--install", build, "--prefix", folder / "first"], check=True)
+    return (folder / "first").rename(folder / "moved")

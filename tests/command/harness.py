@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+import os
 import shutil
 import subprocess
 import tempfile
@@ -10,7 +11,8 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-FIXTURES = Path(__file__).resolve().parents[1] / "fixtures"
+SOURCE = Path(__file__).resolve().parents[2]
+FIXTURES = SOURCE / "tests/fixtures"
 TEXT = FIXTURES / "text.txt"
 MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
 # The recipe of the fixtures' curves. A flag that is given again overrides it.
@@ -99,6 +101,18 @@ def flip_bit(path, offset):
 
 def edit_json(path, **changes):
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+def build_project(source, prefix):
+    """Builds a user's CMake project against an installed package, and returns the build folder."""
+    folder = prefix.with_name(source.name)
+    jobs = str(min(4, os.cpu_count()))
+    for command in (
+        ["-S", source, "-B", folder, f"-DCMAKE_PREFIX_PATH={prefix}"],
+        ["--build", folder, "--parallel", jobs],
+    ):
+        subprocess.run(["cmake", *command], check=True)
+    return folder
 
 
 def ranks_of(launcher):

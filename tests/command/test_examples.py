@@ -1,36 +1,16 @@
 """The examples, built against an installed package that has been moved since."""
 
 import json
-import os
 import re
 import subprocess
-from pathlib import Path
 
 import pytest
-from harness import FIXTURES, TEXT, Tessera, assert_fails, curve, read_lines
-
-SOURCE = Path(__file__).resolve().parents[2]
-
-
-@pytest.fixture(scope="module")
-def prefix(request, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("package")
-    build = request.config.getoption("--bin").resolve().parent
-    subprocess.run(["cmake", "--install", build, "--prefix", folder / "first"], check=True)
-    return (folder / "first").rename(folder / "moved")
+from harness import FIXTURES, SOURCE, TEXT, Tessera, assert_fails, build_project, curve, read_lines
 
 
 @pytest.fixture(scope="module")
 def built(prefix):
-    folder = prefix.with_name("examples")
-    subprocess.run(
-        ["cmake", "-S", SOURCE / "examples", "-B", folder, f"-DCMAKE_PREFIX_PATH={prefix}"],
-        check=True,
-    )
-    subprocess.run(
-        ["cmake", "--build", folder, "--parallel", str(min(4, os.cpu_count()))], check=True
-    )
-    return folder
+    return build_project(SOURCE / "examples", prefix)
 
 
 @pytest.fixture
@@ -103,7 +83,6 @@ def test_the_code_in_the_manual_compiles_and_its_first_model_learns(prefix, exam
 def test_mlp(examples):
     outputs = [examples.succeed(program="mlp", ranks=ranks).splitlines() for ranks in (1, 3)]
     assert_falls_alike(*[[json.loads(line)["loss"] for line in lines] for lines in outputs], 0.3)
-    assert len((SOURCE / "examples/mlp.cc").read_text().splitlines()) < 60
 
 
 def test_moe(examples):

@@ -88,7 +88,7 @@ cublasStatus_t cublasGemmStridedBatchedEx(
     const void* beta, void* c, cudaDataType c_type, int ldc, long long c_stride, int batches,
     cublasComputeType_t compute, cublasGemmAlgo_t /*algorithm*/) {
   if (std::min({m, n, k, batches}) < 0) {
-    return Refuse(CUBLAS_STATUS_INVALID_VALUE, "a product has a negative size");
+    return Refuse(CUBLAS_STATUS_INVALID_VALUE, "a GEMM has a negative size");
   }
   if (const cublasStatus_t status = CheckGemmTypes(a_type, b_type, c_type, compute)) return status;
   const Matrices result = AsStored(c, c_type, CUBLAS_OP_N, m, n, ldc, c_stride);

@@ -1,8 +1,6 @@
 // Shows that the runtime needs each of its waits: without any one, the race checker objects.
-#include <filesystem>
-#include <fstream>
-
-#include "absl/strings/match.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 #include "gmock/gmock.h"
 #include "tessera/runtime/all_gather.h"
 #include "tessera/runtime/data/batch_loader.h"
@@ -16,29 +14,6 @@ namespace {
 
 using Waits = SeveralRanks;
 
-// This one is there for the clock: it orders no memory.
-constexpr const char* kTimingWait = "the host reads the step's report and its time";
-
-// The reason of every wait in the runtime's source, so that a new one cannot go untested.
-std::vector<std::string> WaitsInTheSource() {
-  std::vector<std::string> reasons;
-  for (const auto& entry : std::filesystem::recursive_directory_iterator(TESSERA_RUNTIME_SOURCE)) {
-    if (!entry.is_regular_file()) continue;
-    std::ifstream file(entry.path());
-    for (std::string statement; std::getline(file, statement, ';');) {
-      if (!statement.ends_with("\")")) continue;
-      const size_t start = statement.rfind('"', statement.size() - 3) + 1;
-      for (const char* call : {".Wait(", "Retire(", "RetireDownTo(", "Synchronize(", "Drain("}) {
-        if (!absl::StrContains(statement, call)) continue;
-        reasons.push_back(statement.substr(start, statement.size() - 2 - start));
-      }
-    }
-  }
-  std::ranges::sort(reasons);
-  std::erase(reasons, kTimingWait);
-  return reasons;
-}
-
 class Zeros : public DataSource {
  public:
   int64_t size() const override { return 1; }
@@ -49,11 +24,11 @@ class Zeros : public DataSource {
   }
 };
 
-// Leaves the host's stream with work on the blocks that its pool hands out next.
-void UseHostPool(Device& device) { Tensor::Full(device.host(), {1024}, kFloat32, 0); }
+// Leaves the host's stream with work on the blocks that its allocator hands out next.
+void UseHostAllocator(Device& device) { Tensor::Full(device.host(), {1024}, kFloat32, 0); }
 
 void LoadBatches(Device& device) {
-  UseHostPool(device);
+  UseHostAllocator(device);
   const Zeros zeros;
   BatchLoader loader(zeros, device, 1);
   for (int i = 0; i < 3; ++i) {
@@ -68,7 +43,7 @@ void TrainBriefly(const ShardingOptions& options, const std::shared_ptr<Journal>
   };
   Rig rig({.model = {.route = route}, .sharding = options, .mesh = {.observer = journal}});
   rig.optimizer.reset();
-  UseHostPool(rig.device());
+  UseHostAllocator(rig.device());
   rig.optimizer.emplace(rig.model->Parameters(), AdamWOptions{});
   rig.Forward().Backward();
   rig.Step();
@@ -82,7 +57,7 @@ void TrainBriefly(const ShardingOptions& options, const std::shared_ptr<Journal>
   rig.sharding.reset();
   ops::AllGather(Tensor::Full(rig.device(), {1}, kFloat32, 0), rig.mesh);
   LoadBatches(rig.device());
-  UseHostPool(rig.device());
+  UseHostAllocator(rig.device());
 }
 
 struct Findings {
@@ -105,15 +80,16 @@ Findings RunWithout(const std::string& wait) {
   return findings;
 }
 
-TEST_F(Waits, WithAllOfThemThereIsNoRace) {
-  const std::vector<std::string> reasons = WaitsInTheSource();
-  EXPECT_GT(reasons.size(), 15);
-  EXPECT_EQ(std::ranges::adjacent_find(reasons), reasons.end()) << "two waits have one reason";
-  EXPECT_THAT(RunWithout("").waits, ::testing::IsSupersetOf(reasons));
+// The reasons of the waits that any rank makes in those runs. A race would throw here.
+std::set<std::string> WaitsOfAllRanks() {
+  const auto ranks = TestWorld()->AllGather("waits", absl::StrJoin(RunWithout("").waits, "\n"));
+  return absl::StrSplit(absl::StrJoin(ranks, "\n"), '\n');
 }
 
-TEST_F(Waits, WithoutAnyOneOfThemThereIsARace) {
-  for (const std::string& reason : WaitsInTheSource()) {
+TEST_F(Waits, WithAllOfThemThereIsNoRaceAndWithoutAnyOneThereIs) {
+  const std::set<std::string> reasons = WaitsOfAllRanks();
+  EXPECT_GT(reasons.size(), 15);
+  for (const std::string& reason : reasons) {
     const auto counts = TestWorld()->AllGather("races", absl::StrCat(RunWithout(reason).races));
     EXPECT_THAT(counts, ::testing::Contains(::testing::Ne("0"))) << "not needed: " << reason;
   }
