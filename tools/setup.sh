@@ -17,6 +17,11 @@ cudnn_frontend_version=1.35.0
 cudnn_frontend_sha256=a613d8cf3bc9bfc675474da5d7dd9081b21409ddc1d211163a82948ad6eb7c02
 cudnn_frontend_cache=$root/.cache/cudnn-frontend-$cudnn_frontend_version
 
+# The Python that tests prepare_tokens.py and loads exports. New pins make a new folder.
+torch_version=2.13.0
+transformers_pins=(jinja2==3.1.6 numpy==2.4.6 pytest==9.2.0 tokenizers==0.23.3 transformers==5.27.1)
+transformers_cache=$root/.cache/transformers-$(cksum <<<"$torch_version ${transformers_pins[*]}" | cut -d' ' -f1)
+
 fail() {
   echo "$(basename "$0"): $*" >&2
   exit 1
@@ -95,6 +100,35 @@ fetch_cudnn_frontend() {
   [[ $complaint != *"DO NOT MATCH THE HASHES"* ]] ||
     fail "the cuDNN frontend's wheel does not have the pinned SHA-256 hash, so it was discarded"
   return 1
+}
+
+# Fills $transformers_cache, once. conda-forge has a PyTorch without CUDA. Without a conda client,
+# pip has to take the default build, which brings gigabytes of CUDA libraries.
+install_transformers() {
+  [[ ! -e $transformers_cache/complete && -z ${TESSERA_NO_INSTALL:-} ]] || return 0
+  echo "Installing PyTorch and transformers in $transformers_cache"
+  local conda pins=("${transformers_pins[@]}")
+  rm -rf "$transformers_cache"
+  if conda=$(type -P micromamba || type -P mamba || type -P conda); then
+    "$conda" create --quiet --yes --prefix "$transformers_cache" --override-channels \
+      --channel conda-forge python=3.12 pip "pytorch=$torch_version=cpu_generic*"
+  else
+    install_packages python3-venv
+    python3 -m venv "$transformers_cache"
+    pins+=("torch==$torch_version")
+  fi
+  PIP_ROOT_USER_ACTION=ignore "$transformers_cache/bin/python" -m pip install --quiet --no-input \
+    --disable-pip-version-check --no-compile "${pins[@]}"
+  touch "$transformers_cache/complete"
+}
+
+# Prints the Python that has PyTorch and transformers, if there is one.
+transformers_python() {
+  if [[ -n ${TESSERA_TRANSFORMERS_PYTHON:-} ]]; then
+    echo "$TESSERA_TRANSFORMERS_PYTHON"
+  elif [[ -e $transformers_cache/complete ]]; then
+    echo "$transformers_cache/bin/python"
+  fi
 }
 
 # cmake_variable <name> <folder> [<CMake option>...]

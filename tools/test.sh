@@ -1,14 +1,15 @@
 #!/usr/bin/env bash
 # Usage: tools/test.sh [--full]
 # Installs what is missing, builds, and runs the tests. --full adds the exhaustive runs, a build
-# without CUDA, and the sanitizers.
+# without CUDA, and the sanitizers. Only --full and CI install PyTorch and transformers (1 GiB) for
+# the tests that need them; TESSERA_TRANSFORMERS_PYTHON names a Python that has them, and pytest.
 set -euo pipefail
 # shellcheck source=tools/setup.sh
 source "$(dirname "$0")/setup.sh"
 
 case "$*" in
   "" | --full) ;;
-  -h | --help) exec sed -n '2,4s/^# //p' "$0" ;;
+  -h | --help) exec sed -n '2,5s/^# //p' "$0" ;;
   *) fail "unknown option $*; the only one is --full" ;;
 esac
 
@@ -19,7 +20,11 @@ run_tests() {
 }
 
 install_packages "${build_packages[@]}" "${test_packages[@]}"
-configure "$build" -DTESSERA_TESTS=ON ${CI:+-DTESSERA_WERROR=ON}
+if [[ -z ${TESSERA_TRANSFORMERS_PYTHON:-} && ($* == --full || -n ${CI:-}) ]]; then
+  install_transformers
+fi
+python_option=-DTESSERA_TRANSFORMERS_PYTHON=$(transformers_python)
+configure "$build" -DTESSERA_TESTS=ON "$python_option" ${CI:+-DTESSERA_WERROR=ON}
 compile "$build"
 if [[ $* != --full ]]; then
   run_tests "$build"
@@ -28,7 +33,8 @@ fi
 run_tests "$build" -C Full
 
 # The examples' build knows nothing of sanitizers.
-configure "$build-address" -DTESSERA_SANITIZE=address,undefined -DCMAKE_CXX_FLAGS_RELEASE=-O1
+configure "$build-address" -DTESSERA_SANITIZE=address,undefined -DCMAKE_CXX_FLAGS_RELEASE=-O1 \
+  "$python_option"
 compile "$build-address"
 run_tests "$build-address" --exclude-regex examples
 

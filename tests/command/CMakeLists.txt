@@ -20,17 +20,34 @@ if(NOT TESSERA_PYTEST)
   return()
 endif()
 
+set(options -q -p no:cacheprovider --bin=${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+function(tessera_pytest name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "COMMAND;CONFIGURATIONS")
+  add_test(NAME ${name} CONFIGURATIONS ${arg_CONFIGURATIONS} COMMAND ${arg_COMMAND} ${options})
+  set_tests_properties(${name} PROPERTIES TIMEOUT 1800 ENVIRONMENT "${TESSERA_TEST_ENVIRONMENT}")
+endfunction()
+
 file(GLOB files CONFIGURE_DEPENDS test_*.py)
-list(FILTER files EXCLUDE REGEX test_hub)
-set(pytest ${TESSERA_PYTEST} -q -p no:cacheprovider --bin=${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+file(GLOB transformers_files CONFIGURE_DEPENDS test_hub.py test_prepare_*.py)
+list(REMOVE_ITEM files ${transformers_files})
 foreach(file IN LISTS files)
   cmake_path(GET file STEM name)
   string(REPLACE test_ command_ name ${name})
-  add_test(NAME ${name} COMMAND ${pytest} ${file})
-  set_tests_properties(${name} PROPERTIES TIMEOUT 1800 ENVIRONMENT "${TESSERA_TEST_ENVIRONMENT}")
+  tessera_pytest(${name} COMMAND ${TESSERA_PYTEST} ${file})
 endforeach()
+tessera_pytest(command_exhaustive CONFIGURATIONS Full
+  COMMAND ${TESSERA_PYTEST} -m exhaustive ${files})
 
-add_test(NAME command_exhaustive CONFIGURATIONS Full
-  COMMAND ${pytest} -m "exhaustive or hub" ${CMAKE_CURRENT_SOURCE_DIR})
-set_tests_properties(command_exhaustive PROPERTIES
-  TIMEOUT 3600 ENVIRONMENT "${TESSERA_TEST_ENVIRONMENT}")
+# These share one process, because importing PyTorch takes longer than most of them do.
+set(TESSERA_TRANSFORMERS_PYTHON "" CACHE FILEPATH "A Python with PyTorch, transformers and pytest")
+set(pytest ${TESSERA_PYTEST})
+if(TESSERA_TRANSFORMERS_PYTHON)
+  set(pytest ${TESSERA_TRANSFORMERS_PYTHON} -m pytest)
+endif()
+tessera_pytest(command_transformers COMMAND ${pytest} ${transformers_files})
+tessera_pytest(command_transformers_exhaustive CONFIGURATIONS Full
+  COMMAND ${pytest} -m "exhaustive or hub" ${transformers_files})
+set_tests_properties(command_exhaustive command_transformers_exhaustive PROPERTIES TIMEOUT 3600)
+# pytest's status when every file skips itself. Under CI they fail instead.
+set_tests_properties(command_transformers command_transformers_exhaustive PROPERTIES
+  SKIP_RETURN_CODE 5)

@@ -1,6 +1,5 @@
-"""Against transformers itself. Run with:  python -m pytest -m hub tests/command/test_hub.py"""
+"""Against transformers itself. The tests that are marked `hub` download GPT-2 and SmolLM2."""
 
-import importlib.util
 import json
 import re
 import sys
@@ -8,12 +7,9 @@ from pathlib import Path
 
 import pytest
 from harness import TEXT, words
+from tiny_tokenizers import PREPARE, byte_level, numpy, require, save, tokenizers, transformers
 
-pytestmark = [
-    pytest.mark.hub,
-    pytest.mark.skipif(not importlib.util.find_spec("transformers"), reason="needs transformers"),
-]
-PREPARE = Path(__file__).resolve().parents[2] / "tools" / "prepare_tokens.py"
+torch = require("torch")
 CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
@@ -27,9 +23,6 @@ def download(name):
 
 
 def loss_in_transformers(folder, tokens, labels=None):
-    import torch
-    import transformers
-
     model, loading = transformers.AutoModelForCausalLM.from_pretrained(
         folder, dtype=torch.float32, output_loading_info=True
     )
@@ -60,11 +53,24 @@ def test_an_export_gives_the_same_loss_in_transformers(tessera, model):
     assert tessera.resume("--steps 6")[-1]["loss"] == pytest.approx(expected, rel=1e-5)
 
 
+def test_prepared_chats_and_their_export_give_the_same_loss_in_transformers(tessera):
+    model = save(byte_level(only_ascii=True), tessera.copy_model("llama"))
+    turns = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello!"}]
+    tessera.write("chats.jsonl", (json.dumps({"messages": turns}) + "\n") * 12)
+    result = prepare(tessera, "--model llama --chat --seq-len 32 --out chats.npy chats.jsonl")
+    assert result.returncode == 0, result.stderr
+    rows = numpy.load(tessera.folder / "chats.npy")
+    tessera.train("--steps 3", model=model, data=tessera.folder / "chats.npy", ranks=2)
+    tessera.succeed("export run tuned")
+    expected = loss_in_transformers(tessera.folder / "tuned", rows[:, 0], rows[:, 1])
+    assert tessera.resume("--steps 4")[-1]["loss"] == pytest.approx(expected, rel=1e-5)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tessera.folder / "tuned")
+    assert tokenizer.decode(rows[0, 1][rows[0, 1] >= 0]) == "Hello!<|im_end|>"
+
+
+@pytest.mark.hub
 @pytest.mark.parametrize("name", ["openai-community/gpt2", CHAT_MODEL])
 def test_a_hub_model_is_fine_tuned_on_two_ranks_and_loads_back(tessera, name):
-    import numpy
-    import transformers
-
     model = download(name)
     assert prepare(tessera, "--model", model, "--out tokens.bin", TEXT).returncode == 0
     data = tessera.folder / "tokens.bin"
@@ -88,10 +94,8 @@ def test_a_hub_model_is_fine_tuned_on_two_ranks_and_loads_back(tessera, name):
     assert transformers.AutoTokenizer.from_pretrained(tessera.folder / "tuned")("Hi").input_ids
 
 
+@pytest.mark.hub
 def test_long_text_and_json_lines_as_people_save_them(tessera):
-    import numpy
-    import transformers
-
     model = download("openai-community/gpt2")
     tokenizer = transformers.AutoTokenizer.from_pretrained(model)
     long = ("Zoë  said:\r\n\r\n 世界's end\n" + TEXT.read_text()) * 120
@@ -109,10 +113,8 @@ def test_long_text_and_json_lines_as_people_save_them(tessera):
     assert not list(tessera.folder.glob("bad.bin*"))
 
 
+@pytest.mark.hub
 def test_only_the_assistants_tokens_are_targets(tessera):
-    import numpy
-    import transformers
-
     model = download(CHAT_MODEL)
     chats = [
         ["Hi", "Hello!", "Again?", "Yes, 再见."],
@@ -139,6 +141,7 @@ def test_only_the_assistants_tokens_are_targets(tessera):
     )
 
 
+@pytest.mark.hub
 def test_reasoning_is_a_target_and_what_cannot_be_masked_is_refused(tessera):
     model = download(CHAT_MODEL)
 
@@ -153,9 +156,8 @@ def test_reasoning_is_a_target_and_what_cannot_be_masked_is_refused(tessera):
     assert f"assistant\n[[{thought}<|im_end|>]]" in prepare_answer(content=thought).stdout
 
 
+@pytest.mark.hub
 def test_an_empty_turn_ends_too_and_the_next_turns_start_is_no_target(tessera):
-    import transformers
-
     turns = zip(["user", "assistant"] * 2, ["Hi", "", "Hm?", "Yes"])
     tessera.write(
         "c.jsonl", json.dumps({"messages": [{"role": r, "content": c} for r, c in turns]})
@@ -173,10 +175,6 @@ def test_an_empty_turn_ends_too_and_the_next_turns_start_is_no_target(tessera):
 
 
 def test_pieces_of_a_long_text_get_no_space_of_their_own(tessera):
-    import numpy
-    import tokenizers
-    import transformers
-
     text = TEXT.read_text() * 100
     core = tokenizers.Tokenizer(tokenizers.models.BPE())
     core.pre_tokenizer = tokenizers.pre_tokenizers.Split(
