@@ -71,13 +71,20 @@ def test_the_code_in_the_manual_compiles_and_its_first_model_learns(prefix, exam
     program = f"{blocks(tutorial, 'cpp')[0]}#include <iostream>\nvoid Use({given}) {{{fragments}}}"
     examples.write("mine.cc", program)
     examples.write("CMakeLists.txt", blocks(tutorial, "cmake")[0])
-    for command in (["-B", "build", f"-DCMAKE_PREFIX_PATH={prefix}"], ["--build", "build"]):
-        subprocess.run(["cmake", *command], cwd=examples.folder, check=True)
-    examples.bin = examples.folder / "build"
+    examples.bin = build_project(examples.folder, prefix)
     flags = "--steps 300 --reproducible --micro-batch 4"
     one, three = losses_on_one_and_three_ranks(examples, "mine", flags)
     assert one == three
     assert one[-1] < 0.05 * one[0]
+
+
+def test_the_model_in_the_readme_learns(prefix, examples):
+    examples.write("mine.cc", blocks(SOURCE / "README.md", re.escape("c++"))[0])
+    examples.write("CMakeLists.txt", blocks(SOURCE / "docs/first-model.md", "cmake")[0])
+    examples.write("my.txt", TEXT.read_bytes())
+    examples.bin = build_project(examples.folder, prefix)
+    examples.succeed("train --steps 50", program="mine", ranks=2)
+    assert examples.metrics()[-1]["loss"] < 0.5 * examples.metrics()[0]["loss"]
 
 
 def test_mlp(examples):

@@ -49,7 +49,7 @@ TEST_F(CudaBackendTest, ALargeArenaGrowsInPlaceByLargePiecesAndShrinksByThem) {
   EXPECT_EQ(device->memory().reserved_bytes, 160 * kMiB);
   const Tensor across_pieces = first.Narrow(128 * kMiB - 2, 4);
   Launch(kernels::Fill{.out = across_pieces, .value = 7});
-  EXPECT_EQ(Tensor::Empty(*device, {40 * kMiB}, kUInt8) internal::BlockOf(*.storage()).data,
+  EXPECT_EQ(internal::BlockOf(*Tensor::Empty(*device, {40 * kMiB}, kUInt8).storage()).data,
             internal::BlockOf(*first.storage()).data + 129 * kMiB);
   EXPECT_EQ(device->memory().reserved_bytes, 192 * kMiB);
   Tensor::Empty(*device, {1}, kUInt8);
