@@ -107,7 +107,8 @@ absl::StatusOr<Placement> OpenDevice(World& world, PlacementOptions options) {
       return Refusal("cannot use CUDA: ", gpu.status().message());
     placement.why_not_cuda = std::string(gpu.status().message());
   }
-  placement.device = Device::Cpu(threads, std::move(options.device));
+  placement.device = Device::Cpu(options.reproducible ? std::max(options.threads, 1) : threads,
+                                 std::move(options.device));
   return placement;
 }
 

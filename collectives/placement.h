@@ -16,6 +16,9 @@ struct PlacementOptions {
   std::optional<DeviceKind> kind;  // If unset: CUDA when every rank has a GPU, and else the CPU.
   int threads = 0;                 // If 0: this rank's share of the cores that it may run on.
   DeviceOptions device;
+  // Makes one thread the default on the CPU. A rank's share of the cores depends on the number of
+  // ranks, and sums are rounded differently when more threads split them.
+  bool reproducible = false;
 };
 
 struct Placement {

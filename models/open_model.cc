@@ -15,6 +15,7 @@ namespace {
 
 constexpr double kScratchLearningRate = 3e-4;
 constexpr double kFineTuningLearningRate = 3e-5;
+constexpr int64_t kMostTokenizerBytes = 128 * kMiB;
 
 const Preset* FindPreset(const std::string& name) {
   const auto found =
@@ -48,18 +49,21 @@ absl::Status ReadTokenizerFiles(const std::filesystem::path& folder, ModelSource
                                     "added_tokens.json",  "chat_template.jinja",
                                     "chat_template.json", "generation_config.json"};
   names.insert(names.end(), tokenizers.begin(), tokenizers.end());
-  for (const std::string& name : names) {
-    std::error_code missing;
-    if (!std::filesystem::exists(std::filesystem::symlink_status(folder / name, missing))) continue;
-    TESSERA_ASSIGN_OR_RETURN(source.files[name], ReadFile(folder / name, 64 * kMiB));
-    if (std::ranges::count(tokenizers, name) > 0) source.has_tokenizer = true;
-  }
   const std::string templates = "additional_chat_templates";
   std::error_code missing;
   for (const auto& entry : std::filesystem::directory_iterator(folder / templates, missing)) {
     if (entry.path().extension() != ".jinja") continue;
-    TESSERA_ASSIGN_OR_RETURN(source.files[templates + "/" + entry.path().filename().string()],
-                             ReadFile(entry.path(), 64 * kMiB));
+    names.push_back(templates + "/" + entry.path().filename().string());
+  }
+  int64_t room = kMostTokenizerBytes;
+  for (const std::string& name : names) {
+    if (!std::filesystem::exists(std::filesystem::symlink_status(folder / name, missing))) continue;
+    TESSERA_ASSIGN_OR_RETURN(source.files[name], ReadFile(folder / name, 64 * kMiB));
+    if ((room -= std::ssize(source.files[name])) < 0) {
+      return Refusal("the tokenizer's files in ", folder.string(),
+                     " are together above the limit of ", kMostTokenizerBytes / kMiB, " MiB");
+    }
+    if (std::ranges::count(tokenizers, name) > 0) source.has_tokenizer = true;
   }
   return absl::OkStatus();
 }
@@ -68,6 +72,7 @@ absl::Status AddWeights(const std::filesystem::path& folder, ModelSource& source
   const std::unique_ptr<LanguageModel> first = source.build();
   TESSERA_ASSIGN_OR_RETURN(source.weight_files, AttachWeights(folder, *first));
   if (source.weight_files.empty()) return absl::OkStatus();
+  NoteUnusedShards(folder, source);
   source.learning_rate = kFineTuningLearningRate;
   source.build = [blank = source.build, attached = first->Parameters()] {
     std::unique_ptr<LanguageModel> model = blank();

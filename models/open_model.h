@@ -27,6 +27,9 @@ struct ModelSource {
   std::string canonical_config;  // The same however config.json was formatted.
   // By name, the contents of config.json and of the tokenizer's files.
   std::map<std::string, std::string> files;
+
+  std::vector<std::string> unused_weight_files;  // Shards beside a model.safetensors, which wins.
+  std::vector<std::string> warnings;
 };
 
 struct OpenOptions {

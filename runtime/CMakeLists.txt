@@ -15,10 +15,12 @@ tessera_objects(job
   checkpoint/writer.cc
   plan/admission.cc plan/fit.cc plan/kernel_counter.cc plan/plan.cc
   profile/memory_json.cc profile/memory_recorder.cc profile/profiler.cc profile/timeline.cc
-  train/loop.cc train/metrics.cc train/progress.cc train/run_folder.cc train/terminal.cc
+  train/loop.cc train/metrics.cc train/metrics_file.cc train/progress.cc train/resume_notes.cc
+  train/run_folder.cc train/terminal.cc
   report/chart.cc report/curves.cc report/memory.cc report/report.cc report/streams.cc
   flag.cc cli/application.cc cli/config_file.cc cli/parse.cc cli/plan_command.cc cli/run_record.cc
-  cli/stop_request.cc cli/stored_commands.cc cli/train_command.cc cli/train_flags.cc)
+  cli/standard_files.cc cli/stop_request.cc cli/stored_commands.cc cli/train_command.cc
+  cli/train_flags.cc cli/train_log.cc)
 target_link_libraries(tessera_job PRIVATE
   CLI11::CLI11 nlohmann_json::nlohmann_json tomlplusplus::tomlplusplus)
 target_compile_options(tessera_job PRIVATE -O1)

@@ -11,6 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "tessera/runtime/train/metrics.h"
+#include "tessera/tensor/io/json.h"
 #include "toml++/toml.h"
 
 namespace tessera {
@@ -75,7 +76,11 @@ std::optional<double> ParseNumber(const std::string& text) {
 }
 
 std::string ShowValue(std::optional<int64_t> count) { return count ? absl::StrCat(*count) : ""; }
-std::string ShowValue(std::optional<double> number) { return number ? RoundTrip(*number) : ""; }
+std::string ShowValue(std::optional<double> number) {
+  const std::string text = number ? RoundTrip(*number) : "";
+  const bool overflows_integers = std::abs(number.value_or(0)) >= 0x1p63;
+  return overflows_integers && text.find_first_of("en") == std::string::npos ? text + ".0" : text;
+}
 
 // `parse` gives no value for a text that is not as `expected` says.
 template <typename Target, typename Parse>
@@ -118,6 +123,8 @@ std::string NumberWithin(const Bounds& bounds) {
 }  // namespace
 
 std::string TomlString(const std::string& text) {
+  // toml++ would turn other bytes into other text. Left as they are, they fail to be read back.
+  if (!IsUtf8(text)) return absl::StrCat("\"", text, "\"");
   std::ostringstream quoted;
   quoted << toml::toml_formatter(toml::value(text), toml::format_flags::allow_unicode_strings);
   return quoted.str();

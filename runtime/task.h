@@ -30,6 +30,9 @@ struct Input {
   std::string path;  // It may move.
   // If set, this is compared, and `path` is only a name. Otherwise the file's contents are.
   std::string identity;
+  // If set, a new run does not use this input. A run that started with it goes on using it, in
+  // place of the input that has this role.
+  std::string instead_of;
 };
 
 // What to train. Only `model` and `data` are required. The functions are called once for the run,
@@ -46,7 +49,12 @@ struct Task {
 
   std::string description;  // Of the model, for the first line of a run.
   std::vector<Input> inputs;
-  std::map<std::string, std::string> files;  // By name; they go into checkpoints and exports.
+  // By name; they go into checkpoints and exports. A resumed run keeps those that it started with.
+  std::map<std::string, std::string> files;
+
+  std::vector<std::string> warnings;  // Printed once, when a job starts.
+  // For a plan that cannot see the data, and whose `data` has an arbitrary size.
+  bool data_is_placeholder = false;
 };
 
 }  // namespace tessera

@@ -18,6 +18,8 @@ namespace {
 namespace fs = std::filesystem;
 using StoredTensors = std::map<std::string, StoredTensor>;
 
+constexpr const char* kSingleFile = "model.safetensors";
+constexpr const char* kIndexFile = "model.safetensors.index.json";
 constexpr const char* kHeadName = "lm_head.weight";
 
 // Also true of a dangling symlink, which must be reported rather than taken as "no weights".
@@ -135,14 +137,14 @@ absl::Status Attach(const Parameter& parameter, bool is_tied, StoredTensors& ten
 
 absl::StatusOr<std::vector<std::string>> AttachWeights(const fs::path& folder,
                                                        const Module& model) {
-  const fs::path single = folder / "model.safetensors";
-  const fs::path index = folder / "model.safetensors.index.json";
+  const fs::path single = folder / kSingleFile;
+  const fs::path index = folder / kIndexFile;
   if (!IsListed(single) && !IsListed(index)) {
     TESSERA_RETURN_IF_ERROR(RefuseOtherWeights(folder));
     return std::vector<std::string>();
   }
   TESSERA_ASSIGN_OR_RETURN(StoredTensors tensors,
-                           IsListed(index) ? OpenIndexed(index) : OpenSafetensors(single));
+                           IsListed(single) ? OpenSafetensors(single) : OpenIndexed(index));
   std::set<std::string> files;
   for (const auto& [name, stored] : tensors) files.insert(stored.file->name());
   tensors = WithoutWrappers(std::move(tensors));
@@ -158,6 +160,21 @@ absl::StatusOr<std::vector<std::string>> AttachWeights(const fs::path& folder,
     return Refusal(stored.file->name(), " has ", name, ", for which config.json has no place");
   }
   return std::vector(files.begin(), files.end());
+}
+
+void NoteUnusedShards(const fs::path& folder, ModelSource& source) {
+  if (!IsListed(folder / kSingleFile) || !IsListed(folder / kIndexFile)) return;
+  std::set<std::string> names;
+  auto index = ReadJsonObject(folder / kIndexFile).value_or(nullptr);
+  for (const nlohmann::json& name : index["weight_map"]) {
+    if (name.is_string()) names.insert(name.get<std::string>());
+  }
+  if (names == std::set<std::string>{kSingleFile}) return;
+  names.erase(kSingleFile);
+  for (const std::string& name : names) source.unused_weight_files.push_back(folder / name);
+  source.warnings.push_back(absl::StrCat(
+      folder.string(), " has both ", kSingleFile, " and ", kIndexFile, ". A new run starts from ",
+      kSingleFile, ", as transformers would; remove that file to use the shards of the index"));
 }
 
 }  // namespace tessera

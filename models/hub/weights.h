@@ -3,6 +3,7 @@
 #include <filesystem>
 
 #include "tessera/autograd/module.h"
+#include "tessera/models/open_model.h"
 #include "tessera/tensor/status.h"
 
 namespace tessera {
@@ -12,5 +13,9 @@ namespace tessera {
 // no weights at all.
 absl::StatusOr<std::vector<std::string>> AttachWeights(const std::filesystem::path& folder,
                                                        const Module& model);
+
+// Where the folder has both model.safetensors and an index of other shards, the former is used.
+// This adds those shards, and a warning, to `source`.
+void NoteUnusedShards(const std::filesystem::path& folder, ModelSource& source);
 
 }  // namespace tessera

@@ -54,11 +54,11 @@ absl::Status WriteExport(CheckpointReader& reader, const Disk::Path& folder, DTy
   }
   if (headings.empty()) return Refusal("the checkpoint has no weights");
 
-  TESSERA_ASSIGN_OR_RETURN(const auto attachments, reader.ReadAttachments());
-  for (const auto& [name, text] : attachments) {
-    TESSERA_RETURN_IF_ERROR(
-        disk.Add(folder / name, name == "config.json" ? ConfigFor(text, dtype) : text));
+  TESSERA_ASSIGN_OR_RETURN(auto attachments, reader.ReadAttachments());
+  if (const auto config = attachments.find("config.json"); config != attachments.end()) {
+    config->second = ConfigFor(config->second, dtype);
   }
+  TESSERA_RETURN_IF_ERROR(disk.WriteAll(folder, attachments));
   TESSERA_ASSIGN_OR_RETURN(const auto file, disk.Create(folder / kWeightsFile));
   TESSERA_RETURN_IF_ERROR(file->Append(SafetensorsHeader(headings)));
   for (const TensorHeading& heading : headings) {

@@ -145,7 +145,8 @@ absl::StatusOr<Manifest> Manifest::Decode(const std::string& text, const std::st
   if (text.substr(body) != TrailerFor(std::string_view(text).substr(0, body))) {
     return damaged("it does not match its checksum");
   }
-  const auto root = ParseJsonObject(text, "it");
+  // It has a piece for each tensor and rank, and every checkpoint that was saved must open.
+  const auto root = ParseJsonObject(text, "it", /*most_items=*/INT64_MAX);
   if (!root.ok()) return damaged(std::string(root.status().message()));
   try {
     if (root->at("format") != kFormatName) return damaged("it is of another format");

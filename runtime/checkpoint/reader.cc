@@ -1,5 +1,7 @@
 #include "tessera/runtime/checkpoint/reader.h"
 
+#include <sys/resource.h>
+
 #include "tessera/runtime/checkpoint/bytes.h"
 #include "tessera/tensor/io/checksum.h"
 #include "tessera/tensor/transfer.h"
@@ -39,10 +41,26 @@ absl::StatusOr<CheckpointReader> CheckpointReader::Open(const std::filesystem::p
   return reader;
 }
 
+absl::Status CheckpointReader::HoldFiles() {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  if (manifest_.files.size() > limit.rlim_cur / 2) return absl::OkStatus();
+  for (const auto& [name, file] : manifest_.files) {
+    TESSERA_ASSIGN_OR_RETURN(held_[name], OrDamage(File::OpenForReading(folder_ / name)));
+  }
+  return absl::OkStatus();
+}
+
+// Otherwise none is kept open: there may be more files than a process can hold.
+absl::StatusOr<std::shared_ptr<File>> CheckpointReader::OpenFile(const std::string& name) const {
+  const auto held = held_.find(name);
+  return held != held_.end() ? held->second : File::OpenForReading(folder_ / name);
+}
+
 absl::StatusOr<std::shared_ptr<File>> CheckpointReader::OpenChecked(const std::string& name,
                                                                     std::string& head) const {
   const Manifest::File& listed = manifest_.files.at(name);
-  TESSERA_ASSIGN_OR_RETURN(auto file, OrDamage(File::OpenForReading(folder_ / name)));
+  TESSERA_ASSIGN_OR_RETURN(auto file, OrDamage(OpenFile(name)));
   if (file->size() != listed.bytes) {
     return Damage(file->name(), " is damaged: it has ", file->size(), " bytes, not ", listed.bytes);
   }
@@ -55,9 +73,8 @@ absl::StatusOr<std::shared_ptr<File>> CheckpointReader::OpenChecked(const std::s
   return file;
 }
 
-// None is kept open: there may be more than a process can hold.
 absl::StatusOr<std::shared_ptr<File>> CheckpointReader::FileOf(const Manifest::Piece& piece) {
-  if (checked_.contains(piece.file)) return File::OpenForReading(folder_ / piece.file);
+  if (checked_.contains(piece.file)) return OpenFile(piece.file);
   std::string head;
   TESSERA_ASSIGN_OR_RETURN(auto file, OpenChecked(piece.file, head));
   checked_.insert(piece.file);

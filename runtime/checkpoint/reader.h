@@ -19,6 +19,10 @@ class CheckpointReader {
 
   static absl::StatusOr<CheckpointReader> Open(const std::filesystem::path& folder);
 
+  // Opens the files now, unless there are too many, so that they can be read even if a running job
+  // removes the checkpoint.
+  absl::Status HoldFiles();
+
   const Manifest& manifest() const { return manifest_; }
   int64_t bytes_read() const { return bytes_read_; }  // Of tensors.
 
@@ -34,6 +38,7 @@ class CheckpointReader {
   absl::Status VerifyAll();
 
  private:
+  absl::StatusOr<std::shared_ptr<File>> OpenFile(const std::string& name) const;
   // The file has its size and its head matches, which is returned too.
   absl::StatusOr<std::shared_ptr<File>> OpenChecked(const std::string& name,
                                                     std::string& head) const;
@@ -42,6 +47,7 @@ class CheckpointReader {
 
   std::filesystem::path folder_;
   Manifest manifest_;
+  std::map<std::string, std::shared_ptr<File>> held_;
   std::set<std::string> checked_;
   std::string block_;
   int64_t bytes_read_ = 0;

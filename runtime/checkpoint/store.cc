@@ -60,6 +60,7 @@ std::filesystem::path CheckpointStore::PathOf(int64_t step) const {
 absl::StatusOr<CheckpointStore::Resumed> CheckpointStore::Resume(
     const std::vector<StateTensor>& tensors,
     const std::function<absl::Status(const Notes&)>& accept) {
+  Resumed resumed;
   const auto load = [&](int64_t step) -> absl::Status {
     TESSERA_ASSIGN_OR_RETURN(auto reader, world_.Agree(CheckpointReader::Open(PathOf(step))));
     const Notes& notes = reader.manifest().notes;
@@ -69,26 +70,28 @@ absl::StatusOr<CheckpointStore::Resumed> CheckpointStore::Resume(
                      kStepPrefix, own->second, ", or move it away");
     }
     TESSERA_RETURN_IF_ERROR(world_.Agree(accept(notes)));
-    const bool leads = world_.rank() == 0;
-    TESSERA_RETURN_IF_ERROR(
-        world_.Agree(leads ? reader.ReadAttachments().status() : absl::OkStatus()));
+    TESSERA_ASSIGN_OR_RETURN(resumed.files,
+                             world_.Agree(world_.rank() == 0 ? reader.ReadAttachments() : Notes()));
     return world_.Agree(reader.Load(tensors));
   };
 
   // Rank 0's listing counts: a shared file system may show each host another.
-  TESSERA_ASSIGN_OR_RETURN(const bool has_any, world_.Agree(HasAny(folder_)));
-  std::string listing = has_any ? " " : "";
-  for (const auto& [step, path] : List(folder_)) listing.insert(0, absl::StrCat(step, " "));
+  TESSERA_ASSIGN_OR_RETURN(const bool has_any,
+                           world_.Agree(world_.rank() == 0 ? HasAny(folder_) : false));
+  std::string listing;
+  if (has_any) {
+    listing = " ";
+    for (const auto& [step, path] : List(folder_)) listing.insert(0, absl::StrCat(step, " "));
+  }
   listing = world_.Broadcast("the list of checkpoints", listing);
   if (listing.empty()) return Resumed();
 
-  Resumed resumed;
   std::vector<int64_t> damaged;
   for (const auto word : absl::StrSplit(listing, ' ', absl::SkipEmpty())) {
     const int64_t step = std::stoll(std::string(word));
     absl::Status status = load(step);
     if (status.ok()) {
-      resumed.step = step;
+      prunes_again_at_ = resumed.step = step;
       break;
     }
     if (!absl::IsDataLoss(status)) return status;
@@ -122,6 +125,7 @@ absl::Status CheckpointStore::SetAside(const std::filesystem::path& path,
 absl::Status CheckpointStore::Save(int64_t step, const TrainingState& state, bool in_background) {
   TESSERA_RETURN_IF_ERROR(Close());
   writer_.emplace(world_, disk_, PathOf(step));
+  last_started_ = step;
   if (const absl::Status status = writer_->Start(state, in_background); !status.ok()) {
     writer_.reset();
     return status;
@@ -130,11 +134,22 @@ absl::Status CheckpointStore::Save(int64_t step, const TrainingState& state, boo
 }
 
 absl::Status CheckpointStore::Finish() {
-  if (!writer_) return absl::OkStatus();
-  const absl::Status committed = writer_->Commit();
-  writer_.reset();
-  TESSERA_RETURN_IF_ERROR(committed);
+  if (writer_) {
+    const absl::Status committed = writer_->Commit();
+    writer_.reset();
+    TESSERA_RETURN_IF_ERROR(committed);
+    prunes_again_at_ = last_saved_ = last_started_;
+  } else if (!prunes_again_at_ || last_healthy_step_ < *prunes_again_at_) {
+    return absl::OkStatus();
+  }
+  if (last_healthy_step_ >= prunes_again_at_) prunes_again_at_.reset();
   return world_.Agree(world_.rank() == 0 ? Prune() : absl::OkStatus());
+}
+
+int64_t CheckpointStore::LastHealthy() const {
+  const auto all = List(folder_);
+  const auto after = all.upper_bound(last_healthy_step_);
+  return after == all.begin() ? 0 : std::prev(after)->first;
 }
 
 absl::Status CheckpointStore::Close() {
@@ -145,7 +160,12 @@ absl::Status CheckpointStore::Close() {
 // A checkpoint loses its name first, so that no crash leaves half of one under it. What earlier
 // crashes have left goes too.
 absl::Status CheckpointStore::Prune() {
-  for (auto all = List(folder_); std::ssize(all) > keep_; all.erase(all.begin())) {
+  const int64_t healthy = LastHealthy();
+  auto all = List(folder_);
+  if (removal_.valid() && std::ssize(all) <= keep_) return absl::OkStatus();
+  TESSERA_RETURN_IF_ERROR(AwaitRemoval());
+  for (; std::ssize(all) > keep_; all.erase(all.begin())) {
+    if (all.begin()->first == healthy) continue;
     const std::string path = all.begin()->second;
     TESSERA_RETURN_IF_ERROR(disk_.Remove(path + kDoomedSuffix));
     TESSERA_RETURN_IF_ERROR(disk_.Publish(path, path + kDoomedSuffix));

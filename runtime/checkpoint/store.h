@@ -14,8 +14,9 @@ class CheckpointStore {
   using Notes = std::map<std::string, std::string>;
 
   struct Resumed {
-    int64_t step = 0;                   // 0 if nothing was ever saved.
-    std::vector<std::string> warnings;  // One for each checkpoint that was set aside.
+    int64_t step = 0;                          // 0 if nothing was ever saved.
+    std::vector<std::string> warnings;         // One for each checkpoint that was set aside.
+    std::map<std::string, std::string> files;  // The checkpoint's; on rank 0.
   };
 
   // The whole checkpoints in a folder, by step.
@@ -36,10 +37,19 @@ class CheckpointStore {
   absl::Status Save(int64_t step, const TrainingState& state, bool in_background);
   // Whether `Finish` would have to wait for this rank. Unlike the rest, it is a rank's own affair.
   bool busy() const { return writer_ && writer_->busy(); }
-  // Completes the save that is under way, if any, and starts to remove the oldest checkpoints.
+  // Completes the save that is under way, if any, and starts to remove the checkpoints that are no
+  // longer kept. With neither to do, it costs nothing.
   absl::Status Finish();
   // Also waits for that removal.
   absl::Status Close();
+
+  // The weights are known to have been healthy up to this step. The newest checkpoint up to there
+  // is kept even if it is older than the newest `keep`.
+  void set_last_healthy_step(int64_t step) { last_healthy_step_ = step; }
+  // The step of that checkpoint, or 0.
+  int64_t LastHealthy() const;
+  // Whether this object has committed a save.
+  bool has_saved() const { return last_saved_ > 0; }
 
   std::filesystem::path PathOf(int64_t step) const;
 
@@ -52,6 +62,11 @@ class CheckpointStore {
   Disk& disk_;
   std::filesystem::path folder_;
   int64_t keep_;
+  int64_t last_healthy_step_ = INT64_MAX;
+  int64_t last_started_ = 0;
+  int64_t last_saved_ = 0;
+  // Once this step is healthy, one more checkpoint may be due for removal.
+  std::optional<int64_t> prunes_again_at_;
   std::optional<CheckpointWriter> writer_;
   std::future<absl::Status> removal_;
 };

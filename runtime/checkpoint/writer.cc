@@ -1,11 +1,13 @@
 #include "tessera/runtime/checkpoint/writer.h"
 
 #include <chrono>
+#include <climits>
 #include <set>
 
 #include "absl/strings/str_format.h"
 #include "tessera/runtime/checkpoint/bytes.h"
 #include "tessera/tensor/io/checksum.h"
+#include "tessera/tensor/io/json.h"
 #include "tessera/tensor/io/safetensors.h"
 #include "tessera/tensor/transfer.h"
 
@@ -25,8 +27,8 @@ using BlockSource = std::function<std::string_view(size_t index, int64_t offset,
 
 absl::StatusOr<Manifest> WritePart(Disk& disk, const Disk::Path& folder, RankPart part,
                                    const BlockSource& source) {
+  TESSERA_RETURN_IF_ERROR(disk.WriteAll(folder, part.attachments));
   for (const auto& [name, contents] : part.attachments) {
-    TESSERA_RETURN_IF_ERROR(disk.Add(folder / name, contents));
     part.manifest.files[name] = {std::ssize(contents), std::ssize(contents), Checksum(contents)};
   }
   if (part.headings.empty()) return std::move(part.manifest);
@@ -57,11 +59,21 @@ absl::Status CheckOwnPart(const TrainingState& state) {
   std::set<std::string> names;
   for (const StateTensor& tensor : state.tensors) {
     if (!names.insert(tensor.name).second) return Refusal("two tensors are named ", tensor.name);
+    if (!IsUtf8(tensor.name)) return Refusal("the name ", tensor.name, " is not UTF-8");
     TESSERA_RETURN_IF_ERROR(CountLocalRows(tensor).status());
   }
   for (const auto& [name, contents] : state.files) {
-    if (!IsStorableName(name) || name.ends_with(".safetensors")) {
+    if (!IsStorableName(name) || name.ends_with(".safetensors") || !IsUtf8(name) ||
+        name.size() > NAME_MAX) {
       return Refusal("a checkpoint cannot hold a file named ", name);
+    }
+    if (const auto next = state.files.lower_bound(name + "/");
+        next != state.files.end() && next->first.starts_with(name + "/")) {
+      return Refusal(name, " would be both a file and a folder");
+    }
+    if (std::ssize(contents) > Manifest::kMostHeadBytes) {
+      return Refusal(name, " has ", FormatBytes(std::ssize(contents)),
+                     "; a checkpoint holds files of up to ", FormatBytes(Manifest::kMostHeadBytes));
     }
   }
   return absl::OkStatus();

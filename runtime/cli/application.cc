@@ -1,8 +1,9 @@
 #include "tessera/runtime/application.h"
 
 #include <algorithm>
-#include <cstdio>
+#include <cerrno>
 #include <filesystem>
+#include <system_error>
 
 #include "absl/strings/str_format.h"
 #include "tessera/runtime/cli/commands.h"
@@ -61,12 +62,17 @@ absl::StatusOr<int> Dispatch(const std::shared_ptr<World>& world, const Applicat
   return 0;
 }
 
-}  // namespace
-
-void Print(const std::string& text) {
-  std::fputs(text.c_str(), stdout);
-  std::fflush(stdout);
+// The exit status of a command that ended with `status`, given what became of its output.
+int WithOutputChecked(int status, bool is_training) {
+  const int error = PrintErrno();
+  // A run's log is not its result, so nobody has to be there to read it.
+  const bool has_no_reader = error == EPIPE || error == EBADF || error == EIO;
+  if (error == 0 || (is_training && has_no_reader)) return status;
+  PrintError("cannot write to standard output: " + std::generic_category().message(error));
+  return status == 0 ? kExitFailed : status;
 }
+
+}  // namespace
 
 absl::StatusOr<Task> OpenTask(const Application& application, Purpose purpose) {
   if (!application.open) return Refusal("the program's Application has no open function");
@@ -83,13 +89,15 @@ absl::StatusOr<Task> OpenTask(const Application& application, Purpose purpose) {
 
 int Main(int argc, char** argv, const Application& application) {
   const std::vector<std::string> words(argv, argv + argc);
+  const bool is_training = argc > 1 && words[1] == "train";
+  PrepareStandardFiles();
   // Before MPI starts, which takes long enough for a signal to come.
-  if (argc > 1 && words[1] == "train") ListenForStopSignals();
+  if (is_training) ListenForStopSignals();
   const auto world = World::Join();
   const absl::StatusOr<int> status =
       world.ok() ? (*world)->Guard([&] { return Dispatch(*world, application, words); })
                  : world.status();
-  if (status.ok()) return *status;
+  if (status.ok()) return WithOutputChecked(*status, is_training);
   if (!world.ok() || (*world)->rank() == 0) PrintError(std::string(status.status().message()));
   return kExitRefused;
 }

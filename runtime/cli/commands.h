@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "tessera/runtime/application.h"
+#include "tessera/runtime/cli/standard_files.h"
 
 namespace tessera {
 
@@ -22,9 +23,6 @@ absl::StatusOr<int> PlanCommand(const Invocation& invocation);
 absl::StatusOr<int> ReportCommand(const Invocation& invocation);
 absl::StatusOr<int> InspectCommand(const Invocation& invocation);
 absl::StatusOr<int> ExportCommand(const Invocation& invocation);
-
-// To standard output, at once.
-void Print(const std::string& text);
 
 // The application's task, refused if it lacks what every task needs.
 absl::StatusOr<Task> OpenTask(const Application& application, Purpose purpose);

@@ -9,11 +9,17 @@
 
 namespace tessera {
 
-// Sets flags from a TOML file of at most 16 MiB, but not those that were `given` on the command
-// line, nor those that a given one excludes. In a key, an underscore is a dash.
-// Those that it sets join `given`.
-absl::Status ApplyConfigFile(const std::string& path, const std::vector<Flag>& flags,
-                             std::set<std::string>& given);
+// Of at most 16 MiB.
+absl::StatusOr<std::string> ReadConfigFile(const std::string& path);
+
+// Sets flags from the text of the TOML file `path`, but not those that were `given` on the command
+// line, nor those that a given one excludes. In a key, an underscore is a dash. The flags that it
+// sets join `given`.
+absl::Status ApplyConfig(const std::string& text, const std::string& path,
+                         const std::vector<Flag>& flags, std::set<std::string>& given);
+
+// Fails unless what `ToToml` makes of the flags can be read back.
+absl::Status CheckStorable(std::vector<Flag> flags);
 
 // One `name = value` line for each flag that is set.
 std::string ToToml(const std::vector<Flag>& flags);

@@ -23,6 +23,16 @@ void Declare(CLI::App& app, const Flag& flag) {
   if (flag.arity == Flag::Arity::kMany) option->expected(1, -1)->allow_extra_args();
 }
 
+// CLI11 splits a value in brackets into a list, but "[a,b]" is a file's name. No argument can hold
+// a null character, so one at its end hides the bracket, and can be told when it is taken off.
+void HideLists(std::vector<std::string>& arguments) {
+  for (std::string& argument : arguments) {
+    if (argument.ends_with(']')) argument += '\0';
+  }
+}
+
+std::string AsTyped(const std::string& value) { return value.substr(0, value.find('\0')); }
+
 absl::Status RefuseExtra(const Command& command, const std::string& argument) {
   if (!argument.starts_with("-")) {
     return Refusal("unexpected argument \"", argument, "\"; see ", command.name, " --help");
@@ -50,6 +60,7 @@ absl::StatusOr<Parsed> ParseArguments(const Command& command, std::vector<std::s
     app.footer(absl::StrCat("As in: ", command.name, " ", command.operands));
   }
   try {
+    HideLists(arguments);
     std::ranges::reverse(arguments);  // CLI11 takes them from the back.
     app.parse(arguments);
   } catch (const CLI::CallForHelp&) {
@@ -57,7 +68,8 @@ absl::StatusOr<Parsed> ParseArguments(const Command& command, std::vector<std::s
   } catch (const CLI::ParseError& error) {
     return Refusal(error.what());
   }
-  for (const std::string& word : app.remaining()) {
+  for (const std::string& remaining : app.remaining()) {
+    const std::string word = AsTyped(remaining);
     if (word.starts_with("-") || parsed.operands.size() == command.most_operands) {
       return RefuseExtra(command, word);
     }
@@ -71,7 +83,8 @@ absl::StatusOr<Parsed> ParseArguments(const Command& command, std::vector<std::s
   for (const Flag& flag : command.flags) {
     // Of a flag that is repeated, the last value counts, so that a command can be amended at its
     // end.
-    for (const std::string& value : app["--" + flag.name]->results()) {
+    for (const std::string& result : app["--" + flag.name]->results()) {
+      const std::string value = AsTyped(result);
       if (const std::string expected = flag.set(value); !expected.empty()) {
         return Refusal("--", flag.name, " must be ", expected, ", not \"", value, "\"");
       }
@@ -82,7 +95,9 @@ absl::StatusOr<Parsed> ParseArguments(const Command& command, std::vector<std::s
     }
   }
   if (command.most_operands == 0 && app.count("--config") > 0) {
-    TESSERA_RETURN_IF_ERROR(ApplyConfigFile(config, command.flags, given));
+    config = AsTyped(config);
+    TESSERA_ASSIGN_OR_RETURN(const std::string text, ReadConfigFile(config));
+    TESSERA_RETURN_IF_ERROR(ApplyConfig(text, config, command.flags, given));
   }
   return parsed;
 }

@@ -130,7 +130,8 @@ absl::StatusOr<int> PlanCommand(const Invocation& invocation) {
     return 0;
   }
 
-  TESSERA_RETURN_IF_ERROR(flags.Inherit(all, parsed.given, static_cast<int>(ranks)));
+  TESSERA_RETURN_IF_ERROR(
+      flags.Inherit(*World::Alone(), all, parsed.given, static_cast<int>(ranks)));
 
   // Without --device and --threads, the job is taken to run on this machine.
   PlacementOptions here = flags.ToPlacement();
@@ -138,7 +139,7 @@ absl::StatusOr<int> PlanCommand(const Invocation& invocation) {
   TESSERA_ASSIGN_OR_RETURN(const Placement placement, OpenDevice(*World::Alone(), here));
   DeviceTraits traits = placement.device->traits();
   if (flags.device == "cuda") traits.kind = DeviceKind::kCuda;
-  if (!flags.threads && parsed.given.contains("ranks")) {
+  if (!flags.threads && !flags.reproducible && parsed.given.contains("ranks")) {
     // Open MPI binds one or two ranks to a core each.
     traits.threads = ranks <= 2 ? 1 : std::max(1, traits.threads / static_cast<int>(ranks));
   }
@@ -148,7 +149,8 @@ absl::StatusOr<int> PlanCommand(const Invocation& invocation) {
   // Data that a plan cannot see has a huge placeholder, and a run's length does not change its
   // memory.
   const auto samples = static_cast<double>(task.data->size());
-  if (flags.epochs.value_or(0) * samples / static_cast<double>(flags.batch) > kMostSteps) {
+  if (task.data_is_placeholder &&
+      flags.epochs.value_or(0) * samples / static_cast<double>(flags.batch) > kMostSteps) {
     flags.epochs.reset();
     flags.steps = kMostSteps;
   }

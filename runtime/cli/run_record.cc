@@ -1,9 +1,13 @@
 #include "tessera/runtime/cli/run_record.h"
 
+#include <algorithm>
+#include <set>
+
 #include "absl/strings/str_join.h"
 #include "tessera/runtime/cli/config_file.h"
 #include "tessera/tensor/io/checksum.h"
 #include "tessera/tensor/io/file.h"
+#include "tessera/tensor/io/json.h"
 #include "tessera/tensor/status.h"
 
 namespace tessera {
@@ -37,14 +41,34 @@ std::string PathIn(const std::string& value) { return value.substr(value.find(' 
 
 std::string OrUnset(const std::string& value) { return value.empty() ? "unset" : value; }
 
+std::vector<Input> InputsInUse(const Task& task, const RunRecord& saved) {
+  std::vector<Input> inputs;
+  std::set<std::string> replaced;
+  for (const Input& input : task.inputs) {
+    if (!input.instead_of.empty() && !saved.contains(std::string(kInputKey) + input.role)) continue;
+    if (!input.instead_of.empty()) replaced.insert(input.instead_of);
+    inputs.push_back(input);
+  }
+  std::erase_if(inputs, [&](const Input& input) { return replaced.contains(input.role); });
+  return inputs;
+}
+
 }  // namespace
 
-absl::StatusOr<RunRecord> DescribeRun(const Task& task, const std::vector<Flag>& flags) {
+bool HasAlternatives(const Task& task) {
+  return std::ranges::any_of(task.inputs,
+                             [](const Input& each) { return !each.instead_of.empty(); });
+}
+
+absl::StatusOr<RunRecord> DescribeRun(const Task& task, const std::vector<Flag>& flags,
+                                      const RunRecord& saved) {
+  const std::vector<Input> inputs = InputsInUse(task, saved);
   RunRecord record = {{"samples", absl::StrCat(task.data->size())}};
   for (const Flag& flag : flags) record["flag/" + flag.name] = flag.show();
   // The budget must not depend on anything that a later job could see differently.
-  const int64_t budget = 256 * kMiB / std::max<int64_t>(4, std::ssize(task.inputs));
-  for (const Input& input : task.inputs) {
+  const int64_t budget = 256 * kMiB / std::max<int64_t>(4, std::ssize(inputs));
+  for (const Input& input : inputs) {
+    if (!IsUtf8(input.role)) return Refusal("the role of ", input.path, " is not UTF-8");
     TESSERA_ASSIGN_OR_RETURN(const std::string fingerprint, input.identity.empty()
                                                                 ? Fingerprint(input.path, budget)
                                                                 : Checksum(input.identity));
@@ -92,6 +116,18 @@ std::string ChangedFlags(const RunRecord& saved, const std::vector<Flag>& flags)
         absl::StrCat("--", flag.name, " ", OrUnset(was->second), " -> ", OrUnset(flag.show())));
   }
   return absl::StrJoin(changes, ", ");
+}
+
+std::string ChangedFiles(const std::map<std::string, std::string>& saved,
+                         const std::map<std::string, std::string>& now) {
+  std::set<std::string> names;
+  for (const auto* files : {&saved, &now}) {
+    for (const auto& [name, contents] : *files) {
+      if (!saved.contains(name) || !now.contains(name) || saved.at(name) != now.at(name))
+        names.insert(name);
+    }
+  }
+  return absl::StrJoin(names, ", ");
 }
 
 }  // namespace tessera

@@ -15,7 +15,12 @@ using RunRecord = std::map<std::string, std::string>;
 
 // "flag/<name>" has a flag's value. "input/<role>" has a fingerprint, a space, and the path. Of
 // large files the fingerprint takes the size and samples, so that its cost has a bound.
-absl::StatusOr<RunRecord> DescribeRun(const Task& task, const std::vector<Flag>& flags);
+// `saved` is the record of the run that is resumed, if any; it matters if the task
+// `HasAlternatives`.
+absl::StatusOr<RunRecord> DescribeRun(const Task& task, const std::vector<Flag>& flags,
+                                      const RunRecord& saved);
+// Whether any input is there `instead_of` another.
+bool HasAlternatives(const Task& task);
 
 // Refuses, by name, an input that has changed and a flag that must not.
 absl::Status CheckSameRun(const RunRecord& saved, const RunRecord& now,
@@ -23,5 +28,9 @@ absl::Status CheckSameRun(const RunRecord& saved, const RunRecord& now,
 
 // "--lr 0.001 -> 0.0005, ...".
 std::string ChangedFlags(const RunRecord& saved, const std::vector<Flag>& flags);
+
+// The names of the files that differ, or that only one side has: "tokenizer.json, ...".
+std::string ChangedFiles(const std::map<std::string, std::string>& saved,
+                         const std::map<std::string, std::string>& now);
 
 }  // namespace tessera

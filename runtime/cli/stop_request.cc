@@ -16,8 +16,10 @@ double start_seconds = 0;
 
 void ListenForStopSignals() {
   start_seconds = Now();
-  for (const int signal : {SIGUSR1, SIGTERM, SIGINT}) {
+  for (const int signal : {SIGUSR1, SIGTERM, SIGINT, SIGHUP}) {
     struct sigaction action{};
+    sigaction(signal, nullptr, &action);
+    if (signal == SIGHUP && action.sa_handler == SIG_IGN) continue;  // As under nohup.
     action.sa_handler = [](int) { stop_signalled = true; };
     action.sa_flags = signal == SIGINT ? SA_RESTART | SA_RESETHAND : SA_RESTART;
     sigaction(signal, &action, nullptr);

@@ -2,7 +2,8 @@
 
 namespace tessera {
 
-// From now on SIGUSR1, SIGTERM and a first SIGINT ask the job to stop, rather than end the process.
+// From now on SIGUSR1, SIGTERM, a first SIGINT, and SIGHUP unless it is ignored, ask the job to
+// stop, rather than end the process.
 void ListenForStopSignals();
 
 // Whether one of them has come.

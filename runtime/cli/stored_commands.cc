@@ -19,7 +19,7 @@ absl::StatusOr<int> WithOperands(const Invocation& invocation, Command command,
   Print(parsed.help);
   absl::Status status = parsed.help.empty() ? body(parsed.operands) : absl::OkStatus();
   if (status.ok()) return 0;
-  if (!absl::IsUnavailable(status)) return status;
+  if (!absl::IsUnavailable(status) && !absl::IsResourceExhausted(status)) return status;
   PrintError(std::string(status.message()));
   return kExitFailed;
 }
@@ -61,21 +61,55 @@ std::string Contents(const std::filesystem::path& path, const Manifest& manifest
   return text;
 }
 
-absl::Status Inspect(const std::string& where, bool verify) {
-  TESSERA_ASSIGN_OR_RETURN(const auto checkpoints, CheckpointsAt(where));
-  absl::Status first_failure;
-  for (const std::filesystem::path& path : checkpoints) {
-    auto reader = CheckpointReader::Open(path);
-    if (reader.ok() && path == checkpoints.back()) Print(Contents(path, reader->manifest()));
-    const absl::Status status = reader.ok() && verify ? reader->VerifyAll() : reader.status();
-    if (verify || path != checkpoints.back()) {
-      Print(absl::StrCat(path.string(), !status.ok() ? ": unusable\n"
-                                        : verify     ? ": all checksums match\n"
-                                                     : ": an earlier checkpoint\n"));
-    }
-    first_failure.Update(status);
+absl::StatusOr<CheckpointReader> OpenAndHold(const std::filesystem::path& path) {
+  TESSERA_ASSIGN_OR_RETURN(CheckpointReader reader, CheckpointReader::Open(path));
+  TESSERA_RETURN_IF_ERROR(reader.HoldFiles());
+  return reader;
+}
+
+// Whether a running job has removed a checkpoint that was found at `where`.
+bool WasPruned(const std::filesystem::path& checkpoint, const std::filesystem::path& where) {
+  std::error_code ignored;
+  return checkpoint != where &&
+         !std::filesystem::exists(std::filesystem::symlink_status(checkpoint, ignored));
+}
+
+// Calls `use` with the checkpoints at `where`, and starts over if it fails because the newest was
+// pruned meanwhile.
+absl::Status WithCheckpoints(
+    const std::filesystem::path& where,
+    const std::function<absl::Status(const std::vector<std::filesystem::path>&)>& use) {
+  constexpr int kMostTries = 100;
+  for (int tries = 1;; ++tries) {
+    TESSERA_ASSIGN_OR_RETURN(const auto checkpoints, CheckpointsAt(where));
+    absl::Status status = use(checkpoints);
+    if (status.ok() || !WasPruned(checkpoints.back(), where) || tries == kMostTries) return status;
   }
-  return first_failure;
+}
+
+absl::Status Inspect(const std::string& where, bool verify) {
+  std::string text;
+  absl::Status result = WithCheckpoints(where, [&](const auto& checkpoints) {
+    text.clear();
+    absl::Status oldest_failure;
+    for (const std::filesystem::path& path :
+         std::vector(checkpoints.rbegin(), checkpoints.rend())) {
+      const bool is_newest = path == checkpoints.back();
+      auto reader = verify ? OpenAndHold(path) : CheckpointReader::Open(path);
+      const absl::Status status = reader.ok() && verify ? reader->VerifyAll() : reader.status();
+      if (!status.ok() && !is_newest && WasPruned(path, where)) continue;
+      if (verify || !is_newest) {
+        text.insert(0, absl::StrCat(path.string(), !status.ok() ? ": unusable\n"
+                                                   : verify     ? ": all checksums match\n"
+                                                                : ": an earlier checkpoint\n"));
+      }
+      if (reader.ok() && is_newest) text.insert(0, Contents(path, reader->manifest()));
+      if (!status.ok()) oldest_failure = status;
+    }
+    return oldest_failure;
+  });
+  Print(text);
+  return result;
 }
 
 }  // namespace
@@ -96,12 +130,13 @@ absl::StatusOr<int> InspectCommand(const Invocation& invocation) {
 absl::StatusOr<int> ExportCommand(const Invocation& invocation) {
   std::string dtype = "fp32";
   const auto body = [&](const Operands& operands) -> absl::Status {
-    TESSERA_ASSIGN_OR_RETURN(const auto checkpoints, CheckpointsAt(operands[0]));
-    TESSERA_ASSIGN_OR_RETURN(CheckpointReader reader, CheckpointReader::Open(checkpoints.back()));
-    TESSERA_RETURN_IF_ERROR(
-        ExportWeights(reader, operands[1], dtype == "bf16" ? kBFloat16 : kFloat32));
-    Print(absl::StrCat("exported ", checkpoints.back().string(), " to ", operands[1], "\n"));
-    return absl::OkStatus();
+    return WithCheckpoints(operands[0], [&](const auto& checkpoints) -> absl::Status {
+      TESSERA_ASSIGN_OR_RETURN(CheckpointReader reader, OpenAndHold(checkpoints.back()));
+      TESSERA_RETURN_IF_ERROR(
+          ExportWeights(reader, operands[1], dtype == "bf16" ? kBFloat16 : kFloat32));
+      Print(absl::StrCat("exported ", checkpoints.back().string(), " to ", operands[1], "\n"));
+      return absl::OkStatus();
+    });
   };
   return WithOperands(
       invocation,

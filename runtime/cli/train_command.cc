@@ -1,21 +1,17 @@
 #include "absl/strings/str_format.h"
-#include "absl/strings/str_join.h"
-#include "absl/strings/str_split.h"
 #include "tessera/runtime/cli/commands.h"
 #include "tessera/runtime/cli/config_file.h"
 #include "tessera/runtime/cli/parse.h"
 #include "tessera/runtime/cli/run_record.h"
 #include "tessera/runtime/cli/stop_request.h"
-#include "tessera/runtime/cli/train_flags.h"
+#include "tessera/runtime/cli/train_log.h"
 #include "tessera/runtime/plan/admission.h"
 #include "tessera/runtime/profile/memory_json.h"
 #include "tessera/runtime/profile/profiler.h"
-#include "tessera/runtime/train/loop.h"
 #include "tessera/runtime/train/progress.h"
 #include "tessera/runtime/train/run_folder.h"
 #include "tessera/runtime/train/terminal.h"
 #include "tessera/tensor/allocator.h"
-#include "tessera/tensor/backend.h"
 
 namespace tessera {
 namespace {
@@ -29,10 +25,12 @@ class TrainJob {
   absl::StatusOr<std::string> ReadFlags() {
     TESSERA_ASSIGN_OR_RETURN(const auto flags, flags_.After(invocation_.application.flags));
     TESSERA_ASSIGN_OR_RETURN(
-        Parsed parsed, ParseArguments({invocation_.name,
-                                       "Trains, sharded over the ranks that mpirun starts.", flags},
-                                      invocation_.arguments));
-    TESSERA_RETURN_IF_ERROR(flags_.Inherit(flags, parsed.given, world_.size()));
+        Parsed parsed,
+        world_.Agree(ParseArguments(
+            {invocation_.name, "Trains, sharded over the ranks that mpirun starts.", flags},
+            invocation_.arguments)));
+    TESSERA_RETURN_IF_ERROR(
+        world_.Agree(flags_.Inherit(world_, flags, parsed.given, world_.size())));
     may_split_ = flags_.MaySplit();
     return parsed.help;
   }
@@ -40,88 +38,75 @@ class TrainJob {
   // Everything that can refuse the job.
   absl::Status Prepare() {
     world_.set_timeout(flags_.timeout);
-    std::vector<Flag> shared = StoredFlags();
-    // Hosts may differ in their cores.
-    std::erase_if(shared, [](const Flag& flag) { return flag.name == "threads"; });
-    TESSERA_RETURN_IF_ERROR(world_.RequireSame(
-        "their flags", ToToml(shared) + (flags_.resume ? "resume = true" : "resume = false")));
-    TESSERA_ASSIGN_OR_RETURN(task_,
-                             world_.Agree(OpenTask(invocation_.application, Purpose::kTrain)));
-    TESSERA_RETURN_IF_ERROR(world_.RequireSame(
-        "the data",
-        absl::StrCat(task_.data->size(), " samples to train on\n",
-                     task_.eval_data ? task_.eval_data->size() : 0, " to evaluate on")));
+    TESSERA_RETURN_IF_ERROR(OpenSameTaskOnAllRanks());
     TESSERA_RETURN_IF_ERROR(CheckFolderIsFree());
     TESSERA_ASSIGN_OR_RETURN(placement_, OpenDevice(world_, flags_.ToPlacement()));
     TESSERA_RETURN_IF_ERROR(flags_.Resolve(task_, device().kind(), world_.size()));
+    TESSERA_RETURN_IF_ERROR(world_.Agree(CheckStorable(StoredFlags())));
     TESSERA_ASSIGN_OR_RETURN(const auto mesh, Mesh::Create(invocation_.world, placement_.device,
                                                            {static_cast<int>(flags_.replicas)}));
-    const int64_t reserve = flags_.reserve.value_or(DefaultReserve(device().kind()));
-    const AllocatorLimit limit =
-        LimitOfAllocator(device(), reserve, flags_.memory_limit.value_or(0));
-    internal::AllocatorOf(device()).set_limit(limit.bytes);
-    if (!flags_.no_plan) TESSERA_RETURN_IF_ERROR(CheckThatItFits(limit, reserve));
-    TESSERA_ASSIGN_OR_RETURN(
-        record_, world_.Agree(leads() ? DescribeRun(task_, StoredFlags()) : RunRecord()));
+    TESSERA_RETURN_IF_ERROR(CheckThatItFits());
+    TESSERA_RETURN_IF_ERROR(DescribeRunOnRankZero({}));
 
-    TESSERA_ASSIGN_OR_RETURN(folder_, RunFolder::Take(world_, flags_.out));
+    TESSERA_RETURN_IF_ERROR(FailOnFullDisk(folder_.Take(world_, flags_.out)));
     TESSERA_RETURN_IF_ERROR(CheckFolderIsFree());  // Its last holder may have just ended.
+    TESSERA_ASSIGN_OR_RETURN(const RunFolder::History history, folder_.ReadHistory(world_));
     store_.emplace(world_, PathOf(RunFolder::kCheckpoints), flags_.keep);
     Recipe recipe = CurrentSetting().recipe;
-    TESSERA_ASSIGN_OR_RETURN(
-        const bool has_saved,
-        world_.Agree(CheckpointStore::HasAny(PathOf(RunFolder::kCheckpoints))));
-    recipe.resumes =
-        !world_.Broadcast("whether there is a checkpoint", has_saved ? "yes" : "").empty();
+    recipe.resumes = history.has_checkpoint;
     TESSERA_ASSIGN_OR_RETURN(trainer_, Trainer::Create(mesh, task_, recipe));
     if (const absl::Status status =
             CheckSavable(world_, {.tensors = trainer_->State(), .files = task_.files});
         !status.ok()) {
       return Refusal("the run could not be saved: ", status.message());
     }
-    if (recipe.resumes) TESSERA_RETURN_IF_ERROR(Resume());
-    return world_.Agree(folder_.Begin(ToToml(StoredFlags()), steps_done_));
+    TESSERA_RETURN_IF_ERROR(FindStart(history));
+    return FailOnFullDisk(
+        world_.Agree(folder_.Begin(ToToml(StoredFlags()), flags_.Notes(world_.size()), start_)));
   }
 
   absl::StatusOr<int> Run() {
     if (leads()) Print(Introduction());
     std::optional<Profiler> profiler;
     if (flags_.profile) {
-      profiler.emplace(*trainer_, steps_done_, flags_.out,
+      profiler.emplace(*trainer_, start_.steps_done, flags_.out,
                        plan_ ? std::optional(plan_->memory) : std::nullopt);
     }
     ProgressView view(*flags_.steps);
     const int columns = leads() ? TerminalColumns() : 0;
-    const LoopOptions options{.steps_done = steps_done_,
-                              .report =
-                                  [&](const StepMetrics& metrics) {
-                                    if (metrics.step == steps_done_ + 1) ReportKernels();
-                                    if (leads()) Print(view.Update(metrics, columns));
-                                    return folder_.Append(metrics);
-                                  },
-                              .wants_to_stop =
-                                  [&] {
-                                    return StopWasSignalled() ||
-                                           SecondsSinceStart() >=
-                                               flags_.time_limit.value_or(HUGE_VAL);
-                                  },
-                              .store = &*store_,
-                              .save_every = flags_.save_every.value_or(0),
-                              .saves_last_step = !flags_.no_save,
-                              .saves_in_background = !flags_.sync_save,
-                              .prepare_save =
-                                  [&](int64_t step, TrainingState& state) {
-                                    state.files = task_.files;
-                                    state.notes = record_;
-                                    state.notes["step"] = absl::StrCat(step);
-                                    state.notes["samples_seen"] = absl::StrCat(step * flags_.batch);
-                                    return folder_.Sync();
-                                  },
-                              .observer = profiler ? &*profiler : nullptr};
-    TESSERA_ASSIGN_OR_RETURN(const int64_t step, RunLoop(*trainer_, options));
-    if (leads())
-      Print(Conclusion(step, profiler ? profiler->exposed_communication() : std::nullopt));
-    return step < *flags_.steps ? kExitStopped : 0;
+    const auto report = [&](const StepMetrics& metrics) -> absl::Status {
+      if (metrics.step == start_.steps_done + 1)
+        ReportKernels(trainer_->mesh(), flags_.reproducible);
+      TESSERA_RETURN_IF_ERROR(folder_.Log(metrics));
+      if (leads()) Print(view.Update(metrics, columns));
+      return store_->has_saved() ? folder_.MarkResults() : absl::OkStatus();
+    };
+    const auto wants_to_stop = [&] {
+      return StopWasSignalled() || SecondsSinceStart() >= flags_.time_limit.value_or(HUGE_VAL);
+    };
+    const auto prepare_save = [&](const RunProgress& progress, TrainingState& state) {
+      state.files = task_.files;
+      state.notes = record_;
+      state.notes["step"] = absl::StrCat(progress.steps_done);
+      state.notes["samples_seen"] = absl::StrCat(progress.steps_done * flags_.batch);
+      return folder_.PrepareSave(progress);
+    };
+    const auto end = RunLoop(*trainer_, {.start = start_,
+                                         .report = report,
+                                         .wants_to_stop = wants_to_stop,
+                                         .store = &*store_,
+                                         .save_every = flags_.save_every.value_or(0),
+                                         .saves_last_step = !flags_.no_save,
+                                         .saves_in_background = !flags_.sync_save,
+                                         .prepare_save = prepare_save,
+                                         .observer = profiler ? &*profiler : nullptr});
+    if (end.ok() || store_->has_saved()) TESSERA_RETURN_IF_ERROR(folder_.MarkResults());
+    TESSERA_RETURN_IF_ERROR(end.status());
+    if (IsComplete(*end)) TESSERA_RETURN_IF_ERROR(CheckEnding(*end, &*store_));
+    if (leads()) {
+      Print(Conclusion(*end, profiler ? profiler->exposed_communication() : std::nullopt));
+    }
+    return IsComplete(*end) ? 0 : kExitStopped;
   }
 
   // Returns the message for the user.
@@ -145,6 +130,9 @@ class TrainJob {
     return std::filesystem::path(flags_.out) / name;
   }
   Setting CurrentSetting() const { return flags_.ToSetting(device().traits(), world_.size()); }
+  bool IsComplete(const RunProgress& progress) const {
+    return progress.steps_done == *flags_.steps && !progress.unevaluated;
+  }
 
   // Those that go into config.toml, which also serves to start the same run afresh.
   std::vector<Flag> StoredFlags() {
@@ -153,11 +141,35 @@ class TrainJob {
     return flags;
   }
 
-  absl::Status CheckFolderIsFree() const {
-    return world_.Agree(flags_.resume ? absl::OkStatus() : RunFolder::CheckUnused(flags_.out));
+  // A write that finds no room is a failure, and no refusal, even before the first step.
+  absl::Status FailOnFullDisk(absl::Status status) const {
+    if (absl::IsResourceExhausted(status)) world_.Fail(std::string(status.message()));
+    return status;
   }
 
-  absl::Status CheckThatItFits(const AllocatorLimit& limit, int64_t reserve) {
+  absl::Status OpenSameTaskOnAllRanks() {
+    std::vector<Flag> shared = StoredFlags();
+    // Hosts may differ in their cores.
+    std::erase_if(shared, [](const Flag& flag) { return flag.name == "threads"; });
+    TESSERA_RETURN_IF_ERROR(world_.RequireSame("their flags", ToToml(shared)));
+    TESSERA_ASSIGN_OR_RETURN(task_,
+                             world_.Agree(OpenTask(invocation_.application, Purpose::kTrain)));
+    if (leads()) std::ranges::for_each(task_.warnings, PrintWarning);
+    return world_.RequireSame(
+        "the data", absl::StrCat(task_.data->size(), " samples to train on\n",
+                                 task_.eval_data ? task_.eval_data->size() : 0, " to evaluate on"));
+  }
+
+  absl::Status CheckFolderIsFree() const {
+    return flags_.resume ? absl::OkStatus() : RunFolder::CheckUnused(world_, flags_.out);
+  }
+
+  absl::Status CheckThatItFits() {
+    const int64_t reserve = flags_.reserve.value_or(DefaultReserve(device().kind()));
+    const AllocatorLimit limit =
+        LimitOfAllocator(device(), reserve, flags_.memory_limit.value_or(0));
+    internal::AllocatorOf(device()).set_limit(limit.bytes);
+    if (flags_.no_plan) return absl::OkStatus();
     TESSERA_ASSIGN_OR_RETURN(Admission admission, Admit(world_, placement_, task_, CurrentSetting(),
                                                         limit, reserve, may_split_));
     if (leads() && !admission.warning.empty()) PrintWarning(admission.warning);
@@ -166,7 +178,32 @@ class TrainJob {
     return absl::OkStatus();
   }
 
-  absl::Status Resume() {
+  absl::Status DescribeRunOnRankZero(const RunRecord& saved) {
+    TESSERA_ASSIGN_OR_RETURN(
+        record_, world_.Agree(leads() ? DescribeRun(task_, StoredFlags(), saved) : RunRecord()));
+    return absl::OkStatus();
+  }
+
+  absl::Status FindStart(const RunFolder::History& history) {
+    int64_t steps_done = 0;
+    if (history.has_checkpoint) {
+      TESSERA_ASSIGN_OR_RETURN(steps_done, LoadCheckpoint());
+    }
+    // Such a run is finished, though no checkpoint says so.
+    if (flags_.no_save && history.last_logged_step == *flags_.steps) steps_done = *flags_.steps;
+    if (steps_done == 0 && history.has_results) {
+      return Refusal("the run in ", flags_.out, " has come to step ", history.last_logged_step,
+                     ", but ", PathOf(RunFolder::kCheckpoints).string(),
+                     " has no checkpoint to go on from; put one back if it was moved, or choose "
+                     "another --out");
+    }
+    TESSERA_ASSIGN_OR_RETURN(start_, folder_.ReadProgress(world_, steps_done));
+    if (task_.eval_data == nullptr) start_.unevaluated.reset();
+    return absl::OkStatus();
+  }
+
+  // Returns its step.
+  absl::StatusOr<int64_t> LoadCheckpoint() {
     const std::vector<Flag> flags = StoredFlags();
     const auto accept = [&](const RunRecord& saved) -> absl::Status {
       changes_ = ChangedFlags(saved, flags);
@@ -175,89 +212,55 @@ class TrainJob {
         return Refusal("the run is at step ", step->second, " already, beyond --steps ",
                        *flags_.steps, ", which is the total");
       }
+      if (HasAlternatives(task_)) TESSERA_RETURN_IF_ERROR(DescribeRunOnRankZero(saved));
       return leads() ? CheckSameRun(saved, record_, flags) : absl::OkStatus();
     };
-    TESSERA_ASSIGN_OR_RETURN(const auto resumed, store_->Resume(trainer_->State(), accept));
-    if (leads()) std::ranges::for_each(resumed.warnings, PrintWarning);
-    steps_done_ = resumed.step;
-    return absl::OkStatus();
+    TESSERA_ASSIGN_OR_RETURN(auto resumed, store_->Resume(trainer_->State(), accept));
+    if (!leads()) return resumed.step;
+    std::ranges::for_each(resumed.warnings, PrintWarning);
+    if (const std::string changed = ChangedFiles(resumed.files, task_.files); !changed.empty()) {
+      PrintWarning(
+          absl::StrCat("the run keeps the files that it started with, though these have "
+                       "changed since: ",
+                       changed));
+    }
+    task_.files = std::move(resumed.files);
+    return loaded_step_ = resumed.step;
   }
 
   std::string Introduction() const {
-    double parameters = 0;
-    for (const Parameter& parameter : trainer_->model().Parameters()) {
-      parameters += static_cast<double>(parameter.shape().elements());
-    }
-    const auto samples = static_cast<double>(task_.data->size());
-    std::string text = absl::StrFormat(
-        "model    %s%s parameters\n"
-        "data     %s samples of %d; %d steps of %d make %.3g epochs\n"
-        "device   %d %s on %s, %s, ZeRO stage %d, micro-batch %d%s\n",
-        task_.description.empty() ? "" : task_.description + ", ", FormatCount(parameters),
-        FormatCount(samples), trainer_->tokens_per_step() / flags_.batch, *flags_.steps,
-        flags_.batch, static_cast<double>(*flags_.steps * flags_.batch) / samples, world_.size(),
-        world_.size() == 1 ? "rank" : "ranks, each", device().Describe(), flags_.dtype,
-        flags_.zero_stage, *flags_.micro_batch,
-        flags_.nondeterministic ? ", nondeterministic" : "");
-    if (!placement_.why_not_cuda.empty()) {
-      absl::StrAppend(&text, "         not on CUDA: ", placement_.why_not_cuda, "\n");
-    }
+    std::string text = DescribeJob(flags_, task_, *trainer_, placement_);
     if (plan_) {
       absl::StrAppend(&text, "plan     ", FormatBytes(plan_->peak_bytes), " at the peak and ",
                       FormatBytes(plan_->reserved_bytes), " reserved on rank 0\n");
     }
-    if (steps_done_ > 0) {
-      absl::StrAppend(&text, "resumed  from ", store_->PathOf(steps_done_).string(),
+    if (start_.steps_done > 0 && start_.steps_done == loaded_step_) {
+      absl::StrAppend(&text, "resumed  from ", store_->PathOf(loaded_step_).string(),
                       changes_.empty() ? "" : ", with ", changes_, "\n");
-    } else if (flags_.resume) {
+    } else if (flags_.resume && start_.steps_done == 0) {
       absl::StrAppend(&text, "resumed  from the start, since nothing has been saved\n");
     }
     return text;
   }
 
-  // Known once the first step is queued, when the libraries have been asked and checked.
-  void ReportKernels() const {
-    const std::string own = absl::StrJoin(internal::BackendOf(device()).DescribeKernels(), "\n");
-    std::set<std::string> said;
-    const std::vector<std::string> ranks = world_.Gather("their kernels", own);
-    for (size_t rank = 0; rank < ranks.size(); ++rank) {
-      for (const auto sentence : absl::StrSplit(ranks[rank], '\n', absl::SkipEmpty())) {
-        if (!said.emplace(sentence).second) continue;
-        if (rank == 0) {
-          Print(absl::StrCat(said.size() == 1 ? "kernels  " : "         ", sentence, "\n"));
-        } else {
-          PrintWarning(absl::StrCat("rank ", rank, " differs from rank 0: ", sentence,
-                                    flags_.reproducible ? "; the run is not reproducible" : ""));
-        }
-      }
+  std::string Conclusion(const RunProgress& end,
+                         std::optional<double> exposed_communication) const {
+    if (IsComplete(start_)) {
+      return absl::StrCat("done     the run has all its steps",
+                          loaded_step_ == end.steps_done ? "; raise --steps for more\n" : "\n");
     }
-  }
-
-  std::string TakenOutsideTheAllocator() const {
-    const auto gpu = internal::BackendOf(device()).QueryOwnMemory();
-    const int64_t outside = gpu ? gpu->bytes - device().memory().reserved_bytes
-                                : MaxRssBytes() - device().memory().peak_reserved_bytes -
-                                      device().host().memory().peak_reserved_bytes;
-    return absl::StrCat("rank 0 took ", FormatBytes(std::max<int64_t>(outside, 0)),
-                        " outside its allocator",
-                        gpu && !gpu->includes_context
-                            ? ", and its CUDA context, which the driver does not show here"
-                            : "");
-  }
-
-  std::string Conclusion(int64_t step, std::optional<double> exposed_communication) const {
-    if (step == steps_done_) return "done     the run has all its steps; raise --steps for more\n";
-    std::string text = absl::StrCat("reserve  ", TakenOutsideTheAllocator(), "\nmetrics  ",
+    std::string text = absl::StrCat(DescribeReserve(device()), "metrics  ",
                                     PathOf(RunFolder::kMetrics).string(), "\n");
     if (exposed_communication) {
       absl::StrAppendFormat(&text, "profile  %s; %.0f%% of communication was not hidden\n",
                             PathOf(RunFolder::kTrace).string(), 100 * *exposed_communication);
     }
-    if (step < *flags_.steps) {
-      absl::StrAppend(&text, "stopped  and saved at step ", step, "; go on with ", invocation_.name,
-                      " --resume --out ", flags_.out, "\n");
+    if (!IsComplete(end)) {
+      absl::StrAppend(&text, "stopped  and saved at step ", end.steps_done,
+                      end.unevaluated ? ", which is still to be evaluated" : "", "; go on with ",
+                      invocation_.name, " --resume --out ", flags_.out, "\n");
     } else if (!flags_.no_save) {
-      absl::StrAppend(&text, "saved    ", store_->PathOf(step).string(), "\n");
+      absl::StrAppend(&text, "saved    ", store_->PathOf(end.steps_done).string(), "\n");
     }
     return text;
   }
@@ -269,11 +272,13 @@ class TrainJob {
   Task task_;
   Placement placement_;
   std::optional<Plan> plan_;
-  RunRecord record_;  // On rank 0.
   RunFolder folder_;
   std::unique_ptr<Trainer> trainer_;
   std::optional<CheckpointStore> store_;
-  int64_t steps_done_ = 0;
+  RunProgress start_;
+  // These three are known on rank 0.
+  RunRecord record_;
+  int64_t loaded_step_ = 0;
   std::string changes_;
 };
 
@@ -284,7 +289,7 @@ absl::StatusOr<int> TrainCommand(const Invocation& invocation) {
   // Failures are caught while the job still stands: taking it down would wait for the other ranks.
   TrainJob job(invocation);
   try {
-    TESSERA_ASSIGN_OR_RETURN(const std::string help, world.Agree(job.ReadFlags()));
+    TESSERA_ASSIGN_OR_RETURN(const std::string help, job.ReadFlags());
     if (!help.empty()) {
       if (world.rank() == 0) Print(help);
       return 0;

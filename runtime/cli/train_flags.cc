@@ -120,16 +120,48 @@ absl::StatusOr<std::vector<Flag>> TrainFlags::After(std::vector<Flag> flags) {
   return flags;
 }
 
-absl::Status TrainFlags::Inherit(const std::vector<Flag>& all, std::set<std::string> given,
-                                 int ranks) {
+absl::Status TrainFlags::Inherit(World& world, const std::vector<Flag>& all,
+                                 std::set<std::string> given, int ranks) {
+  asked_micro_batch_ = micro_batch.value_or(0);
+  asked_replicas_ = replicas;
+  TESSERA_RETURN_IF_ERROR(
+      world.RequireSame("their flags", resume ? "resume = true" : "resume = false"));
+  if (!resume) return absl::OkStatus();
+
   const std::filesystem::path path = std::filesystem::path(out) / RunFolder::kConfig;
   std::error_code missing;
-  if (!resume || !std::filesystem::exists(path, missing)) return absl::OkStatus();
+  const bool reads = world.rank() == 0 && std::filesystem::exists(path, missing);
+  TESSERA_ASSIGN_OR_RETURN(std::string config,
+                           world.Agree(reads ? ReadConfigFile(path) : std::string()));
+  config = world.Broadcast("the run's config", config);
+  ResumeNotes notes = ResumeNotes::Decode(
+      world.Broadcast("the run's notes", reads ? ResumeNotes::Read(out).Encode() : ""));
+  const bool chose_micro_batch = given.contains("micro-batch");
   const bool chose_replicas = given.contains("replicas");
   given.insert({"out", "resume"});
-  TESSERA_RETURN_IF_ERROR(ApplyConfigFile(path, all, given));
-  if (!chose_replicas) replicas = std::gcd<int64_t>(replicas, ranks);
+  TESSERA_RETURN_IF_ERROR(ApplyConfig(config, path, all, given));
+
+  // A value other than the one that the last job chose was put into the config by the user.
+  const auto asked = [&](const char* name, int64_t value) {
+    return notes.adapted[name].chosen == value ? notes.adapted[name].asked : value;
+  };
+  if (!chose_micro_batch) {
+    asked_micro_batch_ = asked("micro-batch", micro_batch.value_or(0));
+    if (ranks != notes.ranks && !reproducible) {
+      micro_batch = asked_micro_batch_ > 0 ? std::optional(asked_micro_batch_) : std::nullopt;
+    }
+  }
+  if (!chose_replicas) {
+    asked_replicas_ = asked("replicas", replicas);
+    replicas = std::gcd<int64_t>(std::max<int64_t>(asked_replicas_, 1), ranks);
+  }
   return absl::OkStatus();
+}
+
+ResumeNotes TrainFlags::Notes(int ranks) const {
+  return {.ranks = ranks,
+          .adapted = {{"micro-batch", {asked_micro_batch_, *micro_batch}},
+                      {"replicas", {asked_replicas_, replicas}}}};
 }
 
 absl::Status TrainFlags::Resolve(const Task& task, DeviceKind kind, int ranks) {
@@ -150,7 +182,7 @@ absl::Status TrainFlags::Resolve(const Task& task, DeviceKind kind, int ranks) {
                                    static_cast<double>(batch));
     if (count > kMostSteps)
       return Refusal("--epochs ", *epoch_count, " makes more than a billion steps");
-    steps = static_cast<int64_t>(count);
+    steps = std::max<int64_t>(1, static_cast<int64_t>(count));
   }
   steps = steps.value_or(1000);
   warmup = warmup.value_or(*steps / 20);
@@ -164,7 +196,8 @@ absl::Status TrainFlags::Resolve(const Task& task, DeviceKind kind, int ranks) {
 
 PlacementOptions TrainFlags::ToPlacement() const {
   PlacementOptions options{.threads = static_cast<int>(threads.value_or(0)),
-                           .device = {.nondeterministic = nondeterministic}};
+                           .device = {.nondeterministic = nondeterministic},
+                           .reproducible = reproducible};
   if (device != "auto") options.kind = device == "cuda" ? DeviceKind::kCuda : DeviceKind::kCpu;
   if (check_streams) options.device.observer = std::make_shared<StreamChecker>();
   return options;

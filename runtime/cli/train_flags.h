@@ -9,6 +9,7 @@
 #include "tessera/collectives/placement.h"
 #include "tessera/runtime/flag.h"
 #include "tessera/runtime/plan/plan.h"
+#include "tessera/runtime/train/resume_notes.h"
 
 namespace tessera {
 
@@ -62,8 +63,10 @@ struct TrainFlags {
   // An application's flags, and then these, which point into this object. One that the first
   // release did not have is left out if the application has its name.
   absl::StatusOr<std::vector<Flag>> After(std::vector<Flag> flags);
-  // With --resume, sets those of `all` that were not `given` as the run had them.
-  absl::Status Inherit(const std::vector<Flag>& all, std::set<std::string> given, int ranks);
+  // With --resume, sets those of `all` that were not `given` as the run had them. All of `world`
+  // call it, and use what rank 0 finds in the run's folder.
+  absl::Status Inherit(World& world, const std::vector<Flag>& all, std::set<std::string> given,
+                       int ranks);
   // Whether the micro-batch may be lowered to fit; ask before `Resolve`. A job that comes back on
   // fewer ranks may need smaller micro-batches than the run had, and nobody is there to say so.
   bool MaySplit() const { return !micro_batch || (!reproducible && resume); }
@@ -73,6 +76,13 @@ struct TrainFlags {
   PlacementOptions ToPlacement() const;
   // Once resolved.
   Setting ToSetting(const DeviceTraits& traits, int ranks) const;
+  // For the next job, once the micro-batch is chosen.
+  ResumeNotes Notes(int ranks) const;
+
+ private:
+  // Before they were adapted to the ranks; 0 for the default.
+  int64_t asked_micro_batch_ = 0;
+  int64_t asked_replicas_ = 0;
 };
 
 const char* NameOf(Offload offload);

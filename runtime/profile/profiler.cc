@@ -42,9 +42,15 @@ void Profiler::Detach() {
   trainer_.on_phase = [](const char*) {};
 }
 
-absl::Status Profiler::Finish() {
-  if (memory_ == nullptr) return absl::OkStatus();
+void Profiler::Finish() {
+  if (memory_ == nullptr) return;
   Detach();
+  if (const absl::Status status = WriteFiles(); !status.ok()) {
+    PrintWarning(absl::StrCat(status.message(), "; training goes on without a profile"));
+  }
+}
+
+absl::Status Profiler::WriteFiles() {
   World& world = trainer_.mesh().world();
   const bool cut_short = timeline_->is_full();
   const MemoryProfile measured = std::exchange(memory_, nullptr)->Profile();
@@ -59,7 +65,6 @@ absl::Status Profiler::Finish() {
     exposed.push_back(std::stod(shares[rank]));
     all_events += events[rank];
   }
-  exposed_communication_ = std::ranges::max(exposed);
   const nlohmann::json summary = {
       {"version", 1}, {"exposed_communication", exposed}, {"cut_short", cut_short}};
   TESSERA_RETURN_IF_ERROR(
@@ -68,7 +73,10 @@ absl::Status Profiler::Finish() {
                                         ",\n\"traceEvents\": [", all_events.substr(1), "]}\n")));
   nlohmann::json memory = {{"version", 1}, {"measured", ToJson(measured)}};
   if (plan_) memory["plan"] = ToJson(*plan_);
-  return Disk::Real().Replace(folder_ / RunFolder::kMemory, DumpJson(memory) + "\n");
+  TESSERA_RETURN_IF_ERROR(
+      Disk::Real().Replace(folder_ / RunFolder::kMemory, DumpJson(memory) + "\n"));
+  exposed_communication_ = std::ranges::max(exposed);
+  return absl::OkStatus();
 }
 
 }  // namespace tessera

@@ -27,13 +27,15 @@ class Profiler : public StepObserver {
   int64_t last_step() const override { return last_step_; }
   void BeforeStep(int64_t step) override;
   // All ranks call it together. It does nothing unless a step has been watched since the last call.
-  absl::Status Finish() override;
+  // A file that cannot be written costs a warning, and not the run.
+  void Finish() override;
 
-  // On rank 0, the largest among the traced ranks.
+  // On rank 0, the largest among the traced ranks, once the files are written.
   std::optional<double> exposed_communication() const { return exposed_communication_; }
 
  private:
   void Detach();
+  absl::Status WriteFiles();
 
   Trainer& trainer_;
   std::filesystem::path folder_;

@@ -1,12 +1,13 @@
 #include <algorithm>
 #include <cmath>
-#include <fstream>
 #include <map>
 #include <set>
 
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "tessera/runtime/report/chart.h"
 #include "tessera/runtime/report/sections.h"
+#include "tessera/runtime/train/metrics_file.h"
 #include "tessera/runtime/train/progress.h"
 #include "tessera/runtime/train/run_folder.h"
 #include "tessera/tensor/memory.h"
@@ -16,7 +17,8 @@ namespace {
 
 using Curves = std::map<std::string, std::vector<Point>>;  // By field.
 
-// A job may be writing the last line, or have been killed in it, so that one may be broken.
+constexpr size_t kMostFields = 256;  // Each gets a chart.
+
 absl::StatusOr<Curves> ReadCurves(const std::filesystem::path& run) {
   const std::filesystem::path path = run / RunFolder::kMetrics;
   std::error_code missing;
@@ -24,20 +26,23 @@ absl::StatusOr<Curves> ReadCurves(const std::filesystem::path& run) {
     return Refusal(run.string(), " is not a run's folder: it has no ", RunFolder::kMetrics);
   }
   Curves curves;
-  std::ifstream file(path);
-  int64_t number = 0;
-  for (std::string line; std::getline(file, line);) {
-    ++number;
-    if (line.find_first_not_of(" \t\r") == std::string::npos) continue;
-    auto fields = ParseJsonObject(line, absl::StrCat(path.string(), ", line ", number, ","));
-    if (!fields.ok() && file.eof()) break;
-    TESSERA_RETURN_IF_ERROR(fields.status());
-    const nlohmann::json step = (*fields)["step"];
-    if (!step.is_number()) return Refusal(path.string(), ", line ", number, ", has no step");
-    for (const auto& item : fields->items()) {
-      if (item.value().is_number()) curves[item.key()].push_back({step, item.value()});
+  std::vector<int64_t> damaged;  // The first few.
+  const auto add = [&](const MetricsLine& line) {
+    // A job may be writing the last line, or have been killed in it.
+    if (line.step == 0 && line.has_newline && damaged.size() < 10) damaged.push_back(line.number);
+    if (line.step == 0) return;
+    for (const auto& item : line.fields.items()) {
+      if (!item.value().is_number()) continue;
+      if (curves.size() == kMostFields && !curves.contains(item.key())) continue;
+      curves[item.key()].push_back({static_cast<double>(line.step), item.value()});
     }
-  }
+  };
+  TESSERA_RETURN_IF_ERROR(ForEachMetricsLine(path, add));
+  if (damaged.empty()) return curves;
+  if (curves.empty())
+    return Refusal(path.string(), ", line ", damaged.front(), ", is damaged, and no line is sound");
+  PrintWarning(absl::StrCat(path.string(), " is damaged at line ", absl::StrJoin(damaged, ", "),
+                            damaged.size() == 10 ? ", ..." : "", "; the report leaves that out"));
   return curves;
 }
 

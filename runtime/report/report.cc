@@ -44,7 +44,8 @@ absl::Status AddSection(std::string& page, const std::filesystem::path& path,
                         const std::function<std::string(const nlohmann::json&)>& section) {
   std::error_code missing;
   if (!std::filesystem::exists(path, missing)) return absl::OkStatus();
-  TESSERA_ASSIGN_OR_RETURN(const nlohmann::json value, ReadJsonObject(path));
+  constexpr int64_t kMostItems = 8'000'000;  // More than the longest trace has.
+  TESSERA_ASSIGN_OR_RETURN(const nlohmann::json value, ReadJsonObject(path, kMostItems));
   try {
     page += section(value);
     return absl::OkStatus();

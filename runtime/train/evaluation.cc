@@ -29,9 +29,9 @@ Evaluation MeansOverRanks(World& world, const LossTotals& totals) {
 
 }  // namespace
 
-absl::StatusOr<Evaluation> Evaluate(Mesh& mesh, Model& model, const DataSource& data,
-                                    int64_t micro_batch, uint64_t seed,
-                                    const std::function<bool()>& gives_up) {
+absl::StatusOr<std::optional<Evaluation>> Evaluate(Mesh& mesh, Model& model, const DataSource& data,
+                                                   int64_t micro_batch, uint64_t seed,
+                                                   const std::function<bool()>& gives_up) {
   const NoGrad no_grad;
   const absl::Cleanup restore = [&model, was = model.training()] { model.set_training(was); };
   model.set_training(false);
@@ -48,8 +48,10 @@ absl::StatusOr<Evaluation> Evaluate(Mesh& mesh, Model& model, const DataSource& 
       position = (data.size() - 1) / round * round;
     }
     const int64_t count = std::min(round, data.size() - position);
-    TESSERA_RETURN_IF_ERROR(
-        mesh.world().Agree(gives_up() ? absl::CancelledError() : runner.Stage(position, count)));
+    int64_t given_up = gives_up() ? 1 : 0;
+    mesh.world().TakeLargest("the next samples of an evaluation", {&given_up, 1});
+    if (given_up != 0) return std::nullopt;
+    TESSERA_RETURN_IF_ERROR(mesh.world().Agree(runner.Stage(position, count)));
     runner.Run([&](const Batch& batch, const Pass& pass, bool /*last*/) {
       const RandomScope random({.seed = seed, .step = -1, .first_sample = position + pass.first});
       totals.Add(model(batch), pass.count > 0);

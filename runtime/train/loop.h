@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "tessera/runtime/checkpoint/store.h"
 #include "tessera/runtime/train/metrics.h"
 #include "tessera/runtime/train/step_observer.h"
@@ -10,27 +12,40 @@ namespace tessera {
 // After this many steps in a row whose loss or gradients were not finite, a run stops.
 inline constexpr int kMostSkippedSteps = 10;
 
-struct LoopOptions {
+// How far a run has come. It is the same on all ranks.
+struct RunProgress {
   int64_t steps_done = 0;
+  int64_t non_finite_steps = 0;  // In a row, up to `steps_done`.
+  bool has_updated = false;      // Whether any step has changed the weights.
+  // The metrics of step `steps_done`, if that step is still to be evaluated.
+  std::optional<StepMetrics> unevaluated;
+};
+
+struct LoopOptions {
+  RunProgress start;
+  // Gets each step's metrics. It gets those of `start.unevaluated` again, once evaluated.
   std::function<absl::Status(const StepMetrics&)> report;
-  // Asked after every step. If it is true on any rank, all ranks save and stop.
+  // Asked after every step, and during evaluations. If it is true on any rank, all save and stop.
   std::function<bool()> wants_to_stop = [] { return false; };
-  // An evaluation may go on for this long after that, which leaves time for the save.
+  // After that save, an evaluation may go on for this long.
   double evaluation_grace_seconds = 20;
 
   CheckpointStore* store = nullptr;  // Without one, nothing is saved.
   int64_t save_every = 0;
   bool saves_last_step = true;
   bool saves_in_background = true;
-  // Adds what the trainer does not know of to the state after a step.
-  std::function<absl::Status(int64_t step, TrainingState&)> prepare_save;
+  // Called before each save, to record what the trainer does not know of.
+  std::function<absl::Status(const RunProgress&, TrainingState&)> prepare_save;
 
   StepObserver* observer = nullptr;
 };
 
-// Runs the steps that are left, and returns the last that it finished. On a GPU it stays one step
+// Runs the steps and evaluations that are left, until the end or a stop. On a GPU it stays one step
 // ahead: a step is queued before the report of the one before is read. A failure may be this rank's
 // alone, so end the job on one.
-absl::StatusOr<int64_t> RunLoop(Trainer& trainer, const LoopOptions& options);
+absl::StatusOr<RunProgress> RunLoop(Trainer& trainer, const LoopOptions& options);
+
+// Fails if a run that has come this far has not ended well. It names the checkpoint to go back to.
+absl::Status CheckEnding(const RunProgress& progress, const CheckpointStore* store);
 
 }  // namespace tessera

@@ -4,6 +4,7 @@
 #include <charconv>
 #include <cmath>
 #include <fstream>
+#include <limits>
 #include <set>
 #include <vector>
 
@@ -41,6 +42,32 @@ std::string StepMetrics::ToJson() const {
   for (const auto& [name, value] : own) add_own(name, value);
   for (const auto& [name, value] : later) add(name, number(value));
   return absl::StrCat("{", absl::StrJoin(fields, ", "), "}\n");
+}
+
+StepMetrics StepMetrics::FromJson(nlohmann::json fields) {
+  const auto take = [&]<typename T>(const char* name, T otherwise) {
+    const nlohmann::json value = fields[name];
+    fields.erase(name);
+    return value.is_number() ? value.get<T>() : otherwise;
+  };
+  constexpr auto kNan = std::numeric_limits<double>::quiet_NaN();
+  StepMetrics metrics{.step = take("step", int64_t{0}),
+                      .loss = take("loss", kNan),
+                      .grad_norm = take("grad_norm", kNan),
+                      .lr = take("lr", kNan),
+                      .step_s = take("step_s", kNan),
+                      .tokens_per_s = take("tokens_per_s", kNan),
+                      .peak_bytes = take("peak_bytes", int64_t{0}),
+                      .reserved_bytes = take("reserved_bytes", int64_t{0}),
+                      .max_rss_bytes = take("max_rss_bytes", int64_t{0})};
+  for (const auto& item : fields.items()) {
+    if (item.key() == "skipped" && item.value() == true) {
+      metrics.skipped = true;
+    } else {
+      metrics.own[item.key()] = item.value().is_number() ? item.value().get<double>() : kNan;
+    }
+  }
+  return metrics;
 }
 
 std::string RoundTrip(double value) {

@@ -1,8 +1,11 @@
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <map>
 #include <string>
+
+#include "nlohmann/json_fwd.hpp"
 
 namespace tessera {
 
@@ -26,6 +29,10 @@ struct StepMetrics {
 
   // With its newline. Numbers read back to the same bits; one that is not finite is null.
   std::string ToJson() const;
+  // Of a line without an evaluation. A field that is missing or is no number is not finite, or 0.
+  static StepMetrics FromJson(nlohmann::json fields);
+
+  bool is_finite() const { return std::isfinite(loss + grad_norm); }
 };
 
 // The shortest text that reads back as `value`.

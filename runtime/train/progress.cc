@@ -19,10 +19,9 @@ std::string ProgressView::Update(const StepMetrics& metrics, int columns) {
   std::string notes;
   const std::string step = absl::StrCat("step ", metrics.step, "/", steps_);
   if (metrics.skipped) {
-    absl::StrAppend(&notes, step, "  skipped: ",
-                    std::isfinite(metrics.loss + metrics.grad_norm)
-                        ? "it has no targets\n"
-                        : "the loss or a gradient is not finite\n");
+    absl::StrAppend(
+        &notes, step, "  skipped: ",
+        metrics.is_finite() ? "it has no targets\n" : "the loss or a gradient is not finite\n");
   }
   for (const auto& [name, value] : metrics.evaluation) {
     absl::StrAppendFormat(&notes, "%s  eval %s %.4f\n", step, name, value);

@@ -1,13 +1,16 @@
 #include "tessera/runtime/train/run_folder.h"
 
+#include <linux/magic.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include <chrono>
-#include <fstream>
+#include <climits>
 #include <random>
 #include <thread>
 
 #include "tessera/runtime/checkpoint/store.h"
+#include "tessera/runtime/train/metrics_file.h"
 #include "tessera/tensor/io/disk.h"
 #include "tessera/tensor/io/json.h"
 #include "tessera/tensor/status.h"
@@ -17,58 +20,80 @@ namespace {
 
 constexpr const char* kLockFile = "lock";
 
-// A killed job's ranks may take a moment to go, and a shared file system to show a new file.
-bool BecomesTrue(const std::function<bool()>& condition) {
-  for (int tries = 0; tries < 60; ++tries) {
-    if (condition()) return true;
+// A killed job's ranks may take a moment to go.
+constexpr double kLockSeconds = 3;
+// An NFS client may remember for this long that a name was missing (acdirmax in nfs(5)).
+constexpr double kAttributeCacheSeconds = 60;
+
+bool BecomesTrue(double seconds, const std::function<bool()>& condition) {
+  for (const double deadline = Now() + seconds; !condition();) {
+    if (Now() >= deadline) return false;
     std::this_thread::sleep_for(std::chrono::milliseconds(50));
   }
-  return false;
+  return true;
 }
 
-// How many bytes the whole lines of steps up to `last_step` take.
-int64_t BytesUpTo(const std::filesystem::path& metrics, int64_t last_step) {
-  std::ifstream file(metrics, std::ios::binary);
-  int64_t bytes = 0;
-  int64_t kept = 0;
-  for (std::string line; std::getline(file, line) && !file.eof();) {
-    bytes += std::ssize(line) + 1;
-    auto fields = ParseJsonObject(line, "");
-    if (!fields.ok() || !(*fields)["step"].is_number_integer()) continue;
-    if ((*fields)["step"] > last_step) break;
-    kept = bytes;
-  }
-  return kept;
+// Judged by the nearest folder that this host can see.
+bool IsOnNetwork(const std::filesystem::path& folder) {
+  constexpr std::array<int64_t, 5> kLocal = {EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC, BTRFS_SUPER_MAGIC,
+                                             TMPFS_MAGIC, OVERLAYFS_SUPER_MAGIC};
+  struct statfs system{};
+  std::filesystem::path path = std::filesystem::absolute(folder);
+  while (statfs(path.c_str(), &system) != 0 && path.has_relative_path()) path = path.parent_path();
+  return std::ranges::count(kLocal, system.f_type) == 0;
 }
 
-}  // namespace
+// Only rank 0 calls `read`, since a shared file system may show each host something else.
+absl::StatusOr<nlohmann::json> FromRankZero(
+    World& world, const char* what, const std::function<absl::StatusOr<nlohmann::json>()>& read) {
+  TESSERA_ASSIGN_OR_RETURN(const nlohmann::json own,
+                           world.Agree(world.rank() == 0 ? read() : nlohmann::json()));
+  return nlohmann::json::parse(world.Broadcast(what, DumpJson(own)));
+}
 
-absl::Status RunFolder::CheckUnused(const std::filesystem::path& folder) {
+absl::Status CheckUnusedHere(const std::filesystem::path& folder) {
   std::error_code missing;
-  const bool has_steps = std::filesystem::file_size(folder / kMetrics, missing) > 0 && !missing;
-  TESSERA_ASSIGN_OR_RETURN(const bool has_saved, CheckpointStore::HasAny(folder / kCheckpoints));
+  const bool has_steps =
+      std::filesystem::file_size(folder / RunFolder::kMetrics, missing) > 0 && !missing;
+  TESSERA_ASSIGN_OR_RETURN(const bool has_saved,
+                           CheckpointStore::HasAny(folder / RunFolder::kCheckpoints));
   if (!has_steps && !has_saved) return absl::OkStatus();
   return Refusal(folder.string(), " holds a run already; add --resume, or choose another --out");
 }
 
-absl::StatusOr<RunFolder> RunFolder::Take(World& world, const std::filesystem::path& folder) {
-  RunFolder run;
-  run.folder_ = folder;
+}  // namespace
+
+absl::Status RunFolder::CheckUnused(World& world, const std::filesystem::path& folder) {
+  return world.Agree(world.rank() == 0 ? CheckUnusedHere(folder) : absl::OkStatus());
+}
+
+absl::Status RunFolder::Take(World& world, const std::filesystem::path& folder) {
+  constexpr size_t kLongestPathWithin = 400;
+  if (folder.native().size() + kLongestPathWithin > PATH_MAX) {
+    return Refusal("--out is too long a path to hold checkpoints; the limit is ",
+                   PATH_MAX - kLongestPathWithin, " bytes");
+  }
+  folder_ = folder;
   TESSERA_ASSIGN_OR_RETURN(std::string mark,
-                           world.Agree(world.rank() == 0 ? run.Lock() : std::string()));
+                           world.Agree(world.rank() == 0 ? Lock() : std::string()));
   mark = world.Broadcast("the mark in the run's folder", mark);
-  const bool sees_it = BecomesTrue([&] {
-    // Listing the folder makes NFS forget that a name was missing.
+  // A local file system shows the mark at once or never.
+  const double patience =
+      IsOnNetwork(folder) ? kAttributeCacheSeconds + kLockSeconds : kLockSeconds;
+  const bool sees_it = BecomesTrue(patience, [&] {
+    // Opening a folder makes NFS check whether its entries have changed.
     std::error_code ignored;
-    const std::filesystem::directory_iterator refresh(folder, ignored);
+    for (auto path = std::filesystem::absolute(folder / kLockFile); path.has_relative_path();) {
+      path = path.parent_path();
+      const std::filesystem::directory_iterator refresh(path, ignored);
+    }
     return ReadFile(folder / kLockFile, kKiB).value_or("") == mark;
   });
-  TESSERA_RETURN_IF_ERROR(world.Agree(
+  return world.Agree(
       sees_it ? absl::OkStatus()
               : Refusal(std::filesystem::absolute(folder).string(),
                         " is not the folder that rank 0 sees; --out must be one folder that all "
-                        "ranks share")));
-  return run;
+                        "ranks share"));
 }
 
 // Returns the text that it has left in the lock file, which no other job has.
@@ -77,7 +102,7 @@ absl::StatusOr<std::string> RunFolder::Lock() {
   TESSERA_RETURN_IF_ERROR(Disk::Real().MakeFolders(folder_));
   TESSERA_ASSIGN_OR_RETURN(lock_, File::OpenForAppending(path));
   absl::StatusOr<bool> locked;
-  BecomesTrue([&] { return (locked = lock_->TryLock()).value_or(true); });
+  BecomesTrue(kLockSeconds, [&] { return (locked = lock_->TryLock()).value_or(true); });
   if (!locked.ok()) {
     PrintWarning(absl::StrCat(locked.status().message(), "; nothing keeps a second job out"));
   } else if (!*locked) {
@@ -95,11 +120,58 @@ absl::StatusOr<std::string> RunFolder::Lock() {
   return mark;
 }
 
-absl::Status RunFolder::Begin(const std::string& config, int64_t steps_done) {
+absl::StatusOr<RunFolder::History> RunFolder::ReadHistory(World& world) const {
+  const auto read = [&]() -> absl::StatusOr<nlohmann::json> {
+    int64_t last = 0;
+    TESSERA_RETURN_IF_ERROR(ForEachMetricsLine(folder_ / kMetrics, [&](const MetricsLine& line) {
+      if (line.step > 0) last = line.step;
+    }));
+    TESSERA_ASSIGN_OR_RETURN(const bool has_any, CheckpointStore::HasAny(folder_ / kCheckpoints));
+    return nlohmann::json{last, has_any, last > 0 && ResumeNotes::Read(folder_).has_results};
+  };
+  TESSERA_ASSIGN_OR_RETURN(const auto values, FromRankZero(world, "the run's history", read));
+  return History{values[0], values[1], values[2]};
+}
+
+absl::StatusOr<RunProgress> RunFolder::ReadProgress(World& world, int64_t steps_done) const {
+  const auto read = [&]() -> absl::StatusOr<nlohmann::json> {
+    int64_t non_finite = 0;
+    int64_t skipped = 0;
+    int64_t last = 0;
+    const auto count = [&](const StepMetrics& metrics) {
+      non_finite = metrics.is_finite() ? 0 : non_finite + 1;
+      skipped += metrics.skipped ? 1 : 0;
+      last = metrics.step;
+    };
+    TESSERA_RETURN_IF_ERROR(ForEachMetricsLine(folder_ / kMetrics, [&](const MetricsLine& line) {
+      if (line.step > 0 && line.step <= steps_done) count(StepMetrics::FromJson(line.fields));
+    }));
+    nlohmann::json unevaluated =
+        ParseJsonObject(ResumeNotes::Read(folder_).unevaluated, "").value_or(nullptr);
+    if (unevaluated["step"] != steps_done) unevaluated = nullptr;
+    if (!unevaluated.is_null() && last < steps_done) count(StepMetrics::FromJson(unevaluated));
+    return nlohmann::json{non_finite, skipped < steps_done, unevaluated};
+  };
+  TESSERA_ASSIGN_OR_RETURN(const auto values, FromRankZero(world, "the run's progress", read));
+  RunProgress progress{steps_done, values[0], values[1]};
+  if (!values[2].is_null()) progress.unevaluated = StepMetrics::FromJson(values[2]);
+  return progress;
+}
+
+absl::Status RunFolder::Begin(const std::string& config, ResumeNotes notes,
+                              const RunProgress& start) {
   if (lock_ == nullptr) return absl::OkStatus();
+  notes_ = std::move(notes);
+  notes_.has_results = start.steps_done > 0;
+  if (start.unevaluated) notes_.unevaluated = start.unevaluated->ToJson();
+  TESSERA_RETURN_IF_ERROR(notes_.Write(folder_));
+  TESSERA_RETURN_IF_ERROR(Disk::Real().Replace(folder_ / kConfig, config));
+
   TESSERA_ASSIGN_OR_RETURN(metrics_, File::OpenForAppending(folder_ / kMetrics));
-  if (metrics_->size() > 0) {
-    TESSERA_RETURN_IF_ERROR(metrics_->Truncate(BytesUpTo(folder_ / kMetrics, steps_done)));
+  TESSERA_RETURN_IF_ERROR(SetAsideMetricsAfter(start.steps_done));
+  // A job that was killed in an evaluation has not written that step's line.
+  if (start.unevaluated && last_step_ < start.steps_done) {
+    TESSERA_RETURN_IF_ERROR(Log(*start.unevaluated));
   }
   // Or a report would say of this job what happened to an earlier one.
   std::error_code ignored;
@@ -107,13 +179,58 @@ absl::Status RunFolder::Begin(const std::string& config, int64_t steps_done) {
     if (!entry.path().filename().string().starts_with(kOutOfMemoryPrefix)) continue;
     TESSERA_RETURN_IF_ERROR(Disk::Real().Remove(entry.path()));
   }
-  return Disk::Real().Replace(folder_ / kConfig, config);
+  return absl::OkStatus();
 }
 
-absl::Status RunFolder::Append(const StepMetrics& metrics) {
-  return metrics_ != nullptr ? metrics_->Append(metrics.ToJson()) : absl::OkStatus();
+absl::Status RunFolder::SetAsideMetricsAfter(int64_t step) {
+  // Damage may have changed a line's step, so the lines are not taken to be in order.
+  MetricsLine kept{.has_newline = true};
+  TESSERA_RETURN_IF_ERROR(ForEachMetricsLine(folder_ / kMetrics, [&](const MetricsLine& line) {
+    if (line.step > 0 && (line.step == step || (line.step < step && kept.step < step))) kept = line;
+  }));
+  last_step_ = kept.step;
+  last_begin_ = kept.begin;
+  end_ = kept.end + (kept.has_newline ? 0 : 1);
+  if (!kept.has_newline) return metrics_->Append("\n");
+  if (kept.end >= metrics_->size()) return absl::OkStatus();
+
+  TESSERA_ASSIGN_OR_RETURN(const auto from, File::OpenForReading(folder_ / kMetrics));
+  TESSERA_ASSIGN_OR_RETURN(const auto to, File::OpenForAppending(folder_ / kSupersededMetrics));
+  std::string block;
+  for (int64_t offset = kept.end; offset < from->size(); offset += std::ssize(block)) {
+    block.resize(std::min(kMiB, from->size() - offset));
+    TESSERA_RETURN_IF_ERROR(from->Read(offset, std::ssize(block), block.data()));
+    TESSERA_RETURN_IF_ERROR(to->Append(block));
+  }
+  if (!block.ends_with('\n')) TESSERA_RETURN_IF_ERROR(to->Append("\n"));
+  TESSERA_RETURN_IF_ERROR(to->Sync());
+  return metrics_->Truncate(kept.end);
 }
 
-absl::Status RunFolder::Sync() { return metrics_ != nullptr ? metrics_->Sync() : absl::OkStatus(); }
+absl::Status RunFolder::Log(const StepMetrics& metrics) {
+  if (metrics_ == nullptr) return absl::OkStatus();
+  if (metrics.step == last_step_) TESSERA_RETURN_IF_ERROR(metrics_->Truncate(end_ = last_begin_));
+  const std::string line = metrics.ToJson();
+  TESSERA_RETURN_IF_ERROR(metrics_->Append(line));
+  last_step_ = metrics.step;
+  last_begin_ = std::exchange(end_, end_ + std::ssize(line));
+  if (metrics.evaluation.empty() || notes_.unevaluated.empty()) return absl::OkStatus();
+  TESSERA_RETURN_IF_ERROR(metrics_->Sync());
+  notes_.unevaluated.clear();
+  return notes_.Write(folder_);
+}
+
+absl::Status RunFolder::PrepareSave(const RunProgress& progress) {
+  if (metrics_ == nullptr) return absl::OkStatus();
+  TESSERA_RETURN_IF_ERROR(metrics_->Sync());
+  if (!progress.unevaluated) return absl::OkStatus();
+  notes_.unevaluated = progress.unevaluated->ToJson();
+  return notes_.Write(folder_);
+}
+
+absl::Status RunFolder::MarkResults() {
+  if (metrics_ == nullptr || std::exchange(notes_.has_results, true)) return absl::OkStatus();
+  return notes_.Write(folder_);
+}
 
 }  // namespace tessera

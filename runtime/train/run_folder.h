@@ -5,39 +5,62 @@
 #include <string>
 
 #include "tessera/collectives/world.h"
-#include "tessera/runtime/train/metrics.h"
+#include "tessera/runtime/train/loop.h"
+#include "tessera/runtime/train/resume_notes.h"
 #include "tessera/tensor/io/file.h"
 
 namespace tessera {
 
-// A run's folder, which one job holds at a time. Only rank 0's object writes anything.
+// A run's folder, which one job holds at a time. Only rank 0's object touches its files. The calls
+// that take the world are made by all ranks, and give all the same result.
 class RunFolder {
  public:
   static constexpr const char* kConfig = "config.toml";
   static constexpr const char* kMetrics = "metrics.jsonl";
+  static constexpr const char* kSupersededMetrics = "metrics-superseded.jsonl";
   static constexpr const char* kCheckpoints = "checkpoints";
   static constexpr const char* kTrace = "trace.json";
   static constexpr const char* kMemory = "memory.json";
   static constexpr const char* kOutOfMemoryPrefix = "out-of-memory-rank-";
 
+  // What earlier jobs have left.
+  struct History {
+    int64_t last_logged_step = 0;
+    bool has_checkpoint = false;  // Even a damaged one.
+    bool has_results = false;     // As in `ResumeNotes`.
+  };
+
   // Fails if the folder holds a finished step. It changes nothing.
-  static absl::Status CheckUnused(const std::filesystem::path& folder);
+  static absl::Status CheckUnused(World& world, const std::filesystem::path& folder);
 
   // Makes the folder if need be, locks it, and has all ranks prove that they see this very one.
-  static absl::StatusOr<RunFolder> Take(World& world, const std::filesystem::path& folder);
+  absl::Status Take(World& world, const std::filesystem::path& folder);
 
-  // Writes the config, and drops what an earlier job has logged beyond `steps_done`.
-  absl::Status Begin(const std::string& config, int64_t steps_done);
-  absl::Status Append(const StepMetrics& metrics);
+  absl::StatusOr<History> ReadHistory(World& world) const;
+  // The run as its metrics and notes show it after step `steps_done`.
+  absl::StatusOr<RunProgress> ReadProgress(World& world, int64_t steps_done) const;
+
+  // Writes the config and the notes, and sets aside the metrics of steps after `start`.
+  absl::Status Begin(const std::string& config, ResumeNotes notes, const RunProgress& start);
+  // Appends a line, or replaces the last one if that is of the same step.
+  absl::Status Log(const StepMetrics& metrics);
   // Before a checkpoint, so that none outlives the metrics of its steps.
-  absl::Status Sync();
+  absl::Status PrepareSave(const RunProgress& progress);
+  // Records that the run has saved a checkpoint or has finished.
+  absl::Status MarkResults();
 
  private:
   absl::StatusOr<std::string> Lock();
+  absl::Status SetAsideMetricsAfter(int64_t step);
 
   std::filesystem::path folder_;
   std::shared_ptr<File> lock_;
   std::shared_ptr<File> metrics_;
+  // The step of the last line of metrics, and the bytes at which that line begins and ends.
+  int64_t last_step_ = 0;
+  int64_t last_begin_ = 0;
+  int64_t end_ = 0;
+  ResumeNotes notes_;
 };
 
 }  // namespace tessera

@@ -66,7 +66,7 @@ int64_t Trainer::NextEvaluation(int64_t step) const {
   return recipe_.eval_every > 0 ? std::min(RoundUp(step, recipe_.eval_every), last) : last;
 }
 
-absl::StatusOr<Evaluation> Trainer::Evaluate(const std::function<bool()>& gives_up) {
+absl::StatusOr<std::optional<Evaluation>> Trainer::Evaluate(const std::function<bool()>& gives_up) {
   on_phase("evaluation");
   return tessera::Evaluate(*mesh_, *model_, *task_.eval_data, recipe_.micro_batch,
                            recipe_.sharding.seed, gives_up);

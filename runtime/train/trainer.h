@@ -35,7 +35,9 @@ class Trainer {
   StepResult Queue(int64_t step);
   // The first step from `step` on after which to evaluate; beyond the run if there is none.
   int64_t NextEvaluation(int64_t step) const;
-  absl::StatusOr<Evaluation> Evaluate(const std::function<bool()>& gives_up = [] { return false; });
+  absl::StatusOr<std::optional<Evaluation>> Evaluate(const std::function<bool()>& gives_up = [] {
+    return false;
+  });
   std::vector<StateTensor> State();
 
   Mesh& mesh() const { return *mesh_; }

@@ -6,6 +6,7 @@
 
 #include <cerrno>
 #include <cstdio>
+#include <set>
 
 #include "tessera/tensor/status.h"
 
@@ -72,16 +73,25 @@ absl::Status Disk::Write(const Path& path, std::string_view bytes) {
   return Sync(*file);
 }
 
-absl::Status Disk::Add(const Path& path, std::string_view bytes) {
-  TESSERA_RETURN_IF_ERROR(MakeFolders(ParentOf(path)));
-  TESSERA_RETURN_IF_ERROR(Write(path, bytes));
-  return SyncFolder(ParentOf(path));
+absl::Status Disk::WriteAll(const Path& folder, const std::map<std::string, std::string>& files) {
+  std::set<Path> subfolders;
+  for (const auto& [name, bytes] : files) {
+    const Path parent = (folder / name).parent_path();
+    if (Path(name).has_parent_path() && subfolders.insert(parent).second) {
+      TESSERA_RETURN_IF_ERROR(MakeFolders(parent));
+    }
+    TESSERA_RETURN_IF_ERROR(Write(folder / name, bytes));
+  }
+  for (const Path& subfolder : subfolders) TESSERA_RETURN_IF_ERROR(SyncFolder(subfolder));
+  return absl::OkStatus();
 }
 
 absl::Status Disk::Replace(const Path& path, std::string_view bytes) {
   const Path partial = path.string() + ".partial";
-  TESSERA_RETURN_IF_ERROR(Write(partial, bytes));
-  return Publish(partial, path);
+  absl::Status status = Write(partial, bytes);
+  if (status.ok()) status = Publish(partial, path);
+  if (!status.ok()) unlink(partial.c_str());
+  return status;
 }
 
 absl::Status Disk::Publish(const Path& from, const Path& to) {

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <memory>
+#include <string>
 #include <string_view>
 
 #include "tessera/tensor/io/file.h"
@@ -29,9 +31,9 @@ class Disk {
   absl::Status MakeFolders(const Path& path);
   // Creates, fills and syncs a file.
   absl::Status Write(const Path& path, std::string_view bytes);
-  // Like `Write`, but also creates missing folders, and syncs the parent so that the directory
-  // entry survives a crash.
-  absl::Status Add(const Path& path, std::string_view bytes);
+  // Writes files by their paths within `folder`. It creates and syncs any subfolders; the caller
+  // syncs `folder` itself, once it has all its entries.
+  absl::Status WriteAll(const Path& folder, const std::map<std::string, std::string>& files);
   // Writes atomically: a crash leaves either the old contents or the new.
   absl::Status Replace(const Path& path, std::string_view bytes);
   // Renames, and syncs the folder that `to` is in.

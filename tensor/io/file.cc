@@ -14,7 +14,10 @@ namespace tessera {
 
 absl::Status SystemFailure(const char* verb, const std::string& name) {
   const int error = errno;
-  return {error == ENOENT ? absl::StatusCode::kNotFound : absl::StatusCode::kUnavailable,
+  const bool has_no_room = error == ENOSPC || error == EDQUOT || error == EFBIG;
+  return {error == ENOENT ? absl::StatusCode::kNotFound
+          : has_no_room   ? absl::StatusCode::kResourceExhausted
+                          : absl::StatusCode::kUnavailable,
           absl::StrCat("cannot ", verb, " ", name, ": ", std::generic_category().message(error))};
 }
 

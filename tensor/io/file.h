@@ -44,8 +44,8 @@ class File {
   int64_t size_ = 0;
 };
 
-// "cannot <verb> <name>: <what errno says>". Its code is NotFound or Unavailable, which
-// distinguishes it from invalid contents (InvalidArgument).
+// "cannot <verb> <name>: <what errno says>". Its code is NotFound, ResourceExhausted for a full
+// disk, or Unavailable, which distinguishes it from invalid contents (InvalidArgument).
 absl::Status SystemFailure(const char* verb, const std::string& name);
 
 // Fails if the file is larger than `most_bytes`.

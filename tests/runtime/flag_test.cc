@@ -34,6 +34,36 @@ TEST(Flags, ReplaceTheirDefaultsAndComeBackFromARunsConfig) {
   EXPECT_THAT(second.files, ElementsAre("/a", "/b"));
 }
 
+TEST(Flags, ComeBackFromARunsConfigWhateverTheirNamesAndValues) {
+  struct Values {
+    std::string text;
+    double number = 0;
+    int64_t unset = 0;
+    std::vector<Flag> flags = {TextFlag("a.text", "", "", text), NumberFlag("number", "", number),
+                               CountFlag("unset", "", unset, /*low=*/1)};
+  };
+  for (const char* text : {"a\tb\n\x7f\x01", "\"\\'''#", "\u00e9\u2028\U0001f600", "[a,b]"}) {
+    for (const char* number : {"123456789012345678901", "1e300", "1e-300", "0.1"}) {
+      Values first;
+      ASSERT_EQ(
+          ParseArguments({.flags = first.flags}, {"--a.text", text, "--number", number}).status(),
+          absl::OkStatus());
+      EXPECT_EQ(CheckStorable(first.flags), absl::OkStatus());
+      Values second;
+      std::set<std::string> given;
+      ASSERT_EQ(ApplyConfig(ToToml(first.flags), "", second.flags, given), absl::OkStatus());
+      EXPECT_EQ(second.text, text);
+      EXPECT_EQ(second.number, std::stod(number));
+    }
+  }
+}
+
+TEST(Flags, AreUnchangedIfOnlyTheirEscapesDifferFromThoseOfTheFirstRelease) {
+  EXPECT_TRUE(SameTomlValue(R"("a\u0009b")", TomlString("a\tb")));
+  EXPECT_FALSE(SameTomlValue(R"("a\u0009b")", TomlString("a b")));
+  EXPECT_FALSE(SameTomlValue("", "0"));
+}
+
 TEST(Flags, OfAProgramWinOverThoseThatTesseraHasGainedSince) {
   std::string own;
   TrainFlags flags;

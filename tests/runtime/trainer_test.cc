@@ -48,7 +48,6 @@ class Training : public ::testing::Test {
     return Trainer::Create(NewTestMesh(), task_, recipe).value();
   }
 
- private:
   Task task_{.model = [](const auto& mesh) { return std::make_unique<Gatherer>(mesh); },
              .data = std::make_shared<Indices>(),
              .eval_data = std::make_shared<Indices>()};
@@ -61,21 +60,49 @@ TEST_F(Training, ABatchSaysEnoughToAllGatherUnequalMicroBatches) {
   EXPECT_EQ(trainer->Queue(2).Wait().metrics.at("all"), batch == 3 ? 3 + 4 + 5 : 4 + 5 + 6 + 7);
 }
 
-TEST_F(Training, AStopOnOneRankCutsShortAnEvaluationThatOutlastsItsGrace) {
+TEST_F(Training, AStopOnOneRankSavesBeforeTheEvaluationAndCutsItShortAfterItsGrace) {
   for (const double grace : {0.0, 1000.0}) {
     const Scratch scratch;
     CheckpointStore store(*TestWorld(), scratch / "checkpoints", /*keep=*/1);
-    StepMetrics last;
-    const LoopOptions options{
-        .report = [&](const StepMetrics& metrics) { return last = metrics, absl::OkStatus(); },
+    std::vector<StepMetrics> reported;
+    LoopOptions options{
+        .report =
+            [&](const StepMetrics& metrics) {
+              return reported.push_back(metrics), absl::OkStatus();
+            },
         .wants_to_stop = [] { return TestWorld()->rank() == TestWorld()->size() - 1; },
         .evaluation_grace_seconds = grace,
         .store = &store,
-        .prepare_save = [](int64_t, TrainingState&) { return absl::OkStatus(); }};
-    EXPECT_EQ(RunLoop(*NewTrainer(4, 1), options).value(), 1);
-    EXPECT_EQ(last.evaluation.contains("loss"), grace > 0);
+        .prepare_save =
+            [](const RunProgress& progress, TrainingState&) {
+              EXPECT_TRUE(progress.unevaluated);
+              return absl::OkStatus();
+            }};
+    const auto trainer = NewTrainer(4, 1);
+    options.start = RunLoop(*trainer, options).value();
+    EXPECT_EQ(options.start.steps_done, 1);
+    EXPECT_EQ(options.start.unevaluated.has_value(), grace == 0);
+    EXPECT_EQ(reported.at(0).evaluation.contains("loss"), grace > 0);
     EXPECT_TRUE(std::filesystem::exists(store.PathOf(1)));
+    if (grace > 0) continue;
+
+    options.evaluation_grace_seconds = 1000;
+    EXPECT_FALSE(RunLoop(*trainer, options).value().unevaluated);
+    EXPECT_EQ(reported.at(1).loss, reported[0].loss);
+    EXPECT_TRUE(reported[1].evaluation.contains("loss"));
   }
+}
+
+class CancelledIndices : public Indices {
+  absl::Status Read(int64_t /*index*/, std::span<void* const> /*outputs*/) const override {
+    return absl::CancelledError("the download was cancelled");
+  }
+};
+
+TEST_F(Training, ADataSourceThatIsCancelledIsAFailureAndNoStop) {
+  task_.eval_data = std::make_shared<CancelledIndices>();
+  const auto end = RunLoop(*NewTrainer(4, 1), {.report = [](auto&) { return absl::OkStatus(); }});
+  EXPECT_THAT(std::string(end.status().message()), ::testing::HasSubstr("download was cancelled"));
 }
 
 }  // namespace

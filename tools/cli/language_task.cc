@@ -55,6 +55,7 @@ absl::Status OpenData(LanguageFlags& flags, const ModelSource& source, Purpose p
   const bool unseen =
       purpose == Purpose::kPlan &&
       !(AllExist(flags.data) && (flags.eval_data.empty() || AllExist(flags.eval_data)));
+  task.data_is_placeholder = unseen;
   if (!unseen && flags.data.empty())
     return Refusal("--data is missing: give the files to train on");
   TESSERA_ASSIGN_OR_RETURN(const int64_t needed, unseen ? 0 : ExamineFiles(flags, source));
@@ -105,16 +106,21 @@ absl::StatusOr<Task> OpenLanguageTask(LanguageFlags& flags, Purpose purpose) {
       .model = [build = source.build](const auto& /*mesh*/) { return build(); },
       .lr = source.learning_rate,
       .description = flags.model + (source.weight_files.empty() ? " from random weights" : ""),
-      .files = source.files};
+      .files = source.files,
+      .warnings = source.warnings};
   TESSERA_RETURN_IF_ERROR(OpenData(flags, source, purpose, task));
 
   task.inputs.push_back(
       {"the model's config",
        IsPreset(flags.model) ? "the preset " + flags.model : flags.model + "/config.json",
        source.canonical_config});
-  for (const std::string& path : source.weight_files) {
+  const auto role = [](const std::filesystem::path& path) {
+    return "the weights in " + path.filename().string();
+  };
+  for (const std::string& path : source.weight_files) task.inputs.push_back({role(path), path});
+  for (const std::string& path : source.unused_weight_files) {
     task.inputs.push_back(
-        {"the weights in " + std::filesystem::path(path).filename().string(), path});
+        {.role = role(path), .path = path, .instead_of = role(source.weight_files.front())});
   }
   for (size_t i = 0; i < flags.data.size(); ++i) {
     task.inputs.push_back({absl::StrCat("data file ", i + 1), flags.data[i]});

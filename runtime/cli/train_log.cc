@@ -1,0 +1,65 @@
+#include "tessera/runtime/cli/train_log.h"
+
+#include <set>
+
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "tessera/runtime/cli/standard_files.h"
+#include "tessera/runtime/train/progress.h"
+#include "tessera/tensor/backend.h"
+
+namespace tessera {
+
+std::string DescribeJob(const TrainFlags& flags, const Task& task, const Trainer& trainer,
+                        const Placement& placement) {
+  double parameters = 0;
+  for (const Parameter& parameter : trainer.model().Parameters()) {
+    parameters += static_cast<double>(parameter.shape().elements());
+  }
+  const auto samples = static_cast<double>(task.data->size());
+  const int ranks = trainer.mesh().world().size();
+  std::string text = absl::StrFormat(
+      "model    %s%s parameters\n"
+      "data     %s samples of %d; %d steps of %d make %.3g epochs\n"
+      "device   %d %s on %s, %s, ZeRO stage %d, micro-batch %d%s\n",
+      task.description.empty() ? "" : task.description + ", ", FormatCount(parameters),
+      FormatCount(samples), trainer.tokens_per_step() / flags.batch, *flags.steps, flags.batch,
+      static_cast<double>(*flags.steps * flags.batch) / samples, ranks,
+      ranks == 1 ? "rank" : "ranks, each", placement.device->Describe(), flags.dtype,
+      flags.zero_stage, *flags.micro_batch, flags.nondeterministic ? ", nondeterministic" : "");
+  if (!placement.why_not_cuda.empty()) {
+    absl::StrAppend(&text, "         not on CUDA: ", placement.why_not_cuda, "\n");
+  }
+  return text;
+}
+
+void ReportKernels(Mesh& mesh, bool reproducible) {
+  const std::string own = absl::StrJoin(internal::BackendOf(mesh.device()).DescribeKernels(), "\n");
+  std::set<std::string> said;
+  const std::vector<std::string> ranks = mesh.world().Gather("their kernels", own);
+  for (size_t rank = 0; rank < ranks.size(); ++rank) {
+    for (const auto sentence : absl::StrSplit(ranks[rank], '\n', absl::SkipEmpty())) {
+      if (!said.emplace(sentence).second) continue;
+      if (rank == 0) {
+        Print(absl::StrCat(said.size() == 1 ? "kernels  " : "         ", sentence, "\n"));
+      } else {
+        PrintWarning(absl::StrCat("rank ", rank, " differs from rank 0: ", sentence,
+                                  reproducible ? "; the run is not reproducible" : ""));
+      }
+    }
+  }
+}
+
+std::string DescribeReserve(Device& device) {
+  const auto gpu = internal::BackendOf(device).QueryOwnMemory();
+  const int64_t outside = gpu ? gpu->bytes - device.memory().reserved_bytes
+                              : MaxRssBytes() - device.memory().peak_reserved_bytes -
+                                    device.host().memory().peak_reserved_bytes;
+  const bool lacks_context = gpu && !gpu->includes_context;
+  return absl::StrCat(
+      "reserve  rank 0 took ", FormatBytes(std::max<int64_t>(outside, 0)), " outside its allocator",
+      lacks_context ? ", and its CUDA context, which the driver does not show here\n" : "\n");
+}
+
+}  // namespace tessera
