@@ -60,6 +60,10 @@ def assert_fails(result, status, *phrases):
         assert str(phrase) in result.stderr, result.stderr
 
 
+def saved(tessera, out="run"):
+    return sorted(path.name for path in (tessera.folder / out / "checkpoints").iterdir())
+
+
 def wait_until(condition, seconds=60):
     deadline = time.monotonic() + seconds
     while not condition():
@@ -146,7 +150,7 @@ class Tessera:
     @contextlib.contextmanager
     def started(self, command):
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        with subprocess.Popen(command, cwd=self.folder, text=True, **pipes) as process:
+        with subprocess.Popen(command, cwd=self.folder, errors="replace", **pipes) as process:
             try:
                 yield process
             finally:

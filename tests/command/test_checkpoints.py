@@ -22,16 +22,13 @@ from harness import (
     flip_bit,
     ranks_of,
     read_safetensors,
+    saved,
     wait_until,
     words,
 )
 
 # Shuffled, with dropout and a schedule. The text has 195 samples, so an epoch ends in step 17.
 DEMANDING = "--no-shuffle=false --dropout 0.1 --schedule cosine --warmup 3 --steps 24"
-
-
-def saved(tessera, out="run"):
-    return sorted(path.name for path in (tessera.folder / out / "checkpoints").iterdir())
 
 
 def rewind(tessera, source, step, out):
@@ -198,7 +195,6 @@ def test_ranks_that_see_different_folders_are_refused(tessera):
 )
 def test_a_write_that_fails_ends_the_job_and_harms_nothing(tessera, limit, file):
     def fill_the_disk():
-        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
         resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit))
 
     tessera.train("--steps 3")

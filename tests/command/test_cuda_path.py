@@ -124,7 +124,10 @@ def test_the_reserve_is_left_free_on_a_shared_gpu_too(on_each_device, monkeypatc
 @on_cuda
 @pytest.mark.parametrize(
     ("fault", "expected"),
-    [("", "took 300.0 MiB outside its allocator\n"), ("hidden-pid", "took 0 B outside its allocator, and")],
+    [
+        ("", "took 300.0 MiB outside its allocator\n"),
+        ("hidden-pid", "took 0 B outside its allocator, and"),
+    ],
 )
 def test_other_processes_do_not_count_as_the_reserve(on_each_device, fault, expected, monkeypatch):
     monkeypatch.setenv("TESSERA_EMULATOR_CONTEXT_MIB", "300")
