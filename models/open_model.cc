@@ -68,10 +68,23 @@ absl::Status ReadTokenizerFiles(const std::filesystem::path& folder, ModelSource
   return absl::OkStatus();
 }
 
+// An export can keep the source's dtype only if the config, which checkpoints hold, names it.
+void NameDTypeInConfig(const std::string& dtype, std::string& text) {
+  nlohmann::json config = *ParseJsonObject(text, "config.json");
+  const auto names_one = [&](const char* key) {
+    return config.contains(key) && config[key].is_string();
+  };
+  if (dtype == "float32" || names_one("dtype") || names_one("torch_dtype")) return;
+  config["dtype"] = dtype;
+  text = DumpJson(config, 2) + "\n";
+}
+
 absl::Status AddWeights(const std::filesystem::path& folder, ModelSource& source) {
   const std::unique_ptr<LanguageModel> first = source.build();
-  TESSERA_ASSIGN_OR_RETURN(source.weight_files, AttachWeights(folder, *first));
-  if (source.weight_files.empty()) return absl::OkStatus();
+  TESSERA_ASSIGN_OR_RETURN(const AttachedWeights weights, AttachWeights(folder, *first));
+  if (weights.files.empty()) return absl::OkStatus();
+  source.weight_files = weights.files;
+  NameDTypeInConfig(weights.dtype, source.files["config.json"]);
   NoteUnusedShards(folder, source);
   source.learning_rate = kFineTuningLearningRate;
   source.build = [blank = source.build, attached = first->Parameters()] {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <numeric>
 #include <set>
 #include <string>
 
@@ -133,21 +134,33 @@ absl::Status Attach(const Parameter& parameter, bool is_tied, StoredTensors& ten
   return absl::OkStatus();
 }
 
+std::string DTypeOfLargest(const StoredTensors& tensors) {
+  std::pair<double, std::string> largest;
+  for (const auto& [name, stored] : tensors) {
+    if (IsDispensable(name)) continue;
+    const double elements = std::accumulate(stored.extents.begin(), stored.extents.end(), 1.0,
+                                            std::multiplies<double>());
+    largest = std::max(largest, {elements, stored.dtype});
+  }
+  if (largest.second == "F16") return "float16";
+  return largest.second == "BF16" ? "bfloat16" : "float32";
+}
+
 }  // namespace
 
-absl::StatusOr<std::vector<std::string>> AttachWeights(const fs::path& folder,
-                                                       const Module& model) {
+absl::StatusOr<AttachedWeights> AttachWeights(const fs::path& folder, const Module& model) {
   const fs::path single = folder / kSingleFile;
   const fs::path index = folder / kIndexFile;
   if (!IsListed(single) && !IsListed(index)) {
     TESSERA_RETURN_IF_ERROR(RefuseOtherWeights(folder));
-    return std::vector<std::string>();
+    return AttachedWeights();
   }
   TESSERA_ASSIGN_OR_RETURN(StoredTensors tensors,
                            IsListed(single) ? OpenSafetensors(single) : OpenIndexed(index));
   std::set<std::string> files;
   for (const auto& [name, stored] : tensors) files.insert(stored.file->name());
   tensors = WithoutWrappers(std::move(tensors));
+  const std::string dtype = DTypeOfLargest(tensors);
   std::map<const void*, int> uses;
   model.Walk([&](const Module& module) {
     for (const Parameter& parameter : module.own_parameters()) ++uses[parameter.id()];
@@ -159,7 +172,7 @@ absl::StatusOr<std::vector<std::string>> AttachWeights(const fs::path& folder,
     if (IsDispensable(name)) continue;
     return Refusal(stored.file->name(), " has ", name, ", for which config.json has no place");
   }
-  return std::vector(files.begin(), files.end());
+  return AttachedWeights{{files.begin(), files.end()}, dtype};
 }
 
 void NoteUnusedShards(const fs::path& folder, ModelSource& source) {

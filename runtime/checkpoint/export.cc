@@ -1,75 +1,43 @@
 #include "tessera/runtime/checkpoint/export.h"
 
 #include <algorithm>
-#include <cstring>
 
-#include "absl/strings/strip.h"
 #include "tessera/tensor/io/disk.h"
 #include "tessera/tensor/io/json.h"
-#include "tessera/tensor/io/safetensors.h"
 #include "tessera/tensor/status.h"
 
 namespace tessera {
 namespace {
 
-constexpr const char* kWeightsFile = "model.safetensors";
 constexpr const char* kPartial = ".tessera-partial";
 
-const char* TorchName(DType dtype) {
-  if (dtype == kBFloat16) return "bfloat16";
-  TESSERA_CHECK(dtype == kFloat32, "weights cannot be exported as ", NameOf(dtype));
-  return "float32";
-}
-
 // transformers loads weights in the dtype that the config names, under either of two keys.
-std::string ConfigFor(const std::string& text, DType dtype) {
-  auto config = ParseJsonObject(text, "config.json");
-  if (!config.ok()) return text;
-  const char* name = TorchName(dtype);
-  (*config)["dtype"] = name;
-  if (config->contains("torch_dtype")) (*config)["torch_dtype"] = name;
-  return DumpJson(*config, 2) + "\n";
-}
-
-std::string Converted(std::string_view floats, DType dtype) {
-  const size_t count = floats.size() / sizeof(float);
-  std::string converted(count * SizeOf(dtype), '\0');
-  WithFloatType(dtype, [&]<typename T>(T) {
-    for (size_t i = 0; i < count; ++i) {
-      float value = 0;
-      std::memcpy(&value, &floats[i * sizeof value], sizeof value);
-      const T element(value);
-      std::memcpy(&converted[i * sizeof element], &element, sizeof element);
+const HubDType& DTypeOfSource(const nlohmann::json& config) {
+  for (const char* key : {"dtype", "torch_dtype"}) {
+    for (const HubDType& dtype : HubDTypes()) {
+      if (config.contains(key) && config[key] == dtype.torch_name) return dtype;
     }
-  });
-  return converted;
+  }
+  return HubDTypes().front();
 }
 
-absl::Status WriteExport(CheckpointReader& reader, const Disk::Path& folder, DType dtype) {
-  Disk& disk = Disk::Real();
-  std::vector<TensorHeading> headings;
-  for (const auto& [name, tensor] : reader.manifest().tensors) {
-    if (!name.starts_with(kWeightsPrefix) || tensor.dtype != kFloat32) continue;
-    headings.push_back({std::string(absl::StripPrefix(name, kWeightsPrefix)), dtype, tensor.shape});
-  }
-  if (headings.empty()) return Refusal("the checkpoint has no weights");
-
+absl::Status WriteExport(CheckpointReader& reader, const Disk::Path& folder,
+                         const ExportOptions& options) {
   TESSERA_ASSIGN_OR_RETURN(auto attachments, reader.ReadAttachments());
-  if (const auto config = attachments.find("config.json"); config != attachments.end()) {
-    config->second = ConfigFor(config->second, dtype);
+  // A program's own model may have no config, or one that is not JSON.
+  const auto text = attachments.find("config.json");
+  nlohmann::json config;
+  if (text != attachments.end())
+    config = ParseJsonObject(text->second, text->first).value_or(nullptr);
+  const HubDType& dtype = options.dtype != nullptr ? *options.dtype : DTypeOfSource(config);
+  if (config.is_object()) {
+    config["dtype"] = dtype.torch_name;
+    if (config.contains("torch_dtype")) config["torch_dtype"] = dtype.torch_name;
+    text->second = DumpJson(config, 2) + "\n";
   }
-  TESSERA_RETURN_IF_ERROR(disk.WriteAll(folder, attachments));
-  TESSERA_ASSIGN_OR_RETURN(const auto file, disk.Create(folder / kWeightsFile));
-  TESSERA_RETURN_IF_ERROR(file->Append(SafetensorsHeader(headings)));
-  for (const TensorHeading& heading : headings) {
-    const std::string name = kWeightsPrefix + heading.name;
-    const int64_t rows = reader.manifest().tensors.at(name).rows();
-    TESSERA_RETURN_IF_ERROR(reader.Read(name, 0, rows, [&](int64_t, std::string_view bytes) {
-      return file->Append(Converted(bytes, dtype));
-    }));
-  }
-  TESSERA_RETURN_IF_ERROR(file->Sync());
-  return disk.SyncFolder(folder);
+  TESSERA_RETURN_IF_ERROR(Disk::Real().WriteAll(folder, attachments));
+  TESSERA_RETURN_IF_ERROR(WriteHubWeights(reader, folder, dtype, options.max_shard_bytes));
+  return Disk::Real().SyncFolder(folder);
 }
 
 // The weights go last, so that a folder that has them is whole.
@@ -79,7 +47,7 @@ absl::Status MoveContentsUp(const Disk::Path& folder) {
   std::error_code error;
   std::vector<Disk::Path> paths(std::filesystem::directory_iterator(folder, error), {});
   if (error) return Refusal("cannot list ", folder.string(), ": ", error.message());
-  std::ranges::partition(paths, [](const auto& path) { return path.filename() != kWeightsFile; });
+  std::ranges::partition(paths, [](const auto& path) { return !IsWeightsEntryPoint(path); });
   for (const auto& path : paths) {
     TESSERA_RETURN_IF_ERROR(disk.Publish(path, parent / path.filename()));
   }
@@ -98,7 +66,7 @@ bool IsEmptyFolder(const Disk::Path& path) {
 }  // namespace
 
 absl::Status ExportWeights(CheckpointReader& reader, const std::filesystem::path& folder,
-                           DType dtype) {
+                           const ExportOptions& options) {
   std::error_code error;
   Disk::Path target = std::filesystem::weakly_canonical(std::filesystem::absolute(folder), error);
   if (error) return Refusal("cannot use ", folder.string(), ": ", error.message());
@@ -113,7 +81,7 @@ absl::Status ExportWeights(CheckpointReader& reader, const std::filesystem::path
   const Disk::Path partial = exists ? target / kPartial : Disk::Path(target.string() + kPartial);
   TESSERA_RETURN_IF_ERROR(disk.Remove(partial));
   TESSERA_RETURN_IF_ERROR(disk.MakeFolders(partial));
-  absl::Status status = WriteExport(reader, partial, dtype);
+  absl::Status status = WriteExport(reader, partial, options);
   if (status.ok()) status = exists ? MoveContentsUp(partial) : disk.Publish(partial, target);
   if (!status.ok()) disk.Remove(partial).IgnoreError();
   return status;

@@ -139,8 +139,9 @@ absl::Status CheckpointWriter::Start(const TrainingState& state, bool in_backgro
   for (const StateTensor& tensor : state.tensors) {
     if (!WritesRows(tensor)) continue;
     const Shape& whole = tensor.shape;
-    part.headings.push_back({tensor.name, tensor.local.rows.dtype(),
-                             whole.rank() == 0 ? whole : whole.With(0, *CountLocalRows(tensor))});
+    part.headings.push_back({tensor.name, StoredName(tensor.local.rows.dtype()),
+                             whole.rank() == 0 ? whole : whole.With(0, *CountLocalRows(tensor)),
+                             tensor.local.rows.bytes()});
     sources.push_back(AsBytes(tensor.local.rows));
   }
 

@@ -129,11 +129,18 @@ absl::StatusOr<int> InspectCommand(const Invocation& invocation) {
 
 absl::StatusOr<int> ExportCommand(const Invocation& invocation) {
   std::string dtype = "fp32";
+  std::vector<std::string> dtypes = {"auto"};
+  for (const HubDType& each : HubDTypes()) dtypes.emplace_back(each.name);
+  std::optional<int64_t> max_shard_size;
   const auto body = [&](const Operands& operands) -> absl::Status {
+    if (max_shard_size == 0) return Refusal("--max-shard-size must be above 0");
+    ExportOptions options{.max_shard_bytes = max_shard_size.value_or(INT64_MAX)};
+    for (const HubDType& each : HubDTypes()) {
+      if (each.name == dtype) options.dtype = &each;
+    }
     return WithCheckpoints(operands[0], [&](const auto& checkpoints) -> absl::Status {
       TESSERA_ASSIGN_OR_RETURN(CheckpointReader reader, OpenAndHold(checkpoints.back()));
-      TESSERA_RETURN_IF_ERROR(
-          ExportWeights(reader, operands[1], dtype == "bf16" ? kBFloat16 : kFloat32));
+      TESSERA_RETURN_IF_ERROR(ExportWeights(reader, operands[1], options));
       Print(absl::StrCat("exported ", checkpoints.back().string(), " to ", operands[1], "\n"));
       return absl::OkStatus();
     });
@@ -142,7 +149,9 @@ absl::StatusOr<int> ExportCommand(const Invocation& invocation) {
       invocation,
       {"",
        "Writes the weights of a checkpoint, or a run's newest, as a Hugging Face folder.",
-       {ChoiceFlag("dtype", "Of the weights", dtype, {"fp32", "bf16"})},
+       {ChoiceFlag("dtype", "Of the weights; auto keeps the source model's", dtype, dtypes),
+        SizeFlag("max-shard-size", "Split the weights into indexed files of at most this size",
+                 max_shard_size)},
        "RUN|CHECKPOINT DIR",
        2,
        2},

@@ -1,11 +1,31 @@
 #include "tessera/runtime/sharding/weights.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "tessera/tensor/kernels/copy.h"
 #include "tessera/tensor/launch.h"
+#include "tessera/tensor/transfer.h"
 
 namespace tessera {
+namespace {
+
+// The host and a GPU round random numbers differently. So offloaded weights are also initialized on
+// `device`, a few MiB at a time.
+absl::Status InitializeOn(Device& device, const Parameter& parameter, const Tensor& rows,
+                          int64_t first, uint64_t seed) {
+  if (&rows.device() == &device) return parameter.init().Fill(rows, first, seed, parameter.name());
+  for (int64_t done = 0; done < rows.elements(); done += kMiB) {
+    const int64_t count = std::min(kMiB, rows.elements() - done);
+    const Tensor values = Tensor::Empty(device, {count}, kFloat32);
+    TESSERA_RETURN_IF_ERROR(parameter.init().Fill(values, first + done, seed, parameter.name()));
+    if (device.traits().dry) continue;
+    UploadBytes(ToFloats(values).data(), rows.Flatten().Narrow(done, count));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
 
 GroupWeights::GroupWeights(GroupSetup setup, std::span<const Parameter> parameters)
     : setup_(std::move(setup)),
@@ -39,8 +59,9 @@ absl::Status GroupWeights::Initialize(std::span<const Parameter> parameters) {
     const Tensor rows = master(i);
     const Tensor& slot = master_.slots[i];
     Launch(kernels::Fill{.out = slot.Narrow(rows.elements(), slot.elements() - rows.elements())});
-    TESSERA_RETURN_IF_ERROR(parameters[i].init().Fill(rows, layout_.first_row(i) * rows.shape()[1],
-                                                      setup_.options.seed, parameters[i].name()));
+    TESSERA_RETURN_IF_ERROR(InitializeOn(setup_.device(), parameters[i], rows,
+                                         layout_.first_row(i) * rows.shape()[1],
+                                         setup_.options.seed));
   }
   RefreshCopy();
   return absl::OkStatus();

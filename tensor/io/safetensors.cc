@@ -2,30 +2,15 @@
 
 #include <algorithm>
 #include <bit>
-#include <cmath>
 
 #include "tessera/tensor/dtype.h"
+#include "tessera/tensor/io/float16.h"
 #include "tessera/tensor/io/json.h"
 
 namespace tessera {
 namespace {
 
 static_assert(std::endian::native == std::endian::little, "safetensors is little-endian");
-
-struct Float16 {
-  explicit operator float() const {
-    const int exponent = (bits >> 10) & 0x1f;
-    const int mantissa = bits & 0x3ff;
-    // Moved into the fields of a float, the exponent needs only its bias changed.
-    const float finite = exponent == 0
-                             ? static_cast<float>(mantissa) * 0x1p-24F
-                             : FloatFromBits(static_cast<uint32_t>(bits & 0x7fff) << 13) * 0x1p112F;
-    const float magnitude = exponent < 0x1f ? finite : mantissa == 0 ? INFINITY : NAN;
-    return (bits & 0x8000) != 0 ? -magnitude : magnitude;
-  }
-
-  uint16_t bits;
-};
 
 int64_t FloatingBytes(const std::string& dtype) {
   if (dtype == "F16" || dtype == "BF16") return 2;
@@ -84,14 +69,18 @@ absl::Status StoredTensor::Read(int64_t first, std::span<float> values) const {
   return file->Read(offset + first * sizeof(float), values.size_bytes(), values.data());
 }
 
-std::string SafetensorsHeader(std::span<const TensorHeading> tensors) {
+const char* StoredName(DType dtype) {
   static const std::map<DType, const char*> kNames = {
       {kFloat32, "F32"}, {kBFloat16, "BF16"}, {kInt32, "I32"}, {kInt64, "I64"}, {kUInt8, "U8"}};
+  return kNames.at(dtype);
+}
+
+std::string SafetensorsHeader(std::span<const TensorHeading> tensors) {
   nlohmann::json header = {{"__metadata__", {{"format", "pt"}}}};
   int64_t end = 0;
-  for (const auto& [name, dtype, shape] : tensors) {
-    const int64_t begin = std::exchange(end, end + shape.elements() * SizeOf(dtype));
-    header[name] = {{"dtype", kNames.at(dtype)},
+  for (const auto& [name, dtype, shape, bytes] : tensors) {
+    const int64_t begin = std::exchange(end, end + bytes);
+    header[name] = {{"dtype", dtype},
                     {"shape", std::vector(shape.extents().begin(), shape.extents().end())},
                     {"data_offsets", {begin, end}}};
   }

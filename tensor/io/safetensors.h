@@ -29,9 +29,13 @@ struct StoredTensor {
 
 struct TensorHeading {
   std::string name;
-  DType dtype = kFloat32;
+  std::string dtype;  // As the format spells it.
   Shape shape;
+  int64_t bytes = 0;
 };
+
+// The format's spelling of a dtype.
+const char* StoredName(DType dtype);
 
 // The header for a file that stores these tensors' bytes in this order, without gaps.
 std::string SafetensorsHeader(std::span<const TensorHeading> tensors);

@@ -8,7 +8,6 @@ import shutil
 import signal
 import subprocess
 import time
-from array import array
 
 import pytest
 from harness import (
@@ -203,33 +202,6 @@ def test_a_write_that_fails_ends_the_job_and_harms_nothing(tessera, limit, file)
     assert_fails(subprocess.run(command, preexec_fn=fill_the_disk, **options), 1, file)
     assert saved(tessera) == ["step-3"]
     assert_follows_reference(tessera.resume(), "llama")
-
-
-def test_export_gives_back_the_weights_and_the_tokenizers_files(tessera):
-    model = tessera.copy_model("gpt2", torch_dtype="float16")
-    (model / "tokenizer.json").write_text('{"version": "1.0"}')
-    data = tessera.write("tokens.bin", array("H", [*TEXT.read_bytes()]).tobytes())
-    tessera.train("--steps 1 --lr 0", model=model, data=data, ranks=3)
-    shutil.rmtree(model)
-    assert tessera.weights() == read_safetensors(FIXTURES / "gpt2/model.safetensors")
-
-    tessera.succeed("export run/checkpoints/step-1 out --dtype bf16")
-    out = tessera.folder / "out"
-    assert (out / "tokenizer.json").read_text() == '{"version": "1.0"}'
-    assert json.loads((out / "config.json").read_text())["torch_dtype"] == "bfloat16"
-    again = tessera.train("--steps 1", model=out, data=data, out="again")
-    assert again[0]["loss"] == pytest.approx(tessera.metrics()[0]["loss"], rel=2e-3)
-    assert_fails(tessera.run("export run out"), 2, "exists already")
-
-
-def test_export_fills_an_empty_folder_without_replacing_it(tessera):
-    tessera.train("--steps 1")
-    out = tessera.folder / "out"
-    (out / ".tessera-partial").mkdir(parents=True)
-    before = out.stat().st_ino
-    tessera.succeed("export run out")
-    assert out.stat().st_ino == before
-    assert sorted(path.name for path in out.iterdir()) == ["config.json", "model.safetensors"]
 
 
 def test_a_run_of_format_version_1_opens_whole(tessera):

@@ -186,3 +186,14 @@ def test_real_models_plan_aligned_and_with_little_waste(tessera, model, flags, p
     assert plan["misaligned_gemms"] == 0
     assert plan["reserved_bytes"] < 1.03 * plan["peak_bytes"]
     assert plan["peak_bytes"] < 1.02 * peak_gib * GIB
+
+
+@on_cuda
+def test_initial_weights_do_not_depend_on_offload(on_each_device):
+    tessera = on_each_device
+    model = tessera.copy_model("llama", vocab_size=40_000)  # Its embedding takes several transfers.
+    (model / "model.safetensors").unlink()
+    flags = "--steps 1 --lr 0 --batch 1 --seq-len 2 --offload"
+    for mode in ("none", "optimizer", "all"):
+        tessera.train(flags, mode, "--check-streams", model=model, out=mode)
+    assert tessera.weights("none") == tessera.weights("optimizer") == tessera.weights("all")

@@ -53,6 +53,16 @@ def test_an_export_gives_the_same_loss_in_transformers(tessera, model):
     assert tessera.resume("--steps 6")[-1]["loss"] == pytest.approx(expected, rel=1e-5)
 
 
+def test_transformers_loads_an_export_in_shards(tessera):
+    tessera.train("--steps 1")
+    tessera.succeed("export run whole --dtype fp16")
+    tessera.succeed("export run shards --dtype fp16 --max-shard-size 20KB")
+    assert not (tessera.folder / "shards/model.safetensors").exists()
+    tokens = samples(TEXT.read_bytes(), 0, 2, 32)
+    whole, shards = (loss_in_transformers(tessera.folder / d, tokens) for d in ("whole", "shards"))
+    assert whole == shards
+
+
 def test_prepared_chats_and_their_export_give_the_same_loss_in_transformers(tessera):
     model = save(byte_level(only_ascii=True), tessera.copy_model("llama"))
     turns = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello!"}]

@@ -147,6 +147,28 @@ def test_kernel_times_reads_a_run_and_its_plan(tessera):
     assert float(gemm[4]) > 0
 
 
+def test_a_peer_that_fails_late_keeps_its_earlier_rounds(bench, tmp_path):
+    runs = bench("runs")
+
+    def failing_after(rounds):
+        results = list(range(rounds))
+
+        def run():
+            if not results:
+                raise runs.Failure("failed")
+            return results.pop(0)
+
+        return run
+
+    runner = runs.Runner(tmp_path, "", "cpu", tmp_path, 0, 3)
+    jobs = {"ours": failing_after(2), "late": failing_after(2), "early": failing_after(0)}
+    results = runner.in_turn(jobs, peers=["late", "early"])
+    assert results["late"] == [0, 1]
+    assert runner.label("late", results["late"]) == "late (2 of 3 rounds)"
+    assert isinstance(results["ours"], runs.Failure)
+    assert isinstance(results["early"], runs.Failure)
+
+
 def test_a_peer_that_runs_out_of_time_costs_only_its_own_row(bench, tmp_path, capsys):
     runs, comparison = bench("runs"), bench("cuda_comparison")
     order = []

@@ -48,7 +48,7 @@ TEST(SteadyStep, NoStepSeemsShorterThanItsKernelsThoughTheHostBlocksInLaunches) 
         << "step " << metrics.step;
     return absl::OkStatus();
   };
-  EXPECT_EQ(RunLoop(*trainer, {.report = check}).value(), 3);
+  EXPECT_EQ(RunLoop(*trainer, {.report = check}).value().steps_done, 3);
 }
 
 TEST(SteadyStep, AllocatesNothingAndWaitsOnce) {

@@ -87,7 +87,13 @@ std::set<std::string> WaitsOfAllRanks() {
 }
 
 TEST_F(Waits, WithAllOfThemThereIsNoRaceAndWithoutAnyOneThereIs) {
-  const std::set<std::string> reasons = WaitsOfAllRanks();
+  std::set<std::string> reasons = WaitsOfAllRanks();
+  // These keep an object alive for queued work, and order no access to memory.
+  reasons.erase("queued collectives use the transport");
+  reasons.erase("the stream is destroyed");
+  // These protect ordinary host memory in blocking transfers, which the checker does not track.
+  reasons.erase("the caller may reuse its buffer");
+  reasons.erase("the caller reads its buffer");
   EXPECT_GT(reasons.size(), 15);
   for (const std::string& reason : reasons) {
     const auto counts = TestWorld()->AllGather("races", absl::StrCat(RunWithout(reason).races));

@@ -74,7 +74,7 @@ def compare_on_cpu(runner: Runner, jobs: list[Job], quick: bool) -> None:
         if not quick and cpu_has("avx512f"):
             own["Tessera, GEMMs on AVX2"] = partial(runner.tessera, job.but(environment=AVX2))
         theirs = {name: partial(runner.peer, each) for name, each in peers(runner, job, quick)}
-        outcomes = runner.in_turn(own | theirs)
+        outcomes = runner.in_turn(own | theirs, peers=theirs)
         ours = succeeded(outcomes["Tessera"])
         for name, results in outcomes.items():
             if isinstance(results, Failure):
@@ -84,7 +84,7 @@ def compare_on_cpu(runner: Runner, jobs: list[Job], quick: bool) -> None:
             speed = spread(b.seconds / a.seconds for a, b in zip(ours, results))
             row(
                 job.name,
-                name,
+                runner.label(name, results),
                 f"{seconds * 1000:,.1f} ms",
                 f"{job.batch * job.length / seconds:,.0f}",
                 f"{limit / seconds:.0%}",

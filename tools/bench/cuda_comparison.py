@@ -60,7 +60,8 @@ def measure(runner: Runner, jobs: list[Job]) -> Outcomes:
         for index, job in enumerate(jobs):
             runs[job, PEER] = partial(run_peer, runner, job, len(jobs) - index)
     return runner.in_turn(
-        {key: partial(announced, f"{key[0].name}: {key[1]}", run) for key, run in runs.items()}
+        {key: partial(announced, f"{key[0].name}: {key[1]}", run) for key, run in runs.items()},
+        peers=[(job, PEER) for job in jobs],
     )
 
 
@@ -73,7 +74,7 @@ def ratios(ours: list[Result], theirs: list[Result]) -> list[str]:
     return [speed, *(f"{a / b:.2f}x" for a, b in zip(memory(ours), memory(theirs)))]
 
 
-def print_rows(job: Job, outcomes: Outcomes, limit_seconds: float) -> None:
+def print_rows(runner: Runner, job: Job, outcomes: Outcomes, limit_seconds: float) -> None:
     peer = outcomes.get((job, PEER), Failure("no PyTorch"))
     for name in (*OURS, PEER):
         results = outcomes.get((job, name), peer)
@@ -83,7 +84,7 @@ def print_rows(job: Job, outcomes: Outcomes, limit_seconds: float) -> None:
         seconds = statistics.median(result.seconds for result in results)
         row(
             job.name,
-            name,
+            runner.label(name, results),
             f"{seconds * 1000:,.1f} ms",
             f"{job.batch * job.length / seconds:,.0f}",
             f"{limit_seconds / seconds:.0%}",
@@ -104,7 +105,7 @@ def compare_on_cuda(runner: Runner, jobs: list[Job]) -> None:
     against = [f"{figure} / FSDP2's" for figure in ("Speed", "Peak", "Reserved")]
     heading("Workload", "Runtime", *figures, *against)
     for job in jobs:
-        print_rows(job, outcomes, plans[job]["flops"] / max(rates))
+        print_rows(runner, job, outcomes, plans[job]["flops"] / max(rates))
     for job in jobs:
         profiles = outcomes[job, PROFILE]
         if isinstance(profiles, Failure):

@@ -8,7 +8,7 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping, Sized
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -123,19 +123,32 @@ class Runner:
     def peer(self, job: Job, script: str = "torch_peer.py") -> Result:
         return self.measure(job, self.python, HERE / script)
 
-    def in_turn(self, runs: Mapping[K, Callable[[], T]]) -> dict[K, list[T] | Failure]:
-        """Each run's results by round. The runs of a round see much the same machine load."""
-        results: dict[K, list[T] | Failure] = {name: [] for name in runs}
+    def in_turn(
+        self, runs: Mapping[K, Callable[[], T]], peers: Container[K] = ()
+    ) -> dict[K, list[T] | Failure]:
+        """Each run's results by round. The runs of a round see much the same machine load.
+
+        A run that fails is not tried again. One of `peers` keeps the rounds that it finished.
+        """
+        results: dict[K, list[T]] = {name: [] for name in runs}
+        failures: dict[K, Failure] = {}
         for _ in range(self.rounds):
             for name, run in runs.items():
-                so_far = results[name]
-                if isinstance(so_far, Failure):
+                if name in failures:
                     continue
                 try:
-                    so_far.append(run())
+                    results[name].append(run())
                 except Failure as failure:
-                    results[name] = failure
-        return results
+                    failures[name] = failure
+        lost = {
+            name: why for name, why in failures.items() if not (name in peers and results[name])
+        }
+        return {name: lost.get(name, rounds) for name, rounds in results.items()}
+
+    def label(self, name: str, results: Sized) -> str:
+        """The name of a row, which says so if some rounds are missing."""
+        missing = len(results) < self.rounds
+        return f"{name} ({len(results)} of {self.rounds} rounds)" if missing else name
 
     def plan(self, job: Job) -> Any:
         command = [str(self.bin / "tessera"), "plan", "--json", "--ranks", str(job.ranks)]

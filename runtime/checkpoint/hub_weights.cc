@@ -1,0 +1,108 @@
+#include "tessera/runtime/checkpoint/hub_weights.h"
+
+#include <array>
+#include <cmath>
+#include <cstring>
+#include <vector>
+
+#include "absl/strings/str_format.h"
+#include "absl/strings/strip.h"
+#include "tessera/tensor/io/disk.h"
+#include "tessera/tensor/io/float16.h"
+#include "tessera/tensor/io/json.h"
+#include "tessera/tensor/io/safetensors.h"
+#include "tessera/tensor/status.h"
+
+namespace tessera {
+namespace {
+
+constexpr const char* kWeightsFile = "model.safetensors";
+constexpr const char* kWeightsIndex = "model.safetensors.index.json";
+
+template <typename T>
+std::optional<std::string> Converted(std::string_view floats) {
+  const size_t count = floats.size() / sizeof(float);
+  std::string converted(count * sizeof(T), '\0');
+  bool overflows = false;
+  for (size_t i = 0; i < count; ++i) {
+    float value = 0;
+    std::memcpy(&value, &floats[i * sizeof value], sizeof value);
+    const T element(value);
+    overflows |= std::isinf(static_cast<float>(element)) != std::isinf(value);
+    std::memcpy(&converted[i * sizeof element], &element, sizeof element);
+  }
+  return overflows ? std::nullopt : std::optional(std::move(converted));
+}
+
+using Shard = std::vector<TensorHeading>;
+
+std::vector<Shard> PlanShards(const Manifest& manifest, const HubDType& dtype, int64_t max_bytes) {
+  std::vector<Shard> shards;
+  int64_t filled = 0;
+  for (const auto& [name, tensor] : manifest.tensors) {
+    if (!name.starts_with(kWeightsPrefix) || tensor.dtype != kFloat32) continue;
+    const int64_t bytes = tensor.shape.elements() * dtype.bytes;
+    if (shards.empty() || filled + bytes > max_bytes) {
+      shards.emplace_back();
+      filled = 0;
+    }
+    filled += bytes;
+    shards.back().push_back({std::string(absl::StripPrefix(name, kWeightsPrefix)),
+                             dtype.stored_name, tensor.shape, bytes});
+  }
+  return shards;
+}
+
+absl::Status WriteShard(CheckpointReader& reader, const Shard& shard, const HubDType& dtype,
+                        const Disk::Path& path) {
+  TESSERA_ASSIGN_OR_RETURN(const auto file, Disk::Real().Create(path));
+  TESSERA_RETURN_IF_ERROR(file->Append(SafetensorsHeader(shard)));
+  for (const TensorHeading& heading : shard) {
+    const std::string name = kWeightsPrefix + heading.name;
+    const auto append = [&](int64_t /*offset*/, std::string_view floats) -> absl::Status {
+      if (const auto bytes = dtype.convert(floats)) return file->Append(*bytes);
+      return Refusal(heading.name, " has a value beyond the range of ", dtype.name,
+                     "; export with a wider --dtype");
+    };
+    TESSERA_RETURN_IF_ERROR(
+        reader.Read(name, 0, reader.manifest().tensors.at(name).rows(), append));
+  }
+  return file->Sync();
+}
+
+}  // namespace
+
+std::span<const HubDType> HubDTypes() {
+  static constexpr std::array kDTypes = {
+      HubDType{"fp32", "float32", "F32", 4, Converted<float>},
+      HubDType{"bf16", "bfloat16", "BF16", 2, Converted<BFloat16>},
+      HubDType{"fp16", "float16", "F16", 2, Converted<Float16>}};
+  return kDTypes;
+}
+
+absl::Status WriteHubWeights(CheckpointReader& reader, const std::filesystem::path& folder,
+                             const HubDType& dtype, int64_t max_shard_bytes) {
+  const std::vector<Shard> shards = PlanShards(reader.manifest(), dtype, max_shard_bytes);
+  if (shards.empty()) return Refusal("the checkpoint has no weights");
+  if (shards.size() == 1) return WriteShard(reader, shards[0], dtype, folder / kWeightsFile);
+
+  nlohmann::json index;
+  int64_t bytes = 0;
+  for (size_t i = 0; i < shards.size(); ++i) {
+    const std::string file =
+        absl::StrFormat("model-%05d-of-%05d.safetensors", i + 1, shards.size());
+    TESSERA_RETURN_IF_ERROR(WriteShard(reader, shards[i], dtype, folder / file));
+    for (const TensorHeading& heading : shards[i]) {
+      index["weight_map"][heading.name] = file;
+      bytes += heading.bytes;
+    }
+  }
+  index["metadata"] = {{"total_parameters", bytes / dtype.bytes}, {"total_size", bytes}};
+  return Disk::Real().Write(folder / kWeightsIndex, DumpJson(index, 2) + "\n");
+}
+
+bool IsWeightsEntryPoint(const std::filesystem::path& path) {
+  return path.filename() == kWeightsFile || path.filename() == kWeightsIndex;
+}
+
+}  // namespace tessera
