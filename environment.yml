@@ -14,6 +14,7 @@ dependencies:
   - onednn * omp*
   - tomlplusplus
   - xxhash
+  - zlib
   - pip  # The scripts fetch the cuDNN frontend's headers with it.
   # For the tests.
   - gmock

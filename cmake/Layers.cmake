@@ -51,7 +51,8 @@ add_library(tessera_core INTERFACE)
 add_library(tessera STATIC)
 add_library(tessera::tessera ALIAS tessera)
 target_link_libraries(tessera PUBLIC tessera_headers PRIVATE
-  MPI::MPI_CXX OpenMP::OpenMP_CXX hwy::hwy tomlplusplus::tomlplusplus tessera::dnnl tessera::xxhash)
+  MPI::MPI_CXX OpenMP::OpenMP_CXX hwy::hwy tomlplusplus::tomlplusplus tessera::dnnl tessera::xxhash
+  ZLIB::ZLIB)
 if(TESSERA_WITH_CUDA)
   target_link_libraries(tessera PRIVATE CUDA::cudart_static ${CMAKE_DL_LIBS})
 endif()

@@ -7,6 +7,7 @@ find_package(MPI REQUIRED COMPONENTS CXX)
 find_package(absl REQUIRED)
 find_package(hwy REQUIRED)
 find_package(tomlplusplus REQUIRED)
+find_package(ZLIB REQUIRED)
 
 # Debian has no package file for xxHash, and the one for oneDNN demands OpenCL's headers.
 foreach(name IN ITEMS dnnl xxhash)

@@ -4,10 +4,19 @@ tessera_objects(runtime
   sharding/layout.cc sharding/reducer.cc sharding/scheduler.cc sharding/weights.cc
   optim/adamw.cc optim/optimizer.cc optim/rule_state.cc optim/sgd.cc
   optim/step_coordinator.cc optim/step_readback.cc
-  data/batch_loader.cc data/npy.cc data/sample_order.cc data/token_data.cc data/token_file.cc
+  data/batch_loader.cc data/sample_order.cc
   train/evaluation.cc train/micro_batch_runner.cc train/trainer.cc)
 target_link_libraries(tessera_runtime PRIVATE absl::cleanup)
 tessera_include(tessera_core runtime)
+
+tessera_objects(tokens
+  data/token_data.cc data/token_file.cc data/token_folder.cc data/token_layout.cc
+  data/token_paths.cc data/watched_file.cc
+  data/formats/bare.cc data/formats/datatrove.cc data/formats/dolma.cc data/formats/foreign.cc
+  data/formats/formats.cc data/formats/gzip.cc data/formats/headers.cc data/formats/loss_mask.cc
+  data/formats/megatron.cc data/formats/npy.cc)
+target_link_libraries(tessera_tokens PRIVATE absl::cleanup tessera::xxhash ZLIB::ZLIB)
+tessera_include(tessera_core tokens)
 
 # Little of this runs during a step, and its parsers are slow to optimise.
 tessera_objects(job

@@ -24,7 +24,8 @@ find "$frontend/" -mindepth 1 -maxdepth 1 \( -name include -o -iname 'licen[cs]e
 git -C "$root" ls-files -z | tar -C "$root" --null -T - -c | tar -C "$stage/tessera" -x
 
 # The packages, those that hold the libraries which their links lead to, and MPI's data and plugins.
-libraries=$(dpkg -L "${packages[@]}" | grep '\.so$' | xargs readlink -f)
+# Debian 12 lists zlib under /lib, which is a link to /usr/lib.
+libraries=$(dpkg -L "${packages[@]}" | grep '\.so$' | xargs readlink -f | sed 's|^/usr|*|')
 pmix=$(dpkg-query -Wf '${db:Status-Status} ${Package}\n' 'libpmix2*' | sed -n 's/^installed //p')
 mapfile -t -O ${#packages[@]} packages < <(xargs dpkg -S <<<"$libraries" | cut -d: -f1 | sort -u)
 # shellcheck disable=SC2086
@@ -47,7 +48,7 @@ arch=$(g++ -dumpmachine)
 cat >"$bundled/environment.sh" <<EOF
 usr=\$root/bundled/usr
 export PATH=\$usr/bin:\$PATH CMAKE_PREFIX_PATH=\$usr
-export LD_LIBRARY_PATH=\$usr/lib/$arch:\$usr/lib/$arch/pmix2/lib:\$root/bundled/lib:\${LD_LIBRARY_PATH:-}
+export LD_LIBRARY_PATH=\$usr/lib/$arch:\$usr/lib/$arch/pmix2/lib:\$root/bundled/lib/$arch:\$root/bundled/lib:\${LD_LIBRARY_PATH:-}
 export OPAL_DESTDIR=\$root/bundled PMIX_DESTDIR=\$root/bundled OMPI_MCA_plm=isolated
 export CUDNN_FRONTEND_ROOT=\${CUDNN_FRONTEND_ROOT:-\$root/bundled/cudnn-frontend}
 options+=("-DMPI_CXX_HEADER_DIR=\$usr/lib/$arch/openmpi/include" -DMPI_SKIP_COMPILER_WRAPPER=ON

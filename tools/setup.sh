@@ -6,7 +6,7 @@ build=${TESSERA_BUILD_DIR:-$root/build}
 mpirun=(mpirun --allow-run-as-root --oversubscribe)
 
 library_packages=(libabsl-dev libcli11-dev libdnnl-dev libhwy-dev libopenmpi-dev
-  libtomlplusplus-dev libxxhash-dev nlohmann-json3-dev openmpi-bin)
+  libtomlplusplus-dev libxxhash-dev nlohmann-json3-dev openmpi-bin zlib1g-dev)
 build_packages=(cmake g++ ninja-build "${library_packages[@]}")
 [[ $(uname -m) == x86_64 ]] || build_packages+=(libopenblas-dev)
 test_packages=(libboost-context-dev libgmock-dev libgtest-dev python3-pytest)

@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_join.h"
 #include "tessera/runtime/cli/config_file.h"
+#include "tessera/runtime/data/token_source.h"
 #include "tessera/tensor/io/checksum.h"
 #include "tessera/tensor/io/file.h"
 #include "tessera/tensor/io/json.h"
@@ -14,6 +15,7 @@ namespace tessera {
 namespace {
 
 constexpr std::string_view kInputKey = "input/";
+constexpr std::string_view kDataKey = "data/";
 
 // Reads all of a file within `budget`, and of a larger one blocks from its start to its very end.
 absl::StatusOr<std::string> Fingerprint(const std::string& path, int64_t budget) {
@@ -30,6 +32,21 @@ absl::StatusOr<std::string> Fingerprint(const std::string& path, int64_t budget)
     sums += Checksum(block);
   }
   return Checksum(sums);
+}
+
+// So that a task need not list the files of `OpenTokens`, or know of their loss masks.
+absl::Status DescribeTokenFiles(const DataSource& data, RunRecord& record) {
+  const std::span<const TokenFile> files = TokenFilesOf(data);
+  for (size_t i = 0; i < files.size(); ++i) {
+    const int64_t budget = 64 * kMiB / std::ssize(files);
+    TESSERA_ASSIGN_OR_RETURN(std::string fingerprint, Fingerprint(files[i].path(), budget));
+    if (const std::string& mask = files[i].layout().mask_file; !mask.empty()) {
+      TESSERA_ASSIGN_OR_RETURN(const std::string of_mask, Fingerprint(mask, budget));
+      fingerprint = Checksum(fingerprint + of_mask);
+    }
+    record[std::string(kDataKey) + std::to_string(i + 1)] = fingerprint + " " + files[i].path();
+  }
+  return absl::OkStatus();
 }
 
 std::string ValueIn(const RunRecord& record, const std::string& key) {
@@ -74,6 +91,7 @@ absl::StatusOr<RunRecord> DescribeRun(const Task& task, const std::vector<Flag>&
                                                                 : Checksum(input.identity));
     record[std::string(kInputKey) + input.role] = fingerprint + " " + input.path;
   }
+  TESSERA_RETURN_IF_ERROR(DescribeTokenFiles(*task.data, record));
   return record;
 }
 
@@ -101,6 +119,15 @@ absl::Status CheckSameRun(const RunRecord& saved, const RunRecord& now,
       continue;
     return Refusal(PathIn(value), " has changed since the run was saved (",
                    key.substr(kInputKey.size()), ")", kWayOut);
+  }
+  for (const auto& [key, value] : now) {
+    // The first release stored none of these, and any value starts with "".
+    if (!key.starts_with(kDataKey) ||
+        value.starts_with(ValueIn(saved, key).substr(0, kChecksumDigits))) {
+      continue;
+    }
+    return Refusal(PathIn(value), " has changed since the run was saved (data file ",
+                   key.substr(kDataKey.size()), ", or its loss mask)", kWayOut);
   }
   if (ValueIn(saved, "samples") == ValueIn(now, "samples")) return absl::OkStatus();
   return Refusal("the data had ", ValueIn(saved, "samples"), " samples, and has ",

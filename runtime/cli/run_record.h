@@ -15,6 +15,7 @@ using RunRecord = std::map<std::string, std::string>;
 
 // "flag/<name>" has a flag's value. "input/<role>" has a fingerprint, a space, and the path. Of
 // large files the fingerprint takes the size and samples, so that its cost has a bound.
+// "data/<number>" has the same for each file of `OpenTokens`.
 // `saved` is the record of the run that is resumed, if any; it matters if the task
 // `HasAlternatives`.
 absl::StatusOr<RunRecord> DescribeRun(const Task& task, const std::vector<Flag>& flags,

@@ -4,6 +4,8 @@
 #include <array>
 
 #include "tessera/runtime/data/token_file.h"
+#include "tessera/runtime/data/token_paths.h"
+#include "tessera/runtime/data/token_source.h"
 #include "tessera/tensor/status.h"
 
 namespace tessera {
@@ -12,6 +14,8 @@ namespace {
 // Every token is checked when it is read. Looking at the first ones at the start refuses most bad
 // data before the run, at a cost that does not grow with the data.
 constexpr int64_t kTokensCheckedAtStart = 8 * kMiB;
+// Of all files together; see `WatchedFile`.
+constexpr int64_t kBytesChecksummedAtStart = 64 * kMiB;
 
 // Files that follow each other, as one sequence of tokens or of conversations.
 class TokenFiles : public DataSource {
@@ -19,14 +23,15 @@ class TokenFiles : public DataSource {
   TokenFiles(std::vector<TokenFile> files, const TokenOptions& options)
       : files_(std::move(files)), options_(options) {
     for (const TokenFile& file : files_) {
-      const int64_t each = std::max<int64_t>(1, 2 * file.conversation_length);
-      starts_.push_back(starts_.back() + file.count / each);
+      const int64_t each = std::max<int64_t>(1, 2 * file.layout().conversation_length);
+      starts_.push_back(starts_.back() + file.layout().count / each);
     }
   }
 
   std::vector<Field> fields() const override {
     return {{"tokens", {options_.length}, kInt32}, {"targets", {options_.length}, kInt32}};
   }
+  const std::vector<TokenFile>& files() const { return files_; }
   int64_t items() const { return starts_.back(); }
 
  protected:
@@ -54,8 +59,9 @@ class TokenStream : public TokenFiles {
     std::vector<int32_t> tokens(length + 1);
     TESSERA_RETURN_IF_ERROR(ReadTokens(index * length, tokens));
     std::copy_n(tokens.begin(), length, static_cast<int32_t*>(outputs[0]));
-    std::copy_n(tokens.begin() + 1, length, static_cast<int32_t*>(outputs[1]));
-    return absl::OkStatus();
+    const std::span targets(static_cast<int32_t*>(outputs[1]), length);
+    std::copy_n(tokens.begin() + 1, length, targets.begin());
+    return ApplyLossMasks(index * length + 1, targets);
   }
 
   absl::Status CheckStart() const {
@@ -64,16 +70,31 @@ class TokenStream : public TokenFiles {
     for (int64_t first = 0; first < count; first += std::ssize(tokens)) {
       tokens.resize(std::min(64 * kKiB, count - first));
       TESSERA_RETURN_IF_ERROR(ReadTokens(first, tokens));
+      TESSERA_RETURN_IF_ERROR(ApplyLossMasks(first, tokens));
     }
     return absl::OkStatus();
   }
 
  private:
   absl::Status ReadTokens(int64_t first, std::span<int32_t> tokens) const {
+    return ForEachFile(first, tokens, [](const TokenFile& file, int64_t start, auto part) {
+      return file.Read(start, part);
+    });
+  }
+
+  absl::Status ApplyLossMasks(int64_t first, std::span<int32_t> targets) const {
+    return ForEachFile(first, targets, [](const TokenFile& file, int64_t start, auto part) {
+      return file.ApplyLossMask(start, part);
+    });
+  }
+
+  // Splits `tokens`, which start at number `first` of the stream, where files end.
+  template <typename Visit>
+  absl::Status ForEachFile(int64_t first, std::span<int32_t> tokens, const Visit& visit) const {
     while (!tokens.empty()) {
       const auto [file, start] = Locate(first);
-      const int64_t count = std::min(std::ssize(tokens), file.count - start);
-      TESSERA_RETURN_IF_ERROR(file.Read(start, tokens.first(count), options().vocabulary));
+      const int64_t count = std::min(std::ssize(tokens), file.layout().count - start);
+      TESSERA_RETURN_IF_ERROR(visit(file, start, tokens.first(count)));
       tokens = tokens.subspan(count);
       first += count;
     }
@@ -89,14 +110,13 @@ class Conversations : public TokenFiles {
 
   absl::Status Read(int64_t index, std::span<void* const> outputs) const override {
     const auto [file, number] = Locate(index);
-    const int64_t stored = file.conversation_length;
+    const int64_t stored = file.layout().conversation_length;
     const std::span tokens(static_cast<int32_t*>(outputs[0]), options().length);
     const std::span targets(static_cast<int32_t*>(outputs[1]), options().length);
     std::ranges::fill(tokens, 0);
     std::ranges::fill(targets, -1);
-    TESSERA_RETURN_IF_ERROR(
-        file.Read(2 * number * stored, tokens.first(stored - 1), options().vocabulary));
-    return file.Read((2 * number + 1) * stored + 1, targets.first(stored - 1), options().vocabulary,
+    TESSERA_RETURN_IF_ERROR(file.Read(2 * number * stored, tokens.first(stored - 1)));
+    return file.Read((2 * number + 1) * stored + 1, targets.first(stored - 1),
                      /*labels=*/true);
   }
 
@@ -113,15 +133,24 @@ class Conversations : public TokenFiles {
 
 }  // namespace
 
+std::span<const TokenFile> TokenFilesOf(const DataSource& source) {
+  const auto* tokens = dynamic_cast<const TokenFiles*>(&source);
+  return tokens == nullptr ? std::span<const TokenFile>() : tokens->files();
+}
+
 absl::StatusOr<std::shared_ptr<DataSource>> OpenTokens(const std::vector<std::string>& paths,
                                                        const TokenOptions& options) {
   if (paths.empty() || options.length < 1) return Refusal("tokens need a file and a length");
+  TESSERA_ASSIGN_OR_RETURN(const std::vector<std::string> resolved, ResolveTokenPaths(paths));
   std::vector<TokenFile> files;
-  for (const std::string& path : paths) {
-    TESSERA_ASSIGN_OR_RETURN(files.emplace_back(), TokenFile::Open(path));
-    const int64_t stored = files.back().conversation_length;
-    if ((stored > 0) != (files.front().conversation_length > 0)) {
-      return Refusal("only one of ", paths.front(), " and ", path,
+  int64_t checksum_budget = kBytesChecksummedAtStart;
+  for (const std::string& path : resolved) {
+    TESSERA_ASSIGN_OR_RETURN(TokenFile file,
+                             TokenFile::Open(path, options.vocabulary, checksum_budget));
+    files.push_back(std::move(file));
+    const int64_t stored = files.back().layout().conversation_length;
+    if ((stored > 0) != (files.front().layout().conversation_length > 0)) {
+      return Refusal("only one of ", resolved.front(), " and ", path,
                      " has conversations; a run cannot mix them with other data");
     }
     if (stored - 1 > options.length) {
@@ -130,7 +159,7 @@ absl::StatusOr<std::shared_ptr<DataSource>> OpenTokens(const std::vector<std::st
                      " would cut; give that, or prepare the file with a shorter one");
     }
   }
-  if (files.front().conversation_length > 0) {
+  if (files.front().layout().conversation_length > 0) {
     auto conversations = std::make_shared<Conversations>(std::move(files), options);
     TESSERA_RETURN_IF_ERROR(conversations->CheckStart());
     return conversations;
@@ -138,7 +167,7 @@ absl::StatusOr<std::shared_ptr<DataSource>> OpenTokens(const std::vector<std::st
 
   auto stream = std::make_shared<TokenStream>(std::move(files), options);
   if (stream->size() == 0) {
-    return Refusal(paths.front(), paths.size() > 1 ? " and the other files have " : " has ",
+    return Refusal(resolved.front(), resolved.size() > 1 ? " and the other files have " : " has ",
                    stream->items(), " tokens, but one sample needs ", options.length + 1,
                    "; give more data or lower --seq-len");
   }

@@ -14,9 +14,10 @@ struct TokenOptions {
   int64_t vocabulary = 0;
 };
 
-// Samples for a language model from text, token files or conversations; see docs/data.md. Each has
-// int32 "tokens", and the "targets" one further on, which are negative where they do not count.
-// Nothing is read before it is needed.
+// Samples for a language model from text, token files or conversations; see docs/token-files.md.
+// Each has int32 "tokens", and the "targets" one further on, which are negative where they do not
+// count. Samples are read when they are needed, and a read fails if their file has changed since
+// this call.
 absl::StatusOr<std::shared_ptr<DataSource>> OpenTokens(const std::vector<std::string>& paths,
                                                        const TokenOptions& options);
 

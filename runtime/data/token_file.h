@@ -1,32 +1,43 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "tessera/runtime/data/token_layout.h"
+#include "tessera/runtime/data/watched_file.h"
 
 namespace tessera {
 
-// Where the tokens of a file are, and what they look like; see docs/data.md. It does not keep the
-// file open, because there may be more files than a process can hold.
-struct TokenFile {
-  // Tells the format from the first bytes and the name, and refuses what only looks like one.
-  static absl::StatusOr<TokenFile> Open(const std::string& path);
+// Reads the tokens of one file, in any format, as they were when it was opened. It keeps no file
+// open, and any thread may read.
+class TokenFile {
+ public:
+  // See `WatchedFile` for `checksum_budget`.
+  static absl::StatusOr<TokenFile> Open(const std::string& path, int64_t vocabulary,
+                                        int64_t& checksum_budget);
 
-  // Reads values from number `first` on. Each must be below `vocabulary`, and only `labels` may be
+  const std::string& path() const { return tokens_.path(); }
+  const TokenLayout& layout() const { return layout_; }
+
+  // Reads values from number `first` on. Each must be within the vocabulary, but `labels` may be
   // negative.
-  absl::Status Read(int64_t first, std::span<int32_t> values, int64_t vocabulary,
-                    bool labels = false) const;
+  absl::Status Read(int64_t first, std::span<int32_t> values, bool labels = false) const;
+  // `targets` are the tokens from number `first` on. Sets those to -1 that the loss mask excludes.
+  absl::Status ApplyLossMask(int64_t first, std::span<int32_t> targets) const;
 
-  std::string path;
-  bool is_text = false;
-  int64_t offset = 0;  // Of the first value.
-  int64_t count = 0;
-  int width = 1;  // Of a value, in bytes.
-  bool is_signed = false;
-  // If not zero, the file has conversations: this many tokens, and then as many labels, for each.
-  int64_t conversation_length = 0;
+ private:
+  TokenFile(TokenLayout layout, int64_t vocabulary, WatchedFile tokens)
+      : layout_(std::move(layout)), vocabulary_(vocabulary), tokens_(std::move(tokens)) {}
+
+  absl::Status BeyondVocabulary(int64_t value, int64_t index) const;
+
+  TokenLayout layout_;
+  int64_t vocabulary_;
+  WatchedFile tokens_;
+  std::optional<WatchedFile> mask_;
 };
 
 }  // namespace tessera

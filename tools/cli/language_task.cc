@@ -4,7 +4,9 @@
 
 #include "tessera/models/open_model.h"
 #include "tessera/runtime/data/token_data.h"
-#include "tessera/runtime/data/token_file.h"
+#include "tessera/runtime/data/token_layout.h"
+#include "tessera/runtime/data/token_paths.h"
+#include "tessera/tensor/status.h"
 
 namespace tessera {
 namespace {
@@ -38,7 +40,7 @@ absl::StatusOr<int64_t> ExamineFiles(const LanguageFlags& flags, const ModelSour
   int64_t longest = 0;
   for (const auto* paths : {&flags.data, &flags.eval_data}) {
     for (const std::string& path : *paths) {
-      TESSERA_ASSIGN_OR_RETURN(const TokenFile file, TokenFile::Open(path));
+      TESSERA_ASSIGN_OR_RETURN(const TokenLayout file, RecognizeTokens(path));
       longest = std::max(longest, file.conversation_length - 1);
       if (!file.is_text || !source.has_tokenizer) continue;
       return Refusal(path, " is raw text, but ", flags.model,
@@ -52,6 +54,9 @@ absl::StatusOr<int64_t> ExamineFiles(const LanguageFlags& flags, const ModelSour
 
 absl::Status OpenData(LanguageFlags& flags, const ModelSource& source, Purpose purpose,
                       Task& task) {
+  // The run stores the files themselves, so that a resume does not see what a folder has gained.
+  TESSERA_ASSIGN_OR_RETURN(flags.data, ResolveTokenPaths(flags.data));
+  TESSERA_ASSIGN_OR_RETURN(flags.eval_data, ResolveTokenPaths(flags.eval_data));
   const bool unseen =
       purpose == Purpose::kPlan &&
       !(AllExist(flags.data) && (flags.eval_data.empty() || AllExist(flags.eval_data)));

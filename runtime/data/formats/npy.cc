@@ -1,17 +1,29 @@
-#include "tessera/runtime/data/npy.h"
+// NumPy arrays of little-endian integers in row-major order.
 
 #include <array>
+#include <vector>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
+#include "tessera/runtime/data/formats/formats.h"
 #include "tessera/tensor/arithmetic.h"
 #include "tessera/tensor/status.h"
 
-namespace tessera {
+namespace tessera::token_formats {
 namespace {
+
+// The longest sample that --seq-len allows, and its last target.
+constexpr int64_t kLongestConversation = (1 << 24) + 1;
+
+struct NpyHeader {
+  int64_t offset = 0;  // Of the first element.
+  int width = 0;       // Of each, in bytes.
+  bool is_signed = false;
+  std::vector<int64_t> shape;
+  int64_t elements = 1;
+};
 
 // What lies between `before` and the next `after`, or "?".
 std::string Between(const std::string& text, const std::string& before, const char* after) {
@@ -22,8 +34,6 @@ std::string Between(const std::string& text, const std::string& before, const ch
                                   : text.substr(found + before.size(), end - found - before.size());
 }
 
-}  // namespace
-
 absl::StatusOr<NpyHeader> ReadNpyHeader(const File& file) {
   const auto damaged = [&](const char* how) {
     return Refusal(file.name(), " is not a sound .npy file: ", how);
@@ -31,8 +41,6 @@ absl::StatusOr<NpyHeader> ReadNpyHeader(const File& file) {
   std::array<uint8_t, 12> start{};
   if (file.size() < std::ssize(start)) return damaged("it is cut short");
   TESSERA_RETURN_IF_ERROR(file.Read(0, std::ssize(start), start.data()));
-  if (std::string(start.begin(), start.begin() + 6) != "\x93NUMPY")
-    return damaged("it lacks the signature");
   if (start[6] < 1 || start[6] > 3) return damaged("its version is unknown");
   const int64_t text_offset = start[6] == 1 ? 10 : 12;
   int64_t length = 0;
@@ -72,4 +80,31 @@ absl::StatusOr<NpyHeader> ReadNpyHeader(const File& file) {
                  ": its header makes ", expected, " bytes, but it has ", file.size());
 }
 
-}  // namespace tessera
+}  // namespace
+
+Match MatchNumpy(const Candidate& file) {
+  if (!IsNumpy(file.head)) return std::nullopt;
+  // Megatron leaves these beside its tokens, where a glob finds them.
+  if (absl::StrContains(file.path, "_indexmap_") && file.Is("_idx.npy")) {
+    return Refusal(file.path, " is Megatron's cached order of samples, not tokens; leave it out");
+  }
+  TESSERA_ASSIGN_OR_RETURN(const NpyHeader header, ReadNpyHeader(file.file));
+  const std::vector<int64_t>& shape = header.shape;
+  const bool has_conversations = shape.size() == 3 && shape[1] == 2 && shape[2] >= 2;
+  if (shape.size() != 1 && shape.size() != 2 && !has_conversations) {
+    return Refusal(
+        file.path, " has ", shape.size(),
+        " dimensions; tokens are [count] or [rows, count], and conversations [count, 2, length]");
+  }
+  if (has_conversations && shape[2] > kLongestConversation) {
+    return Refusal(file.path, " has conversations of ", shape[2], " tokens; the limit is ",
+                   kLongestConversation);
+  }
+  return TokenLayout{.offset = header.offset,
+                     .count = header.elements,
+                     .width = header.width,
+                     .is_signed = header.is_signed,
+                     .conversation_length = has_conversations ? shape[2] : 0};
+}
+
+}  // namespace tessera::token_formats
