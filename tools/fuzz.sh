@@ -22,6 +22,9 @@ printf '%s' '{"format": "tessera-checkpoint", "version": 1, "notes": {"a": "b"},
 printf '\100\0\0\0\0\0\0\0%-64s%8s' '{"x":{"dtype":"F16","shape":[2,2],"data_offsets":[0,8]}}' '' >safetensors/seed
 cp "$root/tests/fixtures/chats.npy" tokens
 { printf '\210\330\64\1\1\0\0\0\40\0\0\0' && head -c 1076 /dev/zero; } >tokens/llmc
+{ printf 'MMIDIDX\0\0\1\0\0\0\0\0\0\0\10\1\0\0\0\0\0\0\0\100' && head -c 11 /dev/zero; } >tokens/index
+printf 'gpt2|2\n64\n' >tokens/metadata
+printf '0,9,a\n9,64,"b"\n' | gzip >tokens/table
 for reader in manifest safetensors tokens; do
   "$folder/bin/${reader}_fuzzer" -max_total_time="${1:-60}" -timeout=5 -verbosity=0 -print_final_stats=1 "$reader"
 done

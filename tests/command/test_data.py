@@ -18,24 +18,9 @@ from harness import (
     read_safetensors,
     wait_until,
 )
+from token_formats import llmc, npy
 
 TOKENS = list(TEXT.read_bytes())
-CODES = {"|u1": "B", "<u2": "H", "<i4": "i", "<u4": "I", "<i8": "q", "<f4": "f", ">u2": "H"}
-
-
-def llmc(tokens, magic=20240520, version=1, code="H"):
-    return (
-        struct.pack("<256i", magic, version, len(tokens), *[0] * 253)
-        + array(code, tokens).tobytes()
-    )
-
-
-def npy(values, descr="<i4", shape=None, fortran=False):
-    header = repr({"descr": descr, "fortran_order": fortran, "shape": shape or (len(values),)})
-    start = b"\x93NUMPY\1\0" + struct.pack("<H", len(header) + 1) + header.encode() + b"\n"
-    return start + array(CODES[descr], values).tobytes()
-
-
 FORMATS = {
     "gpt2.bin": llmc(TOKENS),
     "llama3.bin": llmc(TOKENS, 20240801, 7, "I"),

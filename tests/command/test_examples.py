@@ -115,6 +115,13 @@ def test_lora(examples):
     assert all(".lora." in name for name in moments)
 
 
+def test_a_task_that_lists_no_inputs_does_not_resume_on_other_tokens(examples):
+    data = examples.write("a.txt", TEXT.read_bytes())
+    examples.succeed("train --steps 1 --model", FIXTURES / "llama", "--data a.txt", program="lora")
+    data.write_bytes(TEXT.read_bytes()[::-1])
+    assert_fails(examples.run("train --resume --steps 2", program="lora"), 2, "a.txt has changed")
+
+
 def test_custom(examples):
     assert_falls_alike(
         *losses_on_one_and_three_ranks(examples, "custom", "--steps 60 --batch 48"), 0.7
