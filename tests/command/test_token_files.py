@@ -87,7 +87,7 @@ def test_each_format_gives_the_same_tokens(tessera):
 def test_tokens_beyond_16_bits_keep_their_upper_half(tessera):
     model = tessera.copy_model("llama", vocab_size=70_000)
     (model / "model.safetensors").unlink()
-    tokens = [token * 550 for token in TOKENS[:65]]
+    tokens = [token * 560 for token in TOKENS[:65]]
     assert max(tokens) > 1 << 16
     files = {"plain.npy": npy(tokens), "q.bin": llmq(tokens), "lit.bin": litgpt(tokens, "i")}
     write(tessera, files | megatron(tokens, "i") | datatrove(tokens, "I") | dolma(tokens, "I"))
