@@ -29,7 +29,8 @@ libraries=$(dpkg -L "${packages[@]}" | grep '\.so$' | xargs readlink -f | sed 's
 pmix=$(dpkg-query -Wf '${db:Status-Status} ${Package}\n' 'libpmix2*' | sed -n 's/^installed //p')
 mapfile -t -O ${#packages[@]} packages < <(xargs dpkg -S <<<"$libraries" | cut -d: -f1 | sort -u)
 # shellcheck disable=SC2086
-dpkg -L "${packages[@]}" openmpi-common $pmix | grep -Ev '/share/(doc|man)/|/fortran/|\.mod$' | sort -u |
+dpkg -L "${packages[@]}" openmpi-common $pmix | grep -Ev '/share/(doc|man)/|/fortran/|\.mod$' |
+  sed 's|^/lib|/usr&|' | sort -u |
   while read -r path; do [[ -d $path && ! -L $path || ! -e $path ]] || echo "${path#/}"; done |
   tar -C / --no-recursion -T - -c | tar -C "$bundled" -x
 # Plugins for fabrics that one machine has no use for would bring in a hundred libraries.
@@ -48,7 +49,7 @@ arch=$(g++ -dumpmachine)
 cat >"$bundled/environment.sh" <<EOF
 usr=\$root/bundled/usr
 export PATH=\$usr/bin:\$PATH CMAKE_PREFIX_PATH=\$usr
-export LD_LIBRARY_PATH=\$usr/lib/$arch:\$usr/lib/$arch/pmix2/lib:\$root/bundled/lib/$arch:\$root/bundled/lib:\${LD_LIBRARY_PATH:-}
+export LD_LIBRARY_PATH=\$usr/lib/$arch:\$usr/lib/$arch/pmix2/lib:\$root/bundled/lib:\${LD_LIBRARY_PATH:-}
 export OPAL_DESTDIR=\$root/bundled PMIX_DESTDIR=\$root/bundled OMPI_MCA_plm=isolated
 export CUDNN_FRONTEND_ROOT=\${CUDNN_FRONTEND_ROOT:-\$root/bundled/cudnn-frontend}
 options+=("-DMPI_CXX_HEADER_DIR=\$usr/lib/$arch/openmpi/include" -DMPI_SKIP_COMPILER_WRAPPER=ON

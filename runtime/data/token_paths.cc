@@ -1,5 +1,6 @@
 #include "tessera/runtime/data/token_paths.h"
 
+#include <algorithm>
 #include <map>
 #include <set>
 
@@ -119,6 +120,9 @@ absl::StatusOr<std::vector<std::string>> ResolveTokenPaths(const std::vector<std
                !named.contains(key) && representatives.emplace(key, path).first->second == path) {
       resolved.push_back(owner);
     }
+  }
+  if (!std::ranges::all_of(resolved, token_formats::IsEmptyDatatroveShard)) {
+    std::erase_if(resolved, token_formats::IsEmptyDatatroveShard);
   }
   return resolved;
 }

@@ -139,6 +139,7 @@ REFUSED = {
         "GPT-NeoX's labels",
     ),
     "datatrove, cut": (cut(DATATROVE, "a.ds"), "does not match a.ds.metadata"),
+    "datatrove, empty": (datatrove([], "H"), "is empty"),
     "datatrove, alone": ({"a.ds": DATATROVE["a.ds"]}, "width is unknown"),
     "datatrove, index cut": (cut(DATATROVE, "a.ds.index", 8), "side files that do not match"),
     "datatrove, width": (DATATROVE | {"a.ds.metadata": "gpt2|3\n6262"}, "|2 or |4"),
@@ -183,6 +184,7 @@ def test_every_way_to_name_the_files_gives_each_token_once(tessera):
     write(tessera, megatron(FIRST, "i", "a") | megatron(SECOND, "H", "b"), "m[1]")
     write(tessera, {"a/cache/order.npy": npy(FIRST), "._a.bin": b"\0\5"}, "m[1]")
     write(tessera, datatrove(FIRST, "H", "000_x") | datatrove(SECOND, "I", "001_x"), "d")
+    write(tessera, datatrove([], "H", "002_x"), "d")
     write(tessera, {"x.ds.metadata": f"gpt2|2\n{len(TOKENS)}"}, "d")
     write(tessera, dolma(FIRST, "I", "part-0") | dolma(SECOND, "H", "part-1"), "o")
     ways = [

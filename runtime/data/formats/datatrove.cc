@@ -45,6 +45,13 @@ absl::StatusOr<int64_t> LastDocumentEnd(const std::string& path) {
 
 }  // namespace
 
+bool IsEmptyDatatroveShard(const std::string& path) {
+  std::error_code unknown;
+  if (!path.ends_with(".ds") || std::filesystem::file_size(path, unknown) != 0) return false;
+  const absl::StatusOr<Metadata> metadata = ReadMetadata(path + ".metadata");
+  return metadata.ok() && metadata->count == 0;
+}
+
 Match MatchDatatrove(const Candidate& file) {
   if (!file.Is(".ds")) return std::nullopt;
   const std::string metadata_path = file.path + ".metadata";

@@ -50,6 +50,8 @@ absl::StatusOr<std::string> FindLossMask(const std::string& path, int64_t count)
 
 // Whether the file starts as an index of Megatron or fairseq does, as far as it goes.
 bool IsMegatronIndex(const std::string& path);
+// datatrove leaves one when its last document fills the shard before, or a task gets no documents.
+bool IsEmptyDatatroveShard(const std::string& path);
 
 // What the formats share.
 
