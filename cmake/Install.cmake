@@ -34,7 +34,20 @@ endforeach()
 # The command finds MPI and the other libraries where the build did.
 set_target_properties(tessera_command PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS tessera_command)
-install(PROGRAMS tools/prepare_tokens.py TYPE BIN RENAME tessera-prepare-tokens)
+
+# The script and its package become a Python zip application: one file, which runs wherever it is copied.
+set(stage ${PROJECT_BINARY_DIR}/prepare_tokens)
+file(GLOB modules CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/tools tools/tessera_prepare/*.py)
+foreach(module IN LISTS modules)
+  configure_file(tools/${module} ${stage}/${module} COPYONLY)
+endforeach()
+configure_file(tools/prepare_tokens.py ${stage}/__main__.py COPYONLY)
+file(WRITE ${stage}/shebang "#!/usr/bin/env python3\n")
+execute_process(COMMAND ${CMAKE_COMMAND} -E tar cf code.zip --format=zip __main__.py ${modules}
+  WORKING_DIRECTORY ${stage} COMMAND_ERROR_IS_FATAL ANY)
+execute_process(COMMAND ${CMAKE_COMMAND} -E cat shebang code.zip
+  OUTPUT_FILE ${stage}/tessera-prepare-tokens WORKING_DIRECTORY ${stage} COMMAND_ERROR_IS_FATAL ANY)
+install(PROGRAMS ${stage}/tessera-prepare-tokens TYPE BIN)
 
 set(package ${CMAKE_INSTALL_LIBDIR}/cmake/Tessera)
 install(TARGETS tessera tessera_headers EXPORT Tessera)

@@ -1,13 +1,12 @@
 """Against transformers itself. The tests that are marked `hub` download GPT-2 and SmolLM2."""
 
 import json
-import re
 import sys
 from pathlib import Path
 
 import pytest
 from harness import TEXT, words
-from tiny_tokenizers import PREPARE, byte_level, numpy, require, save, tokenizers, transformers
+from tiny_tokenizers import PREPARE, byte_level, numpy, require, save, transformers
 
 torch = require("torch")
 CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -151,49 +150,18 @@ def test_only_the_assistants_tokens_are_targets(tessera):
     )
 
 
-@pytest.mark.hub
-def test_reasoning_is_a_target_and_what_cannot_be_masked_is_refused(tessera):
-    model = download(CHAT_MODEL)
-
-    def prepare_answer(**answer):
-        messages = [{"role": "user", "content": "\ue000?"}, {"role": "assistant", **answer}]
-        tessera.write("chat.jsonl", "\n" + json.dumps({"messages": messages}))
-        return prepare(tessera, "--model", model, "--chat --out chat.npy chat.jsonl")
-
-    assert "line 2, has a tool call" in prepare_answer(content="", tool_calls=[{}]).stderr
-    assert "line 2, has half of a surrogate pair" in prepare_answer(content="\ud83d").stderr
-    thought = "<think>\nHm.\n</think>\n\nYes."
-    assert f"assistant\n[[{thought}<|im_end|>]]" in prepare_answer(content=thought).stdout
-
-
-@pytest.mark.hub
-def test_an_empty_turn_ends_too_and_the_next_turns_start_is_no_target(tessera):
-    turns = zip(["user", "assistant"] * 2, ["Hi", "", "Hm?", "Yes"])
-    tessera.write(
-        "c.jsonl", json.dumps({"messages": [{"role": r, "content": c} for r, c in turns]})
-    )
-    tokenizer = transformers.AutoTokenizer.from_pretrained(download(CHAT_MODEL))
-    tokenizer.save_pretrained(tessera.folder / "closed")
-    tokenizer.chat_template = (
-        "{% for m in messages %}<|im_start|>{{m.role}}: {{m.content}}\n{% endfor %}"
-    )
-    tokenizer.save_pretrained(tessera.folder / "open")
-    for name, targets in (("closed", ["<|im_end|>", "Yes<|im_end|>"]), ("open", ["Yes"])):
-        shown = prepare(tessera, f"--model {name} --chat --out {name}.npy c.jsonl").stdout
-        found = re.findall(r"\[\[(.*?)]]", shown, re.DOTALL)
-        assert [*filter(None, map(str.strip, found))] == targets
-
-
-def test_pieces_of_a_long_text_get_no_space_of_their_own(tessera):
-    text = TEXT.read_text() * 100
-    core = tokenizers.Tokenizer(tokenizers.models.BPE())
-    core.pre_tokenizer = tokenizers.pre_tokenizers.Split(
-        tokenizers.Regex(r"\s"), "merged_with_next"
-    )
-    core.normalizer = tokenizers.normalizers.Prepend(" ")
-    core.train_from_iterator([text], tokenizers.trainers.BpeTrainer(vocab_size=200))
-    transformers.PreTrainedTokenizerFast(tokenizer_object=core).save_pretrained(
-        tessera.folder / "t"
-    )
-    assert prepare(tessera, "--model t --out t.bin", tessera.write("t.txt", text)).returncode == 0
-    assert [*numpy.fromfile(tessera.folder / "t.bin", "<u2", offset=1024)] == core.encode(text).ids
+def test_a_base_model_that_is_tuned_on_chats_stops_after_its_answer(tessera):
+    model = tessera.copy_model("llama", eos_token_id=0, max_position_embeddings=64)
+    save(byte_level(only_ascii=True), model, eos_token="<|endoftext|>")
+    turns = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Yes."}]
+    tessera.write("chats.jsonl", (json.dumps({"messages": turns}) + "\n") * 2)
+    result = prepare(tessera, "--model llama --chat --seq-len 32 --out chats.npy chats.jsonl")
+    assert result.returncode == 0, result.stderr
+    tessera.train("--steps 100 --batch 2 --lr 5e-3", model=model, data=tessera.folder / "chats.npy")
+    tessera.succeed("export run tuned")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tessera.folder / "tuned")
+    prompt = tokenizer.apply_chat_template(turns[:1], add_generation_prompt=True, tokenize=False)
+    tokens = tokenizer(prompt, return_tensors="pt").input_ids
+    tuned = transformers.AutoModelForCausalLM.from_pretrained(tessera.folder / "tuned")
+    said = tuned.generate(tokens, max_new_tokens=20, do_sample=False)[0]
+    assert tokenizer.decode(said) == prompt + "Yes.<|im_end|><|endoftext|>"

@@ -38,6 +38,29 @@ def byte_level(merges=(), only_ascii=False):
     return core
 
 
+def sentencepiece(text, style="metaspace"):
+    """As Llama 2 has: a space goes before each text, and bytes stand in for unknown characters."""
+    core = tokenizers.Tokenizer(tokenizers.models.BPE())
+    core.pre_tokenizer = tokenizers.pre_tokenizers.Metaspace()
+    reserved = [*SPECIAL, *(f"<0x{byte:02X}>" for byte in range(256))]
+    core.train_from_iterator([text], tokenizers.trainers.BpeTrainer(vocab_size=200))
+    trained = json.loads(core.to_str())["model"]
+    vocabulary = {name: i for i, name in enumerate([*reserved, *trained["vocab"]])}
+    merges = [*map(tuple, trained["merges"])]
+    core = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, merges, byte_fallback=True))
+    if style == "metaspace":
+        core.pre_tokenizer = tokenizers.pre_tokenizers.Metaspace("▁", "first", split=False)
+    else:
+        steps = [tokenizers.normalizers.Prepend("▁"), tokenizers.normalizers.Replace(" ", "▁")]
+        core.normalizer = tokenizers.normalizers.Sequence(steps)
+    make = tokenizers.decoders
+    core.decoder = make.Sequence(
+        [make.Replace("▁", " "), make.ByteFallback(), make.Fuse(), make.Strip(" ", 1, 0)]
+    )
+    core.add_special_tokens(SPECIAL)
+    return core
+
+
 def save(core, folder, **settings):
     """Writes the tokenizer's files into a model's folder, and returns the folder."""
     folder.mkdir(exist_ok=True)

@@ -1,0 +1,1 @@
+"""The parts of prepare_tokens.py. `command` is the place to start reading."""
