@@ -13,7 +13,7 @@
 namespace tessera {
 
 // This rank's collectives in program order, which is the same on all ranks of a correct job. The
-// training thread writes it and the watchdog reads it.
+// training thread writes it and the watchdog's `LogPoller` reads it.
 class CollectiveLog {
  public:
   struct Progress {

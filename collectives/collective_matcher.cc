@@ -13,6 +13,7 @@ namespace {
 
 // A mismatch often shows first as a failed transfer. Waiting this long lets the real cause arrive.
 constexpr double kFailureDelaySeconds = 0.3;
+constexpr const char* kSlownessHint = "If that is only slowness, raise --timeout.";
 
 std::string NameRanks(std::vector<int> ranks) {
   constexpr size_t kMostNamed = 8;
@@ -30,7 +31,9 @@ std::string RankReport::Encode() const {
                                      absl::StrCat(static_cast<int64_t>(waited_seconds * 1000)),
                                      last ? "last" : "",
                                      progress.waiting_description,
-                                     progress.error};
+                                     progress.error,
+                                     absl::StrCat(static_cast<int64_t>(blocked_seconds * 1000)),
+                                     blocked_action};
   fields.insert(fields.end(), progress.issued.begin(), progress.issued.end());
   for (std::string& field : fields) std::erase(field, '\0');
   return absl::StrJoin(fields, std::string(1, '\0'));
@@ -38,13 +41,21 @@ std::string RankReport::Encode() const {
 
 RankReport RankReport::Decode(std::string_view bytes) {
   const std::vector<std::string> fields = absl::StrSplit(std::string(bytes), '\0');
-  return {.progress = {.issued = {fields.begin() + 6, fields.end()},
+  return {.progress = {.issued = {fields.begin() + 8, fields.end()},
                        .started = std::stoll(fields[0]),
                        .waiting_in = std::stoll(fields[1]),
                        .waiting_description = fields[4],
                        .error = fields[5]},
           .waited_seconds = static_cast<double>(std::stoll(fields[2])) / 1000,
-          .last = !fields[3].empty()};
+          .last = !fields[3].empty(),
+          .blocked_seconds = static_cast<double>(std::stoll(fields[6])) / 1000,
+          .blocked_action = fields[7]};
+}
+
+std::string RankReport::DescribeBlockedCall() const {
+  return absl::StrFormat(
+      "stalled inside CUDA or NCCL: it has waited %.0f s for the GPU to %s\n  %s", blocked_seconds,
+      blocked_action, kSlownessHint);
 }
 
 void CollectiveMatcher::AddReport(int rank, RankReport report) {
@@ -86,7 +97,15 @@ bool CollectiveMatcher::finished() const {
 std::optional<std::string> CollectiveMatcher::FindStall(double timeout_seconds) const {
   const auto waiter = std::ranges::max_element(
       ranks_, {}, [](const Rank& rank) { return rank.latest.waited_seconds; });
-  if (waiter->latest.waited_seconds < timeout_seconds) return std::nullopt;
+  const bool overdue = waiter->latest.waited_seconds >= timeout_seconds;
+  const auto blocked = std::ranges::max_element(
+      ranks_, {}, [](const Rank& rank) { return rank.latest.blocked_seconds; });
+  // It explains a wait that began somewhat before it, too.
+  if (blocked->latest.blocked_seconds >= (overdue ? timeout_seconds / 2 : timeout_seconds)) {
+    return absl::StrCat("rank ", blocked - ranks_.begin(), " ",
+                        blocked->latest.DescribeBlockedCall());
+  }
+  if (!overdue) return std::nullopt;
   const CollectiveLog::Progress& wait = waiter->latest.progress;
 
   std::vector<int> silent;
@@ -103,8 +122,7 @@ std::optional<std::string> CollectiveMatcher::FindStall(double timeout_seconds) 
                                               : "the network stalled, with all ranks present";
   return absl::StrFormat("%s: rank %d has waited %.0f s in collective %d, %s\n  %s", cause,
                          waiter - ranks_.begin(), waiter->latest.waited_seconds,
-                         wait.waiting_in + 1, wait.waiting_description,
-                         "If that is only slowness, raise --timeout.");
+                         wait.waiting_in + 1, wait.waiting_description, kSlownessHint);
 }
 
 }  // namespace tessera

@@ -16,6 +16,11 @@ struct RankReport {
   CollectiveLog::Progress progress;  // Its `error` is also set when the rank has thrown.
   double waited_seconds = 0;         // In `progress.waiting_in`.
   bool last = false;
+  // For how long CUDA or NCCL has not answered, other than in a collective, and to what.
+  double blocked_seconds = 0;
+  std::string blocked_action;
+
+  std::string DescribeBlockedCall() const;
 
   std::string Encode() const;
   static RankReport Decode(std::string_view bytes);

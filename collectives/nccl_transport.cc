@@ -6,6 +6,7 @@
 #include <exception>
 
 #include "tessera/tensor/cuda/context.h"
+#include "tessera/tensor/cuda/driver_call.h"
 #include "tessera/tensor/error.h"
 
 namespace tessera {
@@ -40,6 +41,7 @@ class NcclTransport : public Transport {
 
   // ncclCommDestroy waits for queued operations, which after a failure may never finish.
   ~NcclTransport() override {
+    const cuda::DriverCall call("disconnect from the other ranks");
     ncclResult_t state = ncclSuccess;
     const bool healthy = std::uncaught_exceptions() == 0 &&
                          ncclCommGetAsyncError(communicator_, &state) == ncclSuccess &&
@@ -115,6 +117,7 @@ class NcclTransport : public Transport {
 }  // namespace
 
 absl::StatusOr<std::string> NewNcclId() {
+  const cuda::DriverCall call("start NCCL");
   try {
     ncclUniqueId id{};
     CheckNccl(ncclGetUniqueId(&id), "make an identifier");

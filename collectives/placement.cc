@@ -28,32 +28,52 @@ std::optional<int> ContainerCores() {
   return static_cast<int>(CeilDiv(quota, period));
 }
 
-// The cores in this rank's affinity mask, divided among the ranks whose masks overlap it.
-int ShareOfCores(World& world, int& on_host) {
+cpu_set_t AllowedCores() {
+  cpu_set_t cores{};
+  if (sched_getaffinity(0, sizeof cores, &cores) != 0) CPU_SET(0, &cores);
+  return cores;
+}
+
+struct CoreShare {
+  int cores = 1;
+  std::vector<int> ranks_on_host;
+};
+
+// This rank's `cores`, divided among the ranks whose cores overlap them.
+CoreShare ShareCores(World& world, const cpu_set_t& cores) {
   struct Seat {
     std::array<char, 256> host{};
     cpu_set_t cores{};
   } own;
   gethostname(own.host.data(), own.host.size() - 1);
-  if (sched_getaffinity(0, sizeof own.cores, &own.cores) != 0) CPU_SET(0, &own.cores);
+  own.cores = cores;
 
-  on_host = 0;
+  std::vector<int> on_host;
   int sharing = 0;
-  const std::string bytes(reinterpret_cast<const char*>(&own), sizeof own);
-  for (const std::string& text : world.AllGather("sharing cores", bytes)) {
+  const std::vector<std::string> seats = world.AllGather(
+      "sharing cores", std::string(reinterpret_cast<const char*>(&own), sizeof own));
+  for (int rank = 0; rank < world.size(); ++rank) {
     Seat other;
-    std::memcpy(&other, text.data(), sizeof other);
+    std::memcpy(&other, seats[rank].data(), sizeof other);
     if (other.host != own.host) continue;
-    ++on_host;
+    on_host.push_back(rank);
     CPU_AND(&other.cores, &other.cores, &own.cores);
     if (CPU_COUNT(&other.cores) > 0) ++sharing;
   }
   int share = CPU_COUNT(&own.cores) / sharing;
-  if (const auto cores = ContainerCores()) share = std::min(share, *cores / on_host);
-  return std::max(share, 1);
+  if (const auto quota = ContainerCores()) share = std::min<int>(share, *quota / on_host.size());
+  return {std::max(share, 1), std::move(on_host)};
 }
 
-absl::StatusOr<cuda::Gpu> ChooseGpu(World& world) {
+// Prints the warning of the lowest rank that has one, if Slurm started the job.
+void WarnUnderSlurm(World& world, const std::string& text) {
+  const bool applies = std::getenv("SLURM_JOB_ID") != nullptr;
+  for (const std::string& warning : world.Gather("checking the launch", applies ? text : "")) {
+    if (!warning.empty()) return PrintWarning(warning);
+  }
+}
+
+absl::StatusOr<cuda::Gpu> ChooseGpu(World& world, const std::vector<int>& ranks_on_host) {
   TESSERA_ASSIGN_OR_RETURN(const std::vector<cuda::Gpu> gpus, world.Agree(cuda::FindGpus()));
   // NCCL lets ranks share a GPU when they claim to be on different hosts.
   const char* host = std::getenv("NCCL_HOSTID");
@@ -66,7 +86,35 @@ absl::StatusOr<cuda::Gpu> ChooseGpu(World& world) {
     visible.push_back(absl::StrSplit(list, '\n'));
   }
   TESSERA_ASSIGN_OR_RETURN(const std::vector<int> choices, AssignGpus(visible));
+
+  // NCCL finds NVLinks only if it sees all the GPUs, which Slurm's device cgroups prevent.
+  const auto hidden = std::ranges::find_if(ranks_on_host, [&](int peer) {
+    return std::ranges::count(visible[world.rank()], visible[peer][choices[peer]]) == 0;
+  });
+  WarnUnderSlurm(
+      world, hidden == ranks_on_host.end() || host != nullptr
+                 ? ""
+                 : absl::StrCat("rank ", world.rank(), " cannot see the GPU of rank ", *hidden,
+                                " on the same host, so NCCL may fail or avoid NVLink; give srun "
+                                "--gpus-per-node, without --gpus-per-task or --gpu-bind"));
   return gpus[choices[world.rank()]];
+}
+
+// By default the host's threads are this rank's share of the cores near its GPU. If more are asked
+// for, they run anywhere, and only the memory stays near.
+absl::StatusOr<std::unique_ptr<Backend>> OpenNearCores(World& world, const cuda::Gpu& gpu,
+                                                       int share, int asked_threads) {
+  WarnUnderSlurm(
+      world, share > 1
+                 ? ""
+                 : absl::StrCat("rank ", world.rank(),
+                                " has at most one core to launch kernels, load data and "
+                                "run NCCL; give srun --cpus-per-task, or mpirun --bind-to none"));
+  std::optional<cpu::NumaNode> node = cpu::FindNumaNode(gpu.bus_id);
+  const int near_share = ShareCores(world, node ? node->cores : AllowedCores()).cores;
+  const int threads = asked_threads > 0 ? asked_threads : std::min(share, near_share);
+  if (node && threads > near_share) node->cores = AllowedCores();
+  return world.Agree(cuda::OpenGpu(gpu, threads, node));
 }
 
 }  // namespace
@@ -94,12 +142,13 @@ absl::StatusOr<std::vector<int>> AssignGpus(const std::vector<std::vector<std::s
 
 absl::StatusOr<Placement> OpenDevice(World& world, PlacementOptions options) {
   Placement placement;
-  const int share = ShareOfCores(world, placement.ranks_on_host);
-  const int threads = options.threads > 0 ? options.threads : share;
+  const CoreShare share = ShareCores(world, AllowedCores());
+  placement.ranks_on_host = static_cast<int>(share.ranks_on_host.size());
   if (options.kind != DeviceKind::kCpu) {
-    const absl::StatusOr<cuda::Gpu> gpu = ChooseGpu(world);
+    const absl::StatusOr<cuda::Gpu> gpu = ChooseGpu(world, share.ranks_on_host);
     if (gpu.ok()) {
-      TESSERA_ASSIGN_OR_RETURN(auto backend, world.Agree(cuda::OpenGpu(*gpu, threads)));
+      TESSERA_ASSIGN_OR_RETURN(auto backend,
+                               OpenNearCores(world, *gpu, share.cores, options.threads));
       placement.device = internal::CreateDevice(std::move(backend), std::move(options.device));
       return placement;
     }
@@ -107,6 +156,7 @@ absl::StatusOr<Placement> OpenDevice(World& world, PlacementOptions options) {
       return Refusal("cannot use CUDA: ", gpu.status().message());
     placement.why_not_cuda = std::string(gpu.status().message());
   }
+  const int threads = options.threads > 0 ? options.threads : share.cores;
   placement.device = Device::Cpu(options.reproducible ? std::max(options.threads, 1) : threads,
                                  std::move(options.device));
   return placement;

@@ -5,11 +5,12 @@
 
 #include <algorithm>
 #include <chrono>
-#include <cstdlib>
 #include <exception>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "tessera/collectives/world.h"
+#include "tessera/collectives/end_job.h"
+#include "tessera/tensor/cuda/driver_call.h"
 
 namespace tessera {
 namespace {
@@ -18,12 +19,8 @@ constexpr std::chrono::milliseconds kReportPeriod(100);
 constexpr std::chrono::milliseconds kClosingPeriod(1);
 constexpr std::chrono::seconds kQuietPeriod(3);
 
-[[noreturn]] void EndJob(const std::string& cause) {
-  PrintError(cause);
-  alarm(5);  // In case MPI itself is stuck.
-  MPI_Abort(MPI_COMM_WORLD, kExitFailed);
-  std::_Exit(kExitFailed);
-}
+// Lower ranks report sooner, so that one message appears rather than one from every rank.
+double TurnOf(int rank) { return 2 * std::min(rank, 5); }
 
 bool Completed(MPI_Request& request) {
   int completed = 0;
@@ -36,24 +33,33 @@ bool Completed(MPI_Request& request) {
 Watchdog::Watchdog(MPI_Comm channel, int rank, int size, double timeout_seconds)
     : channel_(channel),
       rank_(rank),
+      size_(size),
       timeout_seconds_(timeout_seconds),
       matcher_(rank == 0 ? size : 0),
       thread_([this] {
         pthread_setname_np(pthread_self(), "watchdog");
         try {
+          if (size_ > 1) poller_.emplace(log_);
           Run();
+          poller_.reset();
         } catch (const std::exception& error) {
-          EndJob(absl::StrCat("rank ", rank_, ": ", error.what()));
+          EndJob(absl::StrCat("rank ", rank_, ": ", error.what()), size_ > 1);
         }
-      }) {}
+      }) {
+  if (size_ > 1) backstop_ = std::thread([this] { RunBackstop(); });
+}
 
 Watchdog::~Watchdog() {
-  {
-    const std::lock_guard lock(mutex_);
-    closing_ = true;
-  }
-  wake_.notify_one();
-  thread_.join();
+  const auto stop = [this](bool& flag, std::thread& thread) {
+    {
+      const std::lock_guard lock(mutex_);
+      flag = true;
+    }
+    wake_.notify_all();
+    if (thread.joinable()) thread.join();
+  };
+  stop(closing_, thread_);
+  stop(closed_, backstop_);
 }
 
 void Watchdog::Fail(const std::string& cause) {
@@ -72,6 +78,7 @@ void Watchdog::Run() {
     {
       std::unique_lock lock(mutex_);
       wake_.wait_for(lock, closing_ ? kClosingPeriod : kReportPeriod);
+      ++rounds_;
     }
     // A job that was suspended as a whole has not stalled, so one round counts for a second at
     // most.
@@ -86,9 +93,9 @@ void Watchdog::Run() {
     const RankReport report = NextReport(seconds);
     if (rank_ == 0) {
       matcher_.AddReport(0, report);
-      Receive();
+      if (size_ > 1) Receive();
       const auto cause = matcher_.Check(seconds, timeout_seconds_);
-      if (cause && (now >= quiet_until || matcher_.finished())) EndJob(*cause);
+      if (cause && (now >= quiet_until || matcher_.finished())) EndJob(*cause, size_ > 1);
       if (matcher_.finished()) return;
     } else {
       if (!std::exchange(sent_last, report.last)) Send(report);
@@ -99,15 +106,56 @@ void Watchdog::Run() {
   }
 }
 
+// It counts its own wake-ups, so time that the job spends suspended is left out.
+void Watchdog::RunBackstop() {
+  constexpr double kGraceSeconds = 5;
+  pthread_setname_np(pthread_self(), "backstop");
+  std::unique_lock lock(mutex_);
+  for (int64_t seconds = 0; seconds < timeout_seconds_ + kGraceSeconds + TurnOf(rank_);) {
+    const int64_t rounds = rounds_;
+    if (wake_.wait_for(lock, std::chrono::seconds(1), [this] { return closed_; })) return;
+    seconds = rounds_ == rounds ? seconds + 1 : 0;
+  }
+  EndJob(absl::StrCat("rank ", rank_, " stalled: its watchdog is blocked inside MPI",
+                      failure_.empty() ? "" : ", after this failure: ", failure_),
+         /*has_other_ranks=*/true);
+}
+
 RankReport Watchdog::NextReport(double seconds) {
-  const std::lock_guard lock(mutex_);
-  RankReport report{.progress = log_.TakeProgress(), .last = closing_};
-  if (!failure_.empty()) report.progress.error = failure_;
-  const bool same_wait = waiting_in_ >= 0 && waiting_in_ == report.progress.waiting_in;
-  waiting_in_ = report.progress.waiting_in;
-  waited_seconds_ = same_wait ? waited_seconds_ + seconds : 0;
-  report.waited_seconds = waited_seconds_;
+  std::unique_lock lock(mutex_);
+  const bool closing = closing_;
+  const std::string failure = failure_;
+  lock.unlock();
+
+  const std::optional reading = poller_ ? poller_->Poll() : CollectiveLog::Progress();
+  RankReport report{.progress = reading.value_or(progress_)};
+  const bool advanced = report.progress.started != progress_.started;
+  const bool same_wait =
+      progress_.waiting_in >= 0 && progress_.waiting_in == report.progress.waiting_in;
+  progress_ = report.progress;
+  progress_.issued.clear();
+
+  report.waited_seconds = waited_seconds_ = same_wait ? waited_seconds_ + seconds : 0;
+  unanswered_seconds_ = reading ? 0 : unanswered_seconds_ + seconds;
+  TimeBlockedCalls(report, advanced, seconds);
+  if (!failure.empty()) report.progress.error = failure;
+  // The first may be a late one, from before the last collective.
+  if (closing && reading) ++readings_while_closing_;
+  report.last = readings_while_closing_ >= 2;
   return report;
+}
+
+// A GPU that hangs between collectives leaves no rank waiting in one, if it is the only GPU or all
+// do so. A call that blocks while its rank is in a collective is left to that collective's clock,
+// since another rank is the likelier cause.
+void Watchdog::TimeBlockedCalls(RankReport& report, bool advanced, double seconds) {
+  const cuda::DriverCall::State calls = cuda::DriverCall::Current();
+  const bool returned = std::exchange(returned_calls_, calls.returned) != calls.returned;
+  const bool blocked =
+      calls.action != nullptr && !returned && !advanced && report.progress.waiting_in < 0;
+  in_call_seconds_ = blocked ? in_call_seconds_ + seconds : 0;
+  report.blocked_seconds = std::max(in_call_seconds_, unanswered_seconds_);
+  report.blocked_action = in_call_seconds_ > unanswered_seconds_ ? calls.action : "answer a query";
 }
 
 void Watchdog::Send(const RankReport& report) {
@@ -144,14 +192,22 @@ void Watchdog::Receive() {
 
 void Watchdog::CheckForRankZero(const RankReport& report, double seconds) {
   const CollectiveLog::Progress& progress = report.progress;
-  const bool overdue = !progress.error.empty() || report.waited_seconds >= timeout_seconds_;
+  const bool blocked = report.blocked_seconds >= timeout_seconds_;
+  const bool overdue =
+      !progress.error.empty() || blocked || report.waited_seconds >= timeout_seconds_;
   overdue_seconds_ = overdue ? overdue_seconds_ + seconds : 0;
-  // Lower ranks report sooner, so that one message appears rather than one from every rank.
-  if (overdue_seconds_ < 1 + 2 * std::min(rank_, 5)) return;
-  if (!progress.error.empty()) EndJob(absl::StrCat("rank ", rank_, ": ", progress.error));
-  EndJob(absl::StrCat("rank 0 stalled and went silent: rank ", rank_, " has waited ",
-                      static_cast<int64_t>(report.waited_seconds), " s in collective ",
-                      progress.waiting_in + 1, ", ", progress.waiting_description));
+  if (overdue_seconds_ < 1 + TurnOf(rank_)) return;
+  std::string cause;
+  if (!progress.error.empty()) {
+    cause = absl::StrCat("rank ", rank_, ": ", progress.error);
+  } else if (blocked) {
+    cause = absl::StrCat("rank ", rank_, " ", report.DescribeBlockedCall());
+  } else {
+    cause = absl::StrCat("rank 0 stalled and went silent: rank ", rank_, " has waited ",
+                         static_cast<int64_t>(report.waited_seconds), " s in collective ",
+                         progress.waiting_in + 1, ", ", progress.waiting_description);
+  }
+  EndJob(cause, /*has_other_ranks=*/true);
 }
 
 }  // namespace tessera

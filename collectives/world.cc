@@ -81,7 +81,7 @@ absl::Status World::Connect() {
 }
 
 World::~World() {
-  if (watchdog_ != nullptr) {
+  if (channels_ != nullptr) {
     if (std::uncaught_exceptions() > exceptions_at_start_) {
       Fail("an exception left the job; run the training inside World::Guard to see its cause");
     }
@@ -95,6 +95,10 @@ World::~World() {
 }
 
 void World::set_timeout(double seconds) {
+  // A job of one rank waits for no other, but its GPU can hang.
+  if (watchdog_ == nullptr && size_ == 1) {
+    watchdog_ = std::make_unique<Watchdog>(MPI_COMM_NULL, rank_, size_, seconds);
+  }
   if (watchdog_ != nullptr) watchdog_->set_timeout(seconds);
 }
 
@@ -187,7 +191,7 @@ absl::Status World::RequireSame(const std::string& what, const std::string& line
 }
 
 void World::Fail(const std::string& cause) {
-  if (watchdog_ != nullptr) watchdog_->Fail(cause);
+  if (channels_ != nullptr) watchdog_->Fail(cause);
   PrintError(cause);
   std::_Exit(kExitFailed);
 }

@@ -51,7 +51,7 @@ class World {
   int size() const { return size_; }
 
   // How long a rank waits in one collective before the job ends and names the ranks that it waited
-  // for.
+  // for. It also limits one call into CUDA or NCCL, in a job of one rank only once it has been set.
   void set_timeout(double seconds);
 
   // Every rank's `text`, in rank order. It blocks, so it is for set-up. `what` names it in errors.

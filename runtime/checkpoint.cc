@@ -13,7 +13,7 @@ absl::Status SaveCheckpoint(World& world, const std::filesystem::path& path,
 }
 
 absl::Status LoadCheckpoint(World& world, const std::filesystem::path& path, TrainingState& state) {
-  TESSERA_ASSIGN_OR_RETURN(CheckpointReader reader, world.Agree(CheckpointReader::Open(path)));
+  TESSERA_ASSIGN_OR_RETURN(CheckpointReader reader, CheckpointReader::OpenOnAllRanks(world, path));
   TESSERA_RETURN_IF_ERROR(world.Agree(reader.Verify(state.tensors)));
   TESSERA_RETURN_IF_ERROR(world.Agree(reader.Load(state.tensors)));
   state.notes = reader.manifest().notes;

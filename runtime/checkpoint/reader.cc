@@ -3,6 +3,7 @@
 #include <sys/resource.h>
 
 #include "tessera/runtime/checkpoint/bytes.h"
+#include "tessera/runtime/checkpoint/shared_folder.h"
 #include "tessera/tensor/io/checksum.h"
 #include "tessera/tensor/transfer.h"
 
@@ -39,6 +40,25 @@ absl::StatusOr<CheckpointReader> CheckpointReader::Open(const std::filesystem::p
     return Damage(path.string(), " is damaged: ", status.message());
   }
   return reader;
+}
+
+absl::StatusOr<CheckpointReader> CheckpointReader::OpenOnAllRanks(
+    World& world, const std::filesystem::path& folder) {
+  RefreshFoldersAbove(folder / Manifest::kFileName);
+  absl::StatusOr<CheckpointReader> reader = Open(folder);
+  const auto identity = [&] { return reader.ok() ? Checksum(reader->manifest_.Encode()) : ""; };
+  const std::string own = identity();
+  const std::string expected = world.Broadcast("which checkpoint to load", own);
+  const auto sees_it = [&] {
+    reader = Open(folder);
+    return identity() == expected;
+  };
+  if (!expected.empty() && own != expected && !absl::IsUnavailable(reader.status()) &&
+      !AwaitSharedChange(folder / Manifest::kFileName, sees_it)) {
+    reader = Refusal(folder.string(), " is not the checkpoint that rank 0 sees",
+                     reader.ok() ? "" : ": ", reader.status().message());
+  }
+  return world.Agree(std::move(reader));
 }
 
 absl::Status CheckpointReader::HoldFiles() {

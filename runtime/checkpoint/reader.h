@@ -4,6 +4,7 @@
 #include <functional>
 #include <set>
 
+#include "tessera/collectives/world.h"
 #include "tessera/runtime/checkpoint/manifest.h"
 #include "tessera/runtime/state.h"
 #include "tessera/tensor/io/file.h"
@@ -18,6 +19,10 @@ class CheckpointReader {
   using Consumer = std::function<absl::Status(int64_t offset, std::string_view bytes)>;
 
   static absl::StatusOr<CheckpointReader> Open(const std::filesystem::path& folder);
+  // Rank 0 decides what `folder` holds, and whether its manifest is damaged. The others wait until
+  // their hosts show them the same.
+  static absl::StatusOr<CheckpointReader> OpenOnAllRanks(World& world,
+                                                         const std::filesystem::path& folder);
 
   // Opens the files now, unless there are too many, so that they can be read even if a running job
   // removes the checkpoint.

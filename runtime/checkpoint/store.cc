@@ -62,7 +62,7 @@ absl::StatusOr<CheckpointStore::Resumed> CheckpointStore::Resume(
     const std::function<absl::Status(const Notes&)>& accept) {
   Resumed resumed;
   const auto load = [&](int64_t step) -> absl::Status {
-    TESSERA_ASSIGN_OR_RETURN(auto reader, world_.Agree(CheckpointReader::Open(PathOf(step))));
+    TESSERA_ASSIGN_OR_RETURN(auto reader, CheckpointReader::OpenOnAllRanks(world_, PathOf(step)));
     const Notes& notes = reader.manifest().notes;
     if (const auto own = notes.find("step");
         own != notes.end() && own->second != absl::StrCat(step)) {

@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_format.h"
 #include "tessera/runtime/checkpoint/bytes.h"
+#include "tessera/runtime/checkpoint/shared_folder.h"
 #include "tessera/tensor/io/checksum.h"
 #include "tessera/tensor/io/json.h"
 #include "tessera/tensor/io/safetensors.h"
@@ -33,6 +34,16 @@ absl::StatusOr<Manifest> WritePart(Disk& disk, const Disk::Path& folder, RankPar
   }
   if (part.headings.empty()) return std::move(part.manifest);
 
+  // This host may remember the folder as missing. Or it may remember an earlier folder of that
+  // name, which is a checkpoint by now, and whose file must not be overwritten.
+  if (!AwaitSharedChange(folder / part.file, [&] {
+        std::error_code ignored;
+        return std::filesystem::is_directory(folder, ignored) &&
+               !std::filesystem::exists(folder / part.file, ignored);
+      })) {
+    return Refusal(folder.string(), " is not the folder that rank 0 has made; a checkpoint must ",
+                   "go to a file system that all ranks share");
+  }
   const std::string header = SafetensorsHeader(part.headings);
   TESSERA_ASSIGN_OR_RETURN(const auto file, disk.Create(folder / part.file));
   TESSERA_RETURN_IF_ERROR(disk.Append(*file, header));
@@ -121,6 +132,7 @@ CheckpointWriter::CheckpointWriter(World& world, Disk& disk, const std::filesyst
 absl::Status CheckpointWriter::MakeFolder(const TrainingState& state) const {
   TESSERA_RETURN_IF_ERROR(CheckOwnPart(state));
   if (world_.rank() != 0) return absl::OkStatus();
+  RefreshFoldersAbove(path_);
   std::error_code ignored;
   if (std::filesystem::exists(path_, ignored)) {
     return Refusal(path_.string(), " exists already, and a checkpoint is never overwritten");

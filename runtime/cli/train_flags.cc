@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "tessera/runtime/checkpoint/shared_folder.h"
 #include "tessera/runtime/cli/config_file.h"
 #include "tessera/runtime/train/run_folder.h"
 #include "tessera/tensor/stream_checker.h"
@@ -81,7 +82,7 @@ std::vector<Flag> MachineFlags(TrainFlags& f) {
       SwitchFlag("check-streams", "Check every operation for races between streams",
                  f.check_streams),
       SwitchFlag("profile", "Write a trace and a memory timeline of three early steps", f.profile),
-      NumberFlag("timeout", "Seconds to wait for other ranks in one collective", f.timeout,
+      NumberFlag("timeout", "Seconds to wait in one collective, or for the GPU", f.timeout,
                  {.low = 1})};
 }
 
@@ -129,6 +130,7 @@ absl::Status TrainFlags::Inherit(World& world, const std::vector<Flag>& all,
   if (!resume) return absl::OkStatus();
 
   const std::filesystem::path path = std::filesystem::path(out) / RunFolder::kConfig;
+  if (world.rank() == 0) RefreshFoldersAbove(path);
   std::error_code missing;
   const bool reads = world.rank() == 0 && std::filesystem::exists(path, missing);
   TESSERA_ASSIGN_OR_RETURN(std::string config,

@@ -1,14 +1,11 @@
 #include "tessera/runtime/train/run_folder.h"
 
-#include <linux/magic.h>
-#include <sys/vfs.h>
 #include <unistd.h>
 
-#include <chrono>
 #include <climits>
 #include <random>
-#include <thread>
 
+#include "tessera/runtime/checkpoint/shared_folder.h"
 #include "tessera/runtime/checkpoint/store.h"
 #include "tessera/runtime/train/metrics_file.h"
 #include "tessera/tensor/io/disk.h"
@@ -22,26 +19,6 @@ constexpr const char* kLockFile = "lock";
 
 // A killed job's ranks may take a moment to go.
 constexpr double kLockSeconds = 3;
-// An NFS client may remember for this long that a name was missing (acdirmax in nfs(5)).
-constexpr double kAttributeCacheSeconds = 60;
-
-bool BecomesTrue(double seconds, const std::function<bool()>& condition) {
-  for (const double deadline = Now() + seconds; !condition();) {
-    if (Now() >= deadline) return false;
-    std::this_thread::sleep_for(std::chrono::milliseconds(50));
-  }
-  return true;
-}
-
-// Judged by the nearest folder that this host can see.
-bool IsOnNetwork(const std::filesystem::path& folder) {
-  constexpr std::array<int64_t, 5> kLocal = {EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC, BTRFS_SUPER_MAGIC,
-                                             TMPFS_MAGIC, OVERLAYFS_SUPER_MAGIC};
-  struct statfs system{};
-  std::filesystem::path path = std::filesystem::absolute(folder);
-  while (statfs(path.c_str(), &system) != 0 && path.has_relative_path()) path = path.parent_path();
-  return std::ranges::count(kLocal, system.f_type) == 0;
-}
 
 // Only rank 0 calls `read`, since a shared file system may show each host something else.
 absl::StatusOr<nlohmann::json> FromRankZero(
@@ -77,18 +54,8 @@ absl::Status RunFolder::Take(World& world, const std::filesystem::path& folder) 
   TESSERA_ASSIGN_OR_RETURN(std::string mark,
                            world.Agree(world.rank() == 0 ? Lock() : std::string()));
   mark = world.Broadcast("the mark in the run's folder", mark);
-  // A local file system shows the mark at once or never.
-  const double patience =
-      IsOnNetwork(folder) ? kAttributeCacheSeconds + kLockSeconds : kLockSeconds;
-  const bool sees_it = BecomesTrue(patience, [&] {
-    // Opening a folder makes NFS check whether its entries have changed.
-    std::error_code ignored;
-    for (auto path = std::filesystem::absolute(folder / kLockFile); path.has_relative_path();) {
-      path = path.parent_path();
-      const std::filesystem::directory_iterator refresh(path, ignored);
-    }
-    return ReadFile(folder / kLockFile, kKiB).value_or("") == mark;
-  });
+  const bool sees_it = AwaitSharedChange(
+      folder / kLockFile, [&] { return ReadFile(folder / kLockFile, kKiB).value_or("") == mark; });
   return world.Agree(
       sees_it ? absl::OkStatus()
               : Refusal(std::filesystem::absolute(folder).string(),
@@ -99,6 +66,7 @@ absl::Status RunFolder::Take(World& world, const std::filesystem::path& folder) 
 // Returns the text that it has left in the lock file, which no other job has.
 absl::StatusOr<std::string> RunFolder::Lock() {
   const std::filesystem::path path = folder_ / kLockFile;
+  RefreshFoldersAbove(path);
   TESSERA_RETURN_IF_ERROR(Disk::Real().MakeFolders(folder_));
   TESSERA_ASSIGN_OR_RETURN(lock_, File::OpenForAppending(path));
   absl::StatusOr<bool> locked;

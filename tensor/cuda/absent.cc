@@ -7,7 +7,8 @@ absl::StatusOr<std::vector<Gpu>> FindGpus() {
   return absl::UnavailableError("this build has no CUDA support");
 }
 
-absl::StatusOr<std::unique_ptr<Backend>> OpenGpu(const Gpu& /*gpu*/, int /*host_threads*/) {
+absl::StatusOr<std::unique_ptr<Backend>> OpenGpu(
+    const Gpu& /*gpu*/, int /*host_threads*/, const std::optional<cpu::NumaNode>& /*host_node*/) {
   return FindGpus().status();
 }
 

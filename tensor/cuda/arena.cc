@@ -2,6 +2,7 @@
 
 #include "tessera/tensor/cuda/arena_pieces.h"
 #include "tessera/tensor/cuda/check.h"
+#include "tessera/tensor/cuda/driver_call.h"
 #include "tessera/tensor/error.h"
 
 namespace tessera::cuda {
@@ -58,6 +59,7 @@ Arena::Arena(int gpu) {
 }
 
 Arena::~Arena() {
+  const DriverCall call("unmap memory");
   if (start_ == 0) return;
   ShrinkTo(0);
   Driver().cuMemAddressFree(start_, capacity_);

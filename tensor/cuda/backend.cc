@@ -1,5 +1,6 @@
 #include "tessera/tensor/cuda/backend.h"
 
+#include <array>
 #include <utility>
 
 #include "absl/strings/escaping.h"
@@ -7,6 +8,7 @@
 #include "tessera/tensor/cuda/arena.h"
 #include "tessera/tensor/cuda/arena_pieces.h"
 #include "tessera/tensor/cuda/check.h"
+#include "tessera/tensor/cuda/driver_call.h"
 #include "tessera/tensor/cuda/process_memory.h"
 #include "tessera/tensor/cuda/queue.h"
 #include "tessera/tensor/error.h"
@@ -17,29 +19,41 @@ namespace {
 // The first compute capability with bf16 GEMMs.
 constexpr int kOldestMajor = 8;
 
-// A CPU whose memory is page-locked, so that copies to and from a GPU do not block.
+// A CPU whose memory is page-locked, so that copies to and from a GPU do not block. Its memory
+// and its worker threads are on the GPU's NUMA node, if it is given one.
 class PinnedBackend : public cpu::CpuBackend {
  public:
-  PinnedBackend(int gpu, int threads) : CpuBackend(threads), gpu_(gpu) {}
+  PinnedBackend(int gpu, int threads, const std::optional<cpu::NumaNode>& node)
+      : CpuBackend(threads), gpu_(gpu), node_(node) {}
 
   std::byte* ResizeArena(int64_t /*bytes*/) override { return nullptr; }  // An arena is not pinned.
   std::byte* AllocateSegment(int64_t bytes) override {
+    const DriverCall call("allocate pinned memory");
     SelectGpu(gpu_);
+    const cpu::NumaScope near_gpu(node_);
     void* data = nullptr;
     const cudaError_t status = cudaHostAlloc(&data, bytes, cudaHostAllocDefault);
     return Allocated(status, "allocate pinned memory") ? static_cast<std::byte*>(data) : nullptr;
   }
 
   void FreeSegment(std::byte* data, int64_t /*bytes*/) override {
+    const DriverCall call("free pinned memory");
     Report(cudaSetDevice(gpu_), "select a GPU");
     Report(cudaFreeHost(data), "free pinned memory");
   }
 
+  std::unique_ptr<Queue> NewQueue(const std::string& name, StreamRole role) override {
+    const cpu::NumaScope near_gpu(node_);  // The worker inherits it, and its OpenMP team in turn.
+    return CpuBackend::NewQueue(name, role);
+  }
+
  private:
   int gpu_;
+  std::optional<cpu::NumaNode> node_;
 };
 
 SystemMemory QueryGpu(int gpu) {
+  const DriverCall call("measure its memory");
   SelectGpu(gpu);
   size_t free = 0;
   size_t total = 0;
@@ -49,12 +63,16 @@ SystemMemory QueryGpu(int gpu) {
 
 class GpuBackend : public Backend {
  public:
-  GpuBackend(Gpu gpu, int host_threads)
+  GpuBackend(Gpu gpu, int host_threads, const std::optional<cpu::NumaNode>& host_node)
       : gpu_(std::move(gpu)),
         host_threads_(host_threads),
+        host_node_(host_node),
         arena_(gpu_.index),
         free_at_start_(QueryGpu(gpu_.index).free_bytes) {}
-  ~GpuBackend() override { Report(cudaSetDevice(gpu_.index), "select a GPU"); }
+  ~GpuBackend() override {
+    const DriverCall call("close");
+    Report(cudaSetDevice(gpu_.index), "select a GPU");
+  }
 
   DeviceTraits traits() const override {
     return {.kind = DeviceKind::kCuda, .threads = host_threads_};
@@ -65,6 +83,7 @@ class GpuBackend : public Backend {
   }
 
   std::byte* AllocateSegment(int64_t bytes) override {
+    const DriverCall call("allocate memory");
     SelectGpu(gpu_.index);
     void* data = nullptr;
     const cudaError_t status = cudaMalloc(&data, bytes);
@@ -72,11 +91,13 @@ class GpuBackend : public Backend {
   }
 
   void FreeSegment(std::byte* data, int64_t /*bytes*/) override {
+    const DriverCall call("free memory");
     Report(cudaSetDevice(gpu_.index), "select a GPU");
     Report(cudaFree(data), "free memory");
   }
 
   std::byte* ResizeArena(int64_t bytes) override {
+    const DriverCall call("map memory");
     SelectGpu(gpu_.index);
     return arena_.Resize(bytes);
   }
@@ -86,6 +107,7 @@ class GpuBackend : public Backend {
   std::optional<SystemMemory> QueryMemory() const override { return QueryGpu(gpu_.index); }
 
   std::optional<OwnMemory> QueryOwnMemory() const override {
+    const DriverCall call("measure its memory");
     if (const auto bytes = ProcessBytes(gpu_.index)) return OwnMemory{*bytes, true};
     return OwnMemory{free_at_start_ - QueryGpu(gpu_.index).free_bytes, false};
   }
@@ -97,12 +119,13 @@ class GpuBackend : public Backend {
   }
 
   std::unique_ptr<Backend> NewHostBackend() override {
-    return std::make_unique<PinnedBackend>(gpu_.index, host_threads_);
+    return std::make_unique<PinnedBackend>(gpu_.index, host_threads_, host_node_);
   }
 
  private:
   Gpu gpu_;
   int host_threads_;
+  std::optional<cpu::NumaNode> host_node_;
   Arena arena_;
   int64_t free_at_start_;
   KernelNotes notes_ = std::make_shared<std::set<std::string>>();
@@ -143,7 +166,11 @@ std::vector<Gpu> UsableGpus() {
     }
     const std::string uuid =
         absl::BytesToHexString({properties.uuid.bytes, sizeof properties.uuid.bytes});
-    gpus.push_back({.index = index, .name = properties.name, .uuid = uuid});
+    std::array<char, 32> bus_id{};
+    if (cudaDeviceGetPCIBusId(bus_id.data(), bus_id.size(), index) != cudaSuccess)
+      cudaGetLastError();
+    gpus.push_back(
+        {.index = index, .name = properties.name, .uuid = uuid, .bus_id = bus_id.data()});
   }
   TESSERA_CHECK(!gpus.empty(), reason);
   return gpus;
@@ -152,6 +179,7 @@ std::vector<Gpu> UsableGpus() {
 }  // namespace
 
 absl::StatusOr<std::vector<Gpu>> FindGpus() {
+  const DriverCall call("be found");
   try {
     return UsableGpus();
   } catch (const Error& error) {
@@ -159,9 +187,11 @@ absl::StatusOr<std::vector<Gpu>> FindGpus() {
   }
 }
 
-absl::StatusOr<std::unique_ptr<Backend>> OpenGpu(const Gpu& gpu, int host_threads) {
+absl::StatusOr<std::unique_ptr<Backend>> OpenGpu(const Gpu& gpu, int host_threads,
+                                                 const std::optional<cpu::NumaNode>& host_node) {
+  const DriverCall call("open");
   try {
-    return std::make_unique<GpuBackend>(gpu, host_threads);
+    return std::make_unique<GpuBackend>(gpu, host_threads, host_node);
   } catch (const Error& error) {
     return absl::UnavailableError(absl::StrCat("cannot open GPU ", gpu.index, ": ", error.what()));
   }

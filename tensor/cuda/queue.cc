@@ -11,6 +11,7 @@
 #include "tessera/tensor/cuda/blas_lt.h"
 #include "tessera/tensor/cuda/check.h"
 #include "tessera/tensor/cuda/context.h"
+#include "tessera/tensor/cuda/driver_call.h"
 #include "tessera/tensor/cuda/fused_attention.h"
 #include "tessera/tensor/cuda/stream_clock.h"
 
@@ -24,6 +25,7 @@ class EventPool {
  public:
   explicit EventPool(int gpu) : gpu_(gpu) {}
   ~EventPool() {
+    const DriverCall call("destroy its events");
     Report(cudaSetDevice(gpu_), "select a GPU");
     for (cudaEvent_t event : idle_) Report(cudaEventDestroy(event), "destroy an event");
   }
@@ -34,7 +36,9 @@ class EventPool {
     const std::lock_guard lock(mutex_);
     cudaEvent_t event = nullptr;
     if (idle_.empty()) {
-      Check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "create an event");
+      // Otherwise a wait spins, on a core that the CPU optimizer or NCCL's proxy thread could use.
+      Check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming | cudaEventBlockingSync),
+            "create an event");
     } else {
       event = idle_.back();
       idle_.pop_back();
@@ -70,6 +74,7 @@ class EventMarker : public Marker {
   }
 
   void Synchronize() const override {
+    const DriverCall call("finish its queued work");
     SelectGpu(pool_->gpu());
     Check(cudaEventSynchronize(event_), "finish its queued work");
   }
@@ -101,6 +106,7 @@ class StreamQueue : public Queue {
         libraries_(std::in_place, stream_, std::move(notes)) {}
 
   ~StreamQueue() override {
+    const DriverCall call("destroy a stream");
     Report(cudaSetDevice(gpu_), "select a GPU");
     Report(cudaStreamSynchronize(stream_), "finish its queued work");
     libraries_.reset();
@@ -108,6 +114,7 @@ class StreamQueue : public Queue {
   }
 
   void Submit(const char* name, KernelTask task) override {
+    const DriverCall call("take a launch");
     SelectGpu(gpu_);
     nvtxRangePushA(name);
     const absl::Cleanup end_range = [] { nvtxRangePop(); };
@@ -117,6 +124,7 @@ class StreamQueue : public Queue {
   }
 
   std::shared_ptr<const Marker> Record() override {
+    const DriverCall call("record an event");
     SelectGpu(gpu_);
     auto marker = std::make_shared<EventMarker>(events_);
     Check(cudaEventRecord(marker->event(), stream_), "record an event");
@@ -126,6 +134,7 @@ class StreamQueue : public Queue {
   void Wait(std::shared_ptr<const Marker> marker) override {
     const auto* on_gpu = dynamic_cast<const EventMarker*>(marker.get());
     if (on_gpu == nullptr) return marker->Synchronize();
+    const DriverCall call("queue a wait");
     SelectGpu(gpu_);
     Check(cudaStreamWaitEvent(stream_, on_gpu->event(), cudaEventWaitDefault), "queue a wait");
   }
@@ -152,6 +161,7 @@ class StreamQueue : public Queue {
 }  // namespace
 
 std::unique_ptr<Queue> NewStreamQueue(int gpu, StreamRole role, KernelNotes notes) {
+  const DriverCall call("create a stream");
   return std::make_unique<StreamQueue>(gpu, role, std::move(notes));
 }
 

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "tessera/tensor/cuda/check.h"
+#include "tessera/tensor/cuda/driver_call.h"
 #include "tessera/tensor/cuda/queue.h"
 
 namespace tessera::cuda {
@@ -11,11 +12,14 @@ class StreamClock::Reading {
  public:
   Reading(int gpu, cudaStream_t stream, std::shared_ptr<Reading> origin)
       : gpu_(gpu), origin_(std::move(origin)) {
+    const DriverCall call("record an event");
     SelectGpu(gpu);
     cudaEvent_t event = nullptr;
-    Check(cudaEventCreateWithFlags(&event, cudaEventDefault), "create an event");
-    event_.reset(event,
-                 [](cudaEvent_t spent) { Report(cudaEventDestroy(spent), "destroy an event"); });
+    Check(cudaEventCreateWithFlags(&event, cudaEventBlockingSync), "create an event");
+    event_.reset(event, [](cudaEvent_t spent) {
+      const DriverCall destruction("destroy an event");
+      Report(cudaEventDestroy(spent), "destroy an event");
+    });
     Check(cudaEventRecord(event, stream), "record an event");
     if (origin_ != nullptr) return;
     Check(cudaEventSynchronize(event), "finish its queued work");
@@ -24,6 +28,7 @@ class StreamClock::Reading {
 
   double Seconds() {
     if (origin_ == nullptr) return seconds_;
+    const DriverCall call("finish its queued work");
     SelectGpu(gpu_);
     float milliseconds = 0;
     const auto measure = [&] {

@@ -33,8 +33,10 @@ absl::Status Disk::Sync(File& file) { return file.Sync(); }
 absl::Status Disk::MakeFolder(const Path& path) {
   std::error_code ignored;
   if (std::filesystem::is_directory(path, ignored)) return absl::OkStatus();
-  return mkdir(path.c_str(), 0777) == 0 ? absl::OkStatus()
-                                        : SystemFailure("create the folder", path);
+  if (mkdir(path.c_str(), 0777) == 0) return absl::OkStatus();
+  const absl::Status failure = SystemFailure("create the folder", path);
+  // Another rank may have just made it.
+  return std::filesystem::is_directory(path, ignored) ? absl::OkStatus() : failure;
 }
 
 absl::Status Disk::SyncFolder(const Path& path) {

@@ -58,6 +58,29 @@ TEST(CollectiveMatcher, NamesTheRankThatIsBehindOnceTheTimeoutHasPassed) {
               Optional(AllOf(HasSubstr("rank 1 stalled:"), HasSubstr("gather x"))));
 }
 
+RankReport Blocked(double seconds) {
+  return RankReport::Decode(
+      RankReport{.blocked_seconds = seconds, .blocked_action = "open"}.Encode());
+}
+
+TEST(CollectiveMatcher, NamesARankThatIsBlockedInCudaThoughNoneWaitsForIt) {
+  CollectiveMatcher matcher(2);
+  matcher.AddReport(1, Blocked(9));
+  EXPECT_EQ(matcher.Check(1, kTimeout), std::nullopt);
+  matcher.AddReport(1, Blocked(10));
+  EXPECT_THAT(matcher.Check(1, kTimeout), Optional(AllOf(HasSubstr("rank 1 stalled inside CUDA"),
+                                                         HasSubstr("10 s for the GPU to open"))));
+}
+
+TEST(CollectiveMatcher, ABlockedCallExplainsAWaitOnlyIfItIsLong) {
+  CollectiveMatcher matcher(2);
+  matcher.AddReport(0, Waiting(10));
+  matcher.AddReport(1, Blocked(1));
+  EXPECT_THAT(matcher.Check(1, kTimeout), Optional(HasSubstr("rank 1 stalled: rank 0 has waited")));
+  matcher.AddReport(1, Blocked(8));
+  EXPECT_THAT(matcher.Check(1, kTimeout), Optional(HasSubstr("rank 1 stalled inside CUDA")));
+}
+
 TEST(CollectiveMatcher, NamesARankThatHasGoneSilent) {
   CollectiveMatcher matcher(2);
   matcher.AddReport(1, Waiting(0));

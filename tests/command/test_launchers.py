@@ -3,9 +3,10 @@
 import os
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
-from harness import MPIRUN, assert_fails, assert_follows_reference, words
+from harness import MPIRUN, assert_follows_reference, wait_until, words
 
 # Enters a host's network namespace, with a host name and a /dev/shm of its own.
 REMOTE_SHELL = """#!/bin/sh
@@ -15,10 +16,29 @@ exec ip netns exec "$host" unshare --uts --mount sh -c \
 """
 
 
-def test_tasks_that_each_find_a_world_of_one_are_refused(tessera, monkeypatch):
-    monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "4")
-    assert_fails(tessera.try_train(), 2, "4 tasks", "--mpi=pmix")
-    assert len(tessera.train("--steps 1", ranks=1)) == 1
+@pytest.mark.parametrize("on_each_device", ["cuda"], indirect=True)
+@pytest.mark.parametrize("threads", [1, 2])
+def test_the_cpu_optimizer_runs_on_the_gpus_numa_node_if_it_fits(on_each_device, threads):
+    """A made-up sysfs gives the GPU's node a single core."""
+    tessera, cores = on_each_device, os.sched_getaffinity(0)
+    if len(cores) < 2 or tessera.execute(words("unshare --mount true")).returncode != 0:
+        pytest.skip("needs two cores, and root for a mount namespace")
+    script = f"""mount -t tmpfs none /sys
+        mkdir -p /sys/bus/pci/devices/0000:1a:00.0 /sys/devices/system/node/node0
+        echo 0 > /sys/bus/pci/devices/0000:1a:00.0/numa_node
+        echo {max(cores)} > /sys/devices/system/node/node0/cpulist
+        exec "$@"
+    """
+    flags = tessera.flags("--steps 1e8 --offload optimizer --threads", str(threads))
+    shell = words("unshare --mount sh -e", tessera.write("sysfs.sh", script))
+    with tessera.started([*shell, *tessera.command("train", *flags)]) as job:
+        wait_until(tessera.steps_done)
+        tasks = Path(f"/proc/{job.pid}/task").iterdir()
+        workers = [int(task.name) for task in tasks if (task / "comm").read_text() == "host\n"]
+        assert workers
+        for worker in workers:
+            assert os.sched_getaffinity(worker) == ({max(cores)} if threads == 1 else cores)
+        assert os.sched_getaffinity(job.pid) == cores
 
 
 @pytest.fixture

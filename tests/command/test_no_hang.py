@@ -13,7 +13,9 @@ FAULTS = {
     "throw": ["rank 1: the sample is corrupt"],
     "leave": ["disagree on collective", "the end of the program"],
     "stall": ["rank 1 stalled"],
+    "stall-with-locks": ["rank 1 stalled"],
 }
+IN_CUDA = "stalled inside CUDA or NCCL"
 
 
 def test_a_job_without_a_fault_succeeds(on_each_device):
@@ -24,6 +26,40 @@ def test_a_job_without_a_fault_succeeds(on_each_device):
 def test_a_rank_that_misbehaves_is_named(on_each_device, fault):
     command = on_each_device.command(fault, program="misbehave_test", ranks=3)
     assert_fails(on_each_device.execute(command, timeout=60), 1, *FAULTS[fault])
+
+
+def test_a_stalled_job_ends_though_nobody_reads_its_output(tessera):
+    command = tessera.command("stall-with-full-pipes", program="misbehave_test", ranks=2)
+    assert tessera.execute(command, timeout=60).returncode == 1
+
+
+def test_a_job_ends_though_every_watchdog_is_blocked_in_mpi(tessera):
+    command = tessera.command("stall-in-mpi", program="misbehave_test", ranks=2)
+    assert_fails(tessera.execute(command, timeout=60), 1, "blocked inside MPI")
+
+
+@pytest.mark.parametrize("on_each_device", ["cuda"], indirect=True)
+@pytest.mark.parametrize(
+    ("faults", "phrases"),
+    [
+        (["stuck-driver", "stuck-driver"], [IN_CUDA]),
+        (["", "stuck-driver"], [f"rank 1 {IN_CUDA}"]),
+        (["stuck-event-query", "stuck-event-query"], [IN_CUDA, "answer a query"]),
+        (["stuck-event-wait", "stuck-event-wait"], [IN_CUDA, "finish its queued work"]),
+        (["stuck-nccl-query", "stuck-nccl-query"], [IN_CUDA, "answer a query"]),
+        (["stuck-nccl-group", "stuck-nccl-group"], ["stalled", "in collective"]),
+        (["stuck-nccl-destroy", "stuck-nccl-destroy"], [IN_CUDA, "disconnect"]),
+        (["stuck-driver"], [f"rank 0 {IN_CUDA}", "finish its queued work"]),
+    ],
+    ids=lambda words: "+".join(words).replace(" ", "-")[:40],
+)
+def test_a_call_that_never_returns_ends_the_job(on_each_device, faults, phrases):
+    """Each rank has its own fault. A single rank runs without a launcher."""
+    steps = 1 if "stuck-nccl-destroy" in faults else 1000
+    train = on_each_device.command("train", *on_each_device.flags("--timeout 3 --steps", steps))
+    ranks = [words(f"env TESSERA_EMULATOR_FAULTS={fault}", *train) for fault in faults]
+    command = ranks[0] if len(ranks) == 1 else [*MPIRUN, "-n 1", *ranks[0], ": -n 1", *ranks[1]]
+    assert_fails(on_each_device.execute(words(*command), timeout=60), 1, *phrases)
 
 
 def test_ranks_with_other_flags_are_refused(tessera):

@@ -8,6 +8,7 @@
 
 #include "tessera/tests/emulator/fault.h"
 #include "tessera/tests/emulator/message.h"
+#include "tessera/tests/emulator/settings.h"
 
 namespace tessera::emulator {
 namespace {
@@ -111,9 +112,9 @@ std::shared_ptr<Communicator> Join(const ncclUniqueId& id, int rank, int size, i
   const WorldPosition world = FindWorldPosition();
   if (size > world.size) Fault("a communicator of ", size, " ranks needs as many MPI processes");
   const char* host_id = std::getenv("NCCL_HOSTID");
-  const std::vector<Member> members = MeetMembers(
-      contents,
-      {rank, size, world.rank, gpu, std::hash<std::string>()(host_id == nullptr ? "" : host_id)});
+  const std::vector<Member> members =
+      MeetMembers(contents, {rank, size, world.rank, GetSettings().first_gpu + gpu,
+                             std::hash<std::string>()(host_id == nullptr ? "" : host_id)});
   if (const std::string flaw = FindFlaw(members); !flaw.empty()) {
     Warn(flaw);
     return nullptr;

@@ -14,6 +14,9 @@ namespace tessera::emulator {
 // Faults in a host callback. Every call that takes a stream or touches a GPU comes through here.
 void CheckCaller();
 
+// Never returns, and neither does any later `CheckCaller`, as if the driver's lock stayed held.
+[[noreturn]] void HangDriver();
+
 int CurrentGpu();
 
 // The name by which CUDA and NVML both know a GPU.

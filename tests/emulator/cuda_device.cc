@@ -1,4 +1,7 @@
 // The CUDA runtime: devices and errors.
+#include <unistd.h>
+
+#include <atomic>
 #include <cstdio>
 #include <cstring>
 #include <utility>
@@ -15,6 +18,7 @@ namespace {
 // Few, so that a kernel that sizes its grid by them loops even over a test's small tensors.
 constexpr int kMultiprocessors = 2;
 
+std::atomic<bool> driver_hangs = false;
 thread_local int current_gpu = 0;
 thread_local cudaError_t last_error = cudaSuccess;
 
@@ -49,6 +53,12 @@ ErrorText TextOf(cudaError_t error) {
 
 void CheckCaller() {
   if (Scheduler::OnDeviceThread()) Fault("a host callback called CUDA");
+  if (driver_hangs) HangDriver();
+}
+
+void HangDriver() {
+  driver_hangs = true;
+  while (true) pause();
 }
 
 int CurrentGpu() {
@@ -56,7 +66,9 @@ int CurrentGpu() {
   return current_gpu;
 }
 
-std::string PciBusId(int gpu) { return absl::StrFormat("0000:%02X:00.0", 0x1a + gpu); }
+std::string PciBusId(int gpu) {
+  return absl::StrFormat("0000:%02X:00.0", 0x1a + GetSettings().first_gpu + gpu);
+}
 
 cudaError_t Remember(cudaError_t error) { return last_error = error; }
 
@@ -93,7 +105,8 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int gpu) {
   if (const cudaError_t error = CheckGpu(gpu)) return error;
   *properties = {};
   std::snprintf(properties->name, sizeof properties->name, "Emulated GPU");
-  std::memcpy(properties->uuid.bytes, &gpu, sizeof gpu);
+  const int on_host = GetSettings().first_gpu + gpu;
+  std::memcpy(properties->uuid.bytes, &on_host, sizeof on_host);
   properties->totalGlobalMem = GetSettings().memory_bytes;
   properties->major = 9;
   properties->multiProcessorCount = kMultiprocessors;

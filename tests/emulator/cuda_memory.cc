@@ -1,4 +1,8 @@
 // The CUDA runtime: allocations, copies and fills.
+#include <linux/mempolicy.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
 #include <cstring>
 
 #include "tessera/tests/emulator/capacity.h"
@@ -10,10 +14,16 @@
 namespace tessera::emulator {
 namespace {
 
+bool PrefersNumaNode() {
+  int mode = MPOL_DEFAULT;
+  return syscall(SYS_get_mempolicy, &mode, nullptr, 0L, nullptr, 0L) == 0 && mode == MPOL_PREFERRED;
+}
+
 cudaError_t AllocateInto(void** address, size_t bytes, bool pinned) {
   int gpu = 0;
   if (const cudaError_t error = cudaGetDevice(&gpu)) return error;
   Count(pinned ? &CallCounts::pinned_allocations : &CallCounts::device_allocations);
+  if (pinned && PrefersNumaNode()) Count(&CallCounts::placed_pinned_allocations);
   *address = bytes == 0 ? nullptr : Allocate(pinned ? kPinned : gpu, bytes);
   return *address == nullptr && bytes > 0 ? Remember(cudaErrorMemoryAllocation) : cudaSuccess;
 }

@@ -5,6 +5,7 @@
 
 #include "tessera/tests/emulator/counters.h"
 #include "tessera/tests/emulator/cuda_context.h"
+#include "tessera/tests/emulator/injected_faults.h"
 
 // Work that is still queued keeps the stream alive when its handle is destroyed.
 struct CUstream_st {
@@ -25,6 +26,7 @@ struct CUevent_st {
 
   const int gpu;
   const bool timed;
+  const bool sleeps;
   std::mutex mutex;
   Record record;
 };
@@ -98,7 +100,9 @@ cudaError_t cudaLaunchHostFunc(cudaStream_t stream, cudaHostFn_t function, void*
 }
 
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned flags) {
-  *event = new CUevent_st{.gpu = CurrentGpu(), .timed = (flags & cudaEventDisableTiming) == 0};
+  *event = new CUevent_st{.gpu = CurrentGpu(),
+                          .timed = (flags & cudaEventDisableTiming) == 0,
+                          .sleeps = (flags & cudaEventBlockingSync) != 0};
   return cudaSuccess;
 }
 
@@ -126,9 +130,17 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t handle) {
   return cudaSuccess;
 }
 
-cudaError_t cudaEventSynchronize(cudaEvent_t event) { return WaitOnHost(event->Latest().point); }
+cudaError_t cudaEventSynchronize(cudaEvent_t event) {
+  BlockIf(InjectedFault::kStuckEventWait);
+  if (IsInjected(InjectedFault::kStuckDriver)) HangDriver();
+  if (!event->sleeps) Count(&CallCounts::spinning_waits);
+  return WaitOnHost(event->Latest().point);
+}
 
-cudaError_t cudaEventQuery(cudaEvent_t event) { return PollOnHost(event->Latest().point); }
+cudaError_t cudaEventQuery(cudaEvent_t event) {
+  BlockIf(InjectedFault::kStuckEventQuery);
+  return PollOnHost(event->Latest().point);
+}
 
 cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEvent_t end) {
   const CUevent_st::Record first = start->Latest();

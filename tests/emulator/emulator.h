@@ -60,8 +60,10 @@ struct CallCounts {
   int64_t device_allocations = 0;
   int64_t device_frees = 0;
   int64_t pinned_allocations = 0;
+  int64_t placed_pinned_allocations = 0;  // By a thread that preferred a NUMA node.
   int64_t pinned_frees = 0;
   int64_t device_synchronizes = 0;
+  int64_t spinning_waits = 0;  // For events without cudaEventBlockingSync.
   int64_t pageable_copies = 0;
   int64_t kernel_launches = 0;
   int64_t gemms = 0;  // cuBLAS and cuBLASLt. A batch counts as 1, and an empty result as 0.

@@ -1,5 +1,7 @@
 #include "tessera/tests/emulator/injected_faults.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <array>
 #include <atomic>
@@ -23,7 +25,13 @@ constexpr std::array kFaultNames = {"no-cudnn",
                                     "wrong-cublaslt",
                                     "no-cublaslt-algorithm",
                                     "no-virtual-memory",
-                                    "hidden-pid"};
+                                    "hidden-pid",
+                                    "stuck-event-query",
+                                    "stuck-event-wait",
+                                    "stuck-driver",
+                                    "stuck-nccl-query",
+                                    "stuck-nccl-group",
+                                    "stuck-nccl-destroy"};
 
 std::atomic<uint32_t>& ActiveFaults() {
   static std::atomic<uint32_t> faults = GetSettings().faults;
@@ -46,6 +54,10 @@ uint32_t ParseFaults(std::string_view names) {
 
 bool IsInjected(InjectedFault fault) {
   return (ActiveFaults() & (1U << static_cast<int>(fault))) != 0;
+}
+
+void BlockIf(InjectedFault fault) {
+  while (IsInjected(fault)) pause();
 }
 
 ScopedFaults::ScopedFaults(std::string_view names)

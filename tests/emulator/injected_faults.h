@@ -16,6 +16,12 @@ enum class InjectedFault : uint8_t {
   kNoCublasLtAlgorithm,
   kNoVirtualMemory,
   kHiddenPid,
+  kStuckEventQuery,
+  kStuckEventWait,
+  kStuckDriver,
+  kStuckNcclQuery,
+  kStuckNcclGroup,
+  kStuckNcclDestroy,
 };
 
 // A bit for each of the comma-separated names. An unknown name ends the process.
@@ -23,6 +29,9 @@ uint32_t ParseFaults(std::string_view names);
 
 // Any thread may ask.
 bool IsInjected(InjectedFault fault);
+
+// Never returns if `fault` is injected.
+void BlockIf(InjectedFault fault);
 
 // What to multiply a result by: 1, unless `fault` is injected.
 inline float ErrorFactor(InjectedFault fault) { return IsInjected(fault) ? 1.1F : 1.0F; }

@@ -2,6 +2,7 @@
 #include <nccl.h>
 
 #include "tessera/tests/emulator/cuda_context.h"
+#include "tessera/tests/emulator/injected_faults.h"
 #include "tessera/tests/emulator/memory.h"
 #include "tessera/tests/emulator/nccl_group.h"
 #include "tessera/tests/emulator/reduction.h"
@@ -98,6 +99,7 @@ ncclResult_t ncclCommInitRank(ncclComm_t* handle, int size, ncclUniqueId id, int
 }
 
 ncclResult_t ncclCommDestroy(ncclComm_t handle) {
+  BlockIf(InjectedFault::kStuckNcclDestroy);
   if (handle == nullptr) return ncclSuccess;
   Scheduler::Get().Synchronize(handle->communicator->last_operation);
   delete handle;
@@ -110,6 +112,7 @@ ncclResult_t ncclCommAbort(ncclComm_t handle) {
 }
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t handle, ncclResult_t* error) {
+  BlockIf(InjectedFault::kStuckNcclQuery);
   *error = handle->communicator->error;
   return ncclSuccess;
 }
@@ -120,6 +123,7 @@ ncclResult_t ncclGroupStart() {
 }
 
 ncclResult_t ncclGroupEnd() {
+  BlockIf(InjectedFault::kStuckNcclGroup);
   return CloseGroup() ? ncclSuccess : Reject(ncclInvalidUsage, "no group is open");
 }
 

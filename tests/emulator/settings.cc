@@ -29,6 +29,7 @@ uint32_t FaultsFromEnvironment() {
 const Settings& GetSettings() {
   static const Settings kSettings = {
       .gpus = static_cast<int>(NumberFromEnvironment("TESSERA_EMULATOR_GPUS", 8)),
+      .first_gpu = static_cast<int>(NumberFromEnvironment("TESSERA_EMULATOR_FIRST_GPU", 0)),
       .memory_bytes = NumberFromEnvironment("TESSERA_EMULATOR_MEMORY_MIB", 4096) * kMiB,
       .context_bytes = NumberFromEnvironment("TESSERA_EMULATOR_CONTEXT_MIB", 0) * kMiB,
       .others_bytes = NumberFromEnvironment("TESSERA_EMULATOR_OTHERS_MIB", 0) * kMiB,

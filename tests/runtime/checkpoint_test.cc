@@ -1,5 +1,8 @@
 #include "tessera/runtime/checkpoint.h"
 
+#include <chrono>
+#include <thread>
+
 #include "gmock/gmock.h"
 #include "tessera/runtime/checkpoint/reader.h"
 #include "tessera/runtime/checkpoint/writer.h"
@@ -136,6 +139,84 @@ TEST(Checkpoint, IsNeverOverwrittenAndFitsOnlyItsOwnModel) {
               AllOf(HasSubstr("blocks.0.up"), HasSubstr("[7, 5]"), HasSubstr("[8, 5]")));
   Rig deeper({.model = {.blocks = 4}});
   EXPECT_THAT(Load(deeper, scratch / "saved").ToString(), HasSubstr("lacks weights/blocks.3"));
+}
+
+// Imitates a host with a stale cache. The last rank reaches the folder "now" through a link, which
+// at first leads to the folder "before".
+class StaleHost : public ::testing::Test {
+ protected:
+  void SetUp() override {
+    if (TestWorld()->size() == 1) GTEST_SKIP() << "needs two ranks";
+    scratch_.OnFirstRank([&] {
+      for (const char* name : {"before", "now"}) std::filesystem::create_directory(scratch_ / name);
+      std::filesystem::create_symlink("before", scratch_ / "stale");
+      std::filesystem::create_symlink("now", scratch_ / "fresh");
+    });
+  }
+
+  std::jthread ExpireCacheSoon() {
+    return std::jthread([this] {
+      if (!is_stale_) return;
+      std::this_thread::sleep_for(std::chrono::milliseconds(300));
+      std::filesystem::rename(scratch_ / "fresh", scratch_ / "stale");
+    });
+  }
+
+  // A row for each rank.
+  TrainingState Filled(float value) const {
+    const Tensor row = Tensor::Full(*device_, {1, 1}, kFloat32, value);
+    return {{{"rows", {TestWorld()->size(), 1}, {row, TestWorld()->rank()}}}};
+  }
+  void SaveValue(const std::filesystem::path& path, float value) const {
+    EXPECT_EQ(SaveCheckpoint(*TestWorld(), path, Filled(value)), absl::OkStatus());
+  }
+  float LoadValue(const std::filesystem::path& path) const {
+    TrainingState state = Filled(0);
+    EXPECT_EQ(LoadCheckpoint(*TestWorld(), path, state), absl::OkStatus());
+    return ToFloats(state.tensors[0].local.rows)[0];
+  }
+
+  const Scratch scratch_;
+  const std::shared_ptr<Device> device_ = Device::Cpu();
+  const bool is_stale_ = TestWorld()->rank() == TestWorld()->size() - 1;
+  const std::filesystem::path path_ = scratch_ / (is_stale_ ? "stale/saved" : "now/saved");
+};
+
+TEST_F(StaleHost, ASaveWaitsForItsFolder) {
+  const std::jthread expiry = ExpireCacheSoon();
+  SaveValue(path_, 2);
+  EXPECT_EQ(LoadValue(scratch_ / "now/saved"), 2);
+}
+
+TEST_F(StaleHost, ASaveSparesTheCheckpointThatItsFolderOnceWas) {
+  SaveValue(scratch_ / "before/saved.partial", 1);
+  const std::jthread expiry = ExpireCacheSoon();
+  SaveValue(path_, 2);
+  EXPECT_EQ(LoadValue(scratch_ / "before/saved.partial"), 1);
+  EXPECT_EQ(LoadValue(scratch_ / "now/saved"), 2);
+}
+
+TEST_F(StaleHost, ALoadWaitsForTheCheckpoint) {
+  SaveValue(scratch_ / "now/saved", 2);
+  const std::jthread expiry = ExpireCacheSoon();
+  EXPECT_EQ(LoadValue(path_), 2);
+}
+
+TEST_F(StaleHost, ALoadNeverTakesAnEarlierCheckpointOfThatName) {
+  SaveValue(scratch_ / "before/saved", 1);
+  SaveValue(scratch_ / "now/saved", 2);
+  const std::jthread expiry = ExpireCacheSoon();
+  EXPECT_EQ(LoadValue(path_), 2);
+}
+
+// A resume would set a damaged checkpoint aside.
+TEST_F(StaleHost, AManifestThatOnlyItLacksIsNoDamage) {
+  SaveValue(scratch_ / "now/saved", 2);
+  scratch_.OnFirstRank([&] { std::filesystem::create_directory(scratch_ / "before/saved"); });
+  TrainingState state = Filled(0);
+  const absl::Status status = LoadCheckpoint(*TestWorld(), path_, state);
+  EXPECT_THAT(status.ToString(), HasSubstr("is not the checkpoint that rank 0 sees"));
+  EXPECT_FALSE(absl::IsDataLoss(status));
 }
 
 TEST(Checkpoint, AFileThatWouldLieOutsideItOrReplaceItsOwnIsRefused) {

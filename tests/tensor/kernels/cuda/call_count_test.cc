@@ -76,6 +76,14 @@ TEST_F(CallCountTest, OnceWarmNoKernelAllocatesWaitsOrCopiesPageableMemory) {
   EXPECT_EQ(calls.pageable_copies, 0);
 }
 
+TEST_F(CallCountTest, TheHostSleepsWhileItWaitsForAnEventOrATimestamp) {
+  emulator::ResetCallCounts();
+  device().compute().Synchronize("the test counts this wait");
+  device().compute().TakeStamp()();
+  EXPECT_GE(emulator::CountCalls().waits, 2);
+  EXPECT_EQ(emulator::CountCalls().spinning_waits, 0);
+}
+
 TEST_F(CallCountTest, OneLaunchUpdatesFiftyShards) {
   const kernels::AdamWUpdate update = UpdateOf(50);
   emulator::ResetCallCounts();
