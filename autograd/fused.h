@@ -34,6 +34,10 @@ struct SelfAttentionOptions {
   Tensor rope;                  // If defined, a `RopeTable` for the queries and the keys.
   std::optional<float> scale;   // Of the scores; 1 / sqrt(head_dim) if unset.
   float dropout = 0;            // On the probabilities.
+  // As in `ops::AttentionOptions`.
+  int64_t window = 0;
+  float softcap = 0;
+  Tensor documents;
 };
 
 // Causal attention on [batch, length, width], with the heads of query, key and value concatenated.

@@ -24,7 +24,13 @@ Variable SelfAttention(Variable qkv, const SelfAttentionOptions& options) {
         ", but its RoPE table is ", options.rope.Describe());
     qkv = ops::Rotate(std::move(qkv), options.rope, key_value_heads * head_dim);
   }
-  return ops::AttendToSelf(qkv, heads, key_value_heads, options.scale, options.dropout);
+  return ops::AttendToSelf("SelfAttention", qkv, heads, key_value_heads,
+                           {.head_dim = head_dim,
+                            .scale = options.scale,
+                            .dropout = options.dropout,
+                            .window = options.window,
+                            .softcap = options.softcap,
+                            .documents = options.documents});
 }
 
 }  // namespace tessera::fused

@@ -1,19 +1,18 @@
 // The op behind every attention that does not materialize its score matrix.
 #pragma once
 
-#include <optional>
-
-#include "tessera/autograd/variable.h"
+#include "tessera/autograd/ops/attention.h"
 #include "tessera/tensor/kernels/attention.h"
 
 namespace tessera::ops {
 
 // The caller has checked the shapes. Without `key` and `value`, `query` has the heads of all three.
 Variable Attend(const kernels::AttentionProblem& p, const Variable& query, const Variable& key = {},
-                const Variable& value = {});
+                const Variable& value = {}, const Tensor& documents = {});
 
 // Causal, with query, key and value concatenated in `qkv`, which is [batch, length, width].
-Variable AttendToSelf(const Variable& qkv, int64_t heads, int64_t key_value_heads,
-                      std::optional<float> scale, float dropout);
+// Errors in `options` are reported under the name `op`.
+Variable AttendToSelf(const char* op, const Variable& qkv, int64_t heads, int64_t key_value_heads,
+                      const AttentionOptions& options);
 
 }  // namespace tessera::ops

@@ -11,16 +11,34 @@
 namespace tessera::ops {
 namespace {
 
-kernels::AttentionProblem CausalProblem(const Shape& query, int64_t heads, int64_t key_value_heads,
-                                        const AttentionOptions& options) {
-  return {.batch = query[0],
-          .length = query[1],
-          .key_length = query[1],
+void CheckOptions(const char* op, const Variable& query, const AttentionOptions& options) {
+  TESSERA_CHECK(options.window >= 0, op, " takes a window of at least one key, or 0 for all, not ",
+                options.window);
+  TESSERA_CHECK(std::isfinite(options.softcap) && options.softcap >= 0, op,
+                " takes a finite, positive softcap, or 0 for none, not ", options.softcap);
+  if (!options.documents) return;
+  const Shape positions{query.shape()[0], query.shape()[1]};
+  TESSERA_CHECK(options.documents.dtype() == kInt32 && options.documents.shape() == positions, op,
+                " takes `documents` as int32[", positions[0], ", ", positions[1],
+                "], from DocumentStarts, not ", options.documents.Describe());
+  TESSERA_CHECK(&options.documents.device() == &query.device(), op,
+                " needs `documents` on the same device as the query");
+}
+
+kernels::AttentionProblem CausalProblem(const char* op, const Variable& query, int64_t heads,
+                                        int64_t key_value_heads, const AttentionOptions& options) {
+  CheckOptions(op, query, options);
+  const int64_t length = query.shape()[1];
+  return {.batch = query.shape()[0],
+          .length = length,
+          .key_length = length,
           .heads = heads,
           .key_value_heads = key_value_heads,
           .head_dim = options.head_dim,
           .scale = options.scale.value_or(static_cast<float>(1 / std::sqrt(options.head_dim))),
-          .dropout = DrawMask(options.dropout)};
+          .dropout = DrawMask(options.dropout),
+          .window = options.window < length ? options.window : 0,
+          .softcap = options.softcap};
 }
 
 // The number of heads in each of `parts` equal parts of x, which must be [batch, length, width].
@@ -35,7 +53,7 @@ int64_t CountHeads(const Variable& x, int64_t head_dim, int64_t parts) {
 }  // namespace
 
 Variable Attend(const kernels::AttentionProblem& p, const Variable& query, const Variable& key,
-                const Variable& value) {
+                const Variable& value, const Tensor& documents) {
   Device& device = query.device();
   const bool joined = !key;
   const Tensor output =
@@ -46,10 +64,12 @@ Variable Attend(const kernels::AttentionProblem& p, const Variable& query, const
                                    .value = (joined ? query : value).tensor(),
                                    .output = output,
                                    .log_sum_exp = statistics,
-                                   .problem = p});
+                                   .problem = p,
+                                   .document_starts = documents});
 
   const auto rule = [p, joined, query = Saved(query), key = Saved(key), value = Saved(value),
-                     output = Saved(output), statistics = Saved(statistics)](Gradients& g) {
+                     output = Saved(output), statistics = Saved(statistics),
+                     documents = Saved(documents)](Gradients& g) {
     const Tensor query_gradient = Tensor::EmptyLike(query.Get());
     const Tensor key_gradient = joined ? query_gradient : Tensor::EmptyLike(key.Get());
     const Tensor value_gradient = joined ? query_gradient : Tensor::EmptyLike(value.Get());
@@ -64,6 +84,7 @@ Variable Attend(const kernels::AttentionProblem& p, const Variable& query, const
                                    .key_gradient = key_gradient,
                                    .value_gradient = value_gradient,
                                    .problem = p,
+                                   .document_starts = documents.Get(),
                                    .deterministic = !query_gradient.device().nondeterministic()});
     g.Give(0, query_gradient);
     g.Give(1, key_gradient);
@@ -72,14 +93,12 @@ Variable Attend(const kernels::AttentionProblem& p, const Variable& query, const
   return Record("Attention", output, {&query, &key, &value}, rule);
 }
 
-Variable AttendToSelf(const Variable& qkv, int64_t heads, int64_t key_value_heads,
-                      std::optional<float> scale, float dropout) {
-  const int64_t head_dim = qkv.shape()[2] / (heads + 2 * key_value_heads);
-  kernels::AttentionProblem p =
-      CausalProblem(qkv.shape(), heads, key_value_heads, {head_dim, scale, dropout});
-  p.key_column = heads * head_dim;
-  p.value_column = (heads + key_value_heads) * head_dim;
-  return Attend(p, qkv);
+Variable AttendToSelf(const char* op, const Variable& qkv, int64_t heads, int64_t key_value_heads,
+                      const AttentionOptions& options) {
+  kernels::AttentionProblem p = CausalProblem(op, qkv, heads, key_value_heads, options);
+  p.key_column = heads * p.head_dim;
+  p.value_column = (heads + key_value_heads) * p.head_dim;
+  return Attend(p, qkv, {}, {}, options.documents);
 }
 
 Variable CausalAttention(const Variable& query, const Variable& key, const Variable& value,
@@ -92,12 +111,13 @@ Variable CausalAttention(const Variable& query, const Variable& key, const Varia
                     "CausalAttention", query, key);
   RequireCompatible(value.dtype() == key.dtype() && value.shape() == key.shape(), "CausalAttention",
                     key, value);
-  return Attend(CausalProblem(query.shape(), heads, key_value_heads, options), query, key, value);
+  return Attend(CausalProblem("CausalAttention", query, heads, key_value_heads, options), query,
+                key, value, options.documents);
 }
 
 Variable CausalAttention(const Variable& packed, const AttentionOptions& options) {
   const int64_t heads = CountHeads(packed, options.head_dim, 3);
-  return AttendToSelf(packed, heads, heads, options.scale, options.dropout);
+  return AttendToSelf("CausalAttention", packed, heads, heads, options);
 }
 
 }  // namespace tessera::ops

@@ -10,6 +10,11 @@ struct AttentionOptions {
   int64_t head_dim = 0;
   std::optional<float> scale;  // Of the scores; 1 / sqrt(head_dim) if unset.
   float dropout = 0;           // On the probabilities, as `Dropout`.
+  int64_t window = 0;          // A query sees only this many keys, its own included; all if 0.
+  float softcap = 0;           // If positive, a scaled score s becomes softcap * tanh(s / softcap).
+  // For packed documents: int32 [batch, length], the position at which each token's document
+  // starts, as `DocumentStarts` gives it. A query sees no key before that.
+  Tensor documents;
 };
 
 // All are [batch, length, heads * head_dim]. Key and value may have fewer heads than the query.
