@@ -6,9 +6,13 @@
 
 namespace tessera::ops {
 
+// From `AttentionOptions::documents`, the position at which each token's document starts. Undefined
+// if `ids` is.
+Tensor DocumentStarts(const Tensor& ids);
+
 // The caller has checked the shapes. Without `key` and `value`, `query` has the heads of all three.
 Variable Attend(const kernels::AttentionProblem& p, const Variable& query, const Variable& key = {},
-                const Variable& value = {}, const Tensor& documents = {});
+                const Variable& value = {}, const Tensor& document_starts = {});
 
 // Causal, with query, key and value concatenated in `qkv`, which is [batch, length, width].
 // Errors in `options` are reported under the name `op`.

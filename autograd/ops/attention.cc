@@ -6,21 +6,30 @@
 #include "tessera/autograd/ops/attend.h"
 #include "tessera/autograd/ops/checks.h"
 #include "tessera/autograd/ops/dropout_mask.h"
+#include "tessera/tensor/kernels/documents.h"
 #include "tessera/tensor/launch.h"
 
 namespace tessera::ops {
 namespace {
 
+// Beyond these, the kernels' fp32 arithmetic on a soft cap could overflow or vanish.
+constexpr float kLowestSoftcap = 1e-6F;
+constexpr float kHighestSoftcap = 1e6F;
+
 void CheckOptions(const char* op, const Variable& query, const AttentionOptions& options) {
+  TESSERA_CHECK(std::isfinite(options.scale.value_or(1)), op, " takes a finite scale, not ",
+                options.scale.value_or(1));
   TESSERA_CHECK(options.window >= 0, op, " takes a window of at least one key, or 0 for all, not ",
                 options.window);
-  TESSERA_CHECK(std::isfinite(options.softcap) && options.softcap >= 0, op,
-                " takes a finite, positive softcap, or 0 for none, not ", options.softcap);
+  TESSERA_CHECK(options.softcap == 0 ||
+                    (options.softcap >= kLowestSoftcap && options.softcap <= kHighestSoftcap),
+                op, " takes a softcap from ", kLowestSoftcap, " to ", kHighestSoftcap,
+                ", or 0 for none, not ", options.softcap);
   if (!options.documents) return;
-  const Shape positions{query.shape()[0], query.shape()[1]};
-  TESSERA_CHECK(options.documents.dtype() == kInt32 && options.documents.shape() == positions, op,
-                " takes `documents` as int32[", positions[0], ", ", positions[1],
-                "], from DocumentStarts, not ", options.documents.Describe());
+  const Shape tokens{query.shape()[0], query.shape()[1]};
+  TESSERA_CHECK(options.documents.dtype() == kInt32 && options.documents.shape() == tokens, op,
+                " takes `documents` as int32[", tokens[0], ", ", tokens[1],
+                "], an id for each token, not ", options.documents.Describe());
   TESSERA_CHECK(&options.documents.device() == &query.device(), op,
                 " needs `documents` on the same device as the query");
 }
@@ -52,8 +61,15 @@ int64_t CountHeads(const Variable& x, int64_t head_dim, int64_t parts) {
 
 }  // namespace
 
+Tensor DocumentStarts(const Tensor& ids) {
+  if (!ids) return {};
+  Tensor starts = Tensor::EmptyLike(ids);
+  Launch(kernels::DocumentStarts{.ids = ids, .starts = starts});
+  return starts;
+}
+
 Variable Attend(const kernels::AttentionProblem& p, const Variable& query, const Variable& key,
-                const Variable& value, const Tensor& documents) {
+                const Variable& value, const Tensor& document_starts) {
   Device& device = query.device();
   const bool joined = !key;
   const Tensor output =
@@ -65,11 +81,11 @@ Variable Attend(const kernels::AttentionProblem& p, const Variable& query, const
                                    .output = output,
                                    .log_sum_exp = statistics,
                                    .problem = p,
-                                   .document_starts = documents});
+                                   .document_starts = document_starts});
 
   const auto rule = [p, joined, query = Saved(query), key = Saved(key), value = Saved(value),
                      output = Saved(output), statistics = Saved(statistics),
-                     documents = Saved(documents)](Gradients& g) {
+                     document_starts = Saved(document_starts)](Gradients& g) {
     const Tensor query_gradient = Tensor::EmptyLike(query.Get());
     const Tensor key_gradient = joined ? query_gradient : Tensor::EmptyLike(key.Get());
     const Tensor value_gradient = joined ? query_gradient : Tensor::EmptyLike(value.Get());
@@ -84,7 +100,7 @@ Variable Attend(const kernels::AttentionProblem& p, const Variable& query, const
                                    .key_gradient = key_gradient,
                                    .value_gradient = value_gradient,
                                    .problem = p,
-                                   .document_starts = documents.Get(),
+                                   .document_starts = document_starts.Get(),
                                    .deterministic = !query_gradient.device().nondeterministic()});
     g.Give(0, query_gradient);
     g.Give(1, key_gradient);
@@ -98,7 +114,7 @@ Variable AttendToSelf(const char* op, const Variable& qkv, int64_t heads, int64_
   kernels::AttentionProblem p = CausalProblem(op, qkv, heads, key_value_heads, options);
   p.key_column = heads * p.head_dim;
   p.value_column = (heads + key_value_heads) * p.head_dim;
-  return Attend(p, qkv, {}, {}, options.documents);
+  return Attend(p, qkv, {}, {}, DocumentStarts(options.documents));
 }
 
 Variable CausalAttention(const Variable& query, const Variable& key, const Variable& value,
@@ -112,7 +128,7 @@ Variable CausalAttention(const Variable& query, const Variable& key, const Varia
   RequireCompatible(value.dtype() == key.dtype() && value.shape() == key.shape(), "CausalAttention",
                     key, value);
   return Attend(CausalProblem("CausalAttention", query, heads, key_value_heads, options), query,
-                key, value, options.documents);
+                key, value, DocumentStarts(options.documents));
 }
 
 Variable CausalAttention(const Variable& packed, const AttentionOptions& options) {

@@ -12,8 +12,8 @@ struct AttentionOptions {
   float dropout = 0;           // On the probabilities, as `Dropout`.
   int64_t window = 0;          // A query sees only this many keys, its own included; all if 0.
   float softcap = 0;           // If positive, a scaled score s becomes softcap * tanh(s / softcap).
-  // For packed documents: int32 [batch, length], the position at which each token's document
-  // starts, as `DocumentStarts` gives it. A query sees no key before that.
+  // For packed documents: int32 [batch, length], the id of each token's document. A new document
+  // starts wherever the id changes, and a query sees only the keys of its own.
   Tensor documents;
 };
 

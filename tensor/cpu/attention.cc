@@ -92,9 +92,22 @@ void ForKeyValueHeads(const Kernel& k, const KernelContext& context, Body body) 
   });
 }
 
-// Soft-caps the scores, leaving them unscaled.
+// The factor that a tile's scores still lack. The softmax applies it after it has masked them and
+// found their maximum, so it must be positive; `ScaleScores` applies any other.
+float PendingScale(const AttentionProblem& p) { return p.scale > 0 ? p.scale : 1; }
+
+void ScaleScores(float scale, const Tile& tile, float* scores) {
+  for (int64_t row = 0; row < tile.rows; ++row) {
+    ForVectors(tile.seen[row].begin, tile.seen[row].end,
+               [scale, values = scores + row * tile.stride()](auto at) {
+                 at.Store(at.Load(values) * scale, values);
+               });
+  }
+}
+
+// Soft-caps the scores, leaving their scale pending.
 void CapScores(const AttentionProblem& p, const Tile& tile, float* scores) {
-  const float cap = p.softcap / p.scale;
+  const float cap = p.softcap / PendingScale(p);
   for (int64_t row = 0; row < tile.rows; ++row) {
     ForVectors(tile.seen[row].begin, tile.seen[row].end,
                [cap, values = scores + row * tile.stride()](auto at) {
@@ -103,7 +116,7 @@ void CapScores(const AttentionProblem& p, const Tile& tile, float* scores) {
   }
 }
 
-// Calls `body(tile)` for the queries that use a key and value head, with their unscaled scores
+// Calls `body(tile)` for the queries that use a key and value head, with their scores
 // computed.
 template <typename T, typename Kernel, typename Body>
 void ForTiles(const Kernel& k, int64_t sample, int64_t key_value_head,
@@ -117,6 +130,7 @@ void ForTiles(const Kernel& k, int64_t sample, int64_t key_value_head,
       HeadOf<T>(k.query, p, sample, tile.head, p.query_column).Read(first, tile.rows, s.queries);
       Multiply({.m = tile.rows, .n = tile.keys, .k = d}, {s.queries, d},
                {s.keys + tile.first_key * d, d, true}, s.scores, tile.stride());
+      if (p.scale <= 0) ScaleScores(p.scale, tile, s.scores);
       if (p.softcap > 0) CapScores(p, tile, s.scores);
       body(tile);
     }
@@ -158,7 +172,7 @@ template <typename T>
 void ForwardTile(const kernels::AttentionForward& k, const Tile& tile,
                  const AttentionScratch::Buffers& s) {
   const AttentionProblem& p = k.problem;
-  const float scale = p.scale;
+  const float scale = PendingScale(p);
   std::array<float, AttentionScratch::kMostTileRows> largest;
   std::array<float, AttentionScratch::kMostTileRows> sums;
   for (int64_t row = 0; row < tile.rows; ++row) {
@@ -216,17 +230,19 @@ void BackwardTile(const kernels::AttentionBackward& k, const Tile& tile,
     float* scores = MaskRow(s.scores, tile, row, -INFINITY);
     float* gradients = MaskRow(s.score_gradients, tile, row, 0);
     const float log_sum_exp = k.log_sum_exp.data<float>()[StatisticIndex(p, tile, row)];
-    ForDropoutFactors(
-        p, tile, row,
-        [=, scale = p.scale, mean = expected[row], cap = p.softcap](auto at, Real factor) {
-          const Real score = at.Load(scores) * scale;
-          const Real probability = Exp(score - log_sum_exp);
-          Real gradient = probability * ((at.Load(gradients) * factor - mean) * scale);
-          // The slope of the cap. A masked score is infinite, and must give zero.
-          if (cap > 0) gradient = gradient * Max(1.0F - score * score / (cap * cap), 0.0F);
-          at.Store(probability * factor, scores);
-          at.Store(gradient, gradients);
-        });
+    ForDropoutFactors(p, tile, row,
+                      [=, scale = p.scale, pending = PendingScale(p), mean = expected[row],
+                       cap = p.softcap](auto at, Real factor) {
+                        const Real score = at.Load(scores) * pending;
+                        const Real probability = Exp(score - log_sum_exp);
+                        Real gradient =
+                            probability * ((at.Load(gradients) * factor - mean) * scale);
+                        // The slope of the cap. A masked score is infinite, and must give zero.
+                        if (cap > 0)
+                          gradient = gradient * Max(1.0F - score * score / (cap * cap), 0.0F);
+                        at.Store(probability * factor, scores);
+                        at.Store(gradient, gradients);
+                      });
   }
 
   const GemmProblem over_queries{.m = keys, .n = d, .k = tile.rows, .accumulate = true};

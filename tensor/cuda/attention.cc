@@ -15,6 +15,7 @@ template <typename Kernel>
 AttentionCall CallOf(const Kernel& k) {
   return {.problem = k.problem,
           .dtype = k.query.dtype(),
+          .has_documents = static_cast<bool>(k.document_starts),
           .query = FromColumn(k.query, k.problem.query_column),
           .key = FromColumn(k.key, k.problem.key_column),
           .value = FromColumn(k.value, k.problem.value_column),

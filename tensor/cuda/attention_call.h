@@ -11,6 +11,7 @@ struct AttentionCall {
   DType dtype = kBFloat16;
   bool backward = false;
   bool deterministic = false;  // Backward only.
+  bool has_documents = false;  // For plans, which are made before `document_starts` has an address.
 
   const void* query = nullptr;
   const void* key = nullptr;

@@ -24,6 +24,12 @@ struct AttentionGraph {
   int64_t window = 0;  // If positive, a causal query sees only this many keys, its own included.
   bool backward = false;
   bool deterministic = false;  // Backward only; forward is always deterministic.
+  float softcap = 0;           // If positive, a scaled score s becomes softcap * tanh(s / softcap).
+  bool has_documents = false;  // A query then sees no key before its entry of `first_keys`.
+
+  // Whether the graph needs a score modifier, which then applies the causal mask and the window
+  // too.
+  bool modifies_scores() const { return softcap > 0 || has_documents; }
 
   auto operator<=>(const AttentionGraph&) const = default;
 };

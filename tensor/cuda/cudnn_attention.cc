@@ -2,6 +2,8 @@
 
 #include <cudnn_frontend.h>
 
+#include <functional>
+#include <optional>
 #include <unordered_map>
 
 #include "tessera/tensor/cuda/shared_library.h"
@@ -14,6 +16,7 @@ namespace tessera::cuda {
 namespace {
 
 namespace fe = cudnn_frontend;
+namespace modifiers = fe::graph::attn::score_modifiers;
 using GraphTensor = std::shared_ptr<fe::graph::Tensor_attributes>;
 
 // The oldest version without a known attention bug.
@@ -29,6 +32,7 @@ enum TensorId : int64_t {
   kQueryGradient,
   kKeyGradient,
   kValueGradient,
+  kFirstKeys,
 };
 
 std::string CudnnVersionName(size_t version) {
@@ -61,9 +65,76 @@ void CheckFrontend(fe::error_t status, const char* prefix = "") {
   TESSERA_CHECK(status.is_good(), prefix, status.get_message());
 }
 
+// Soft-caps and masks the scaled scores inside cuDNN's kernel. cuDNN refuses its built-in masks
+// beside a score modifier, so this ends with the nodes that those masks are made of.
+class ScoreModifier {
+ public:
+  using Subgraph = std::shared_ptr<fe::graph::Graph>;
+
+  ScoreModifier(const AttentionGraph& g, fe::graph::Graph& graph) : g_(g) {
+    if (g.softcap > 0) cap_ = graph.tensor(g.softcap);
+    if (!g.has_documents) return;
+    // Finite, because a query's first tiles may hold none of its document, and an online softmax
+    // would then subtract infinities. A power of two stays exact when it is scaled.
+    masked_ = graph.tensor(-0x1p100F);
+    first_keys_ = graph.tensor(fe::graph::Tensor_attributes()
+                                   .set_uid(kFirstKeys)
+                                   .set_data_type(fe::DataType_t::INT32)
+                                   .set_dim({g.batch, 1, g.queries, 1})
+                                   .set_stride({g.queries, g.queries, 1, 1}));
+  }
+
+  GraphTensor Forward(const Subgraph& graph, GraphTensor scores) {
+    if (cap_) scores = softcap_.forward(graph, scores, cap_);
+    if (first_keys_) scores = MaskEarlierDocuments(*graph, scores);
+    if (!g_.causal) return scores;
+    return modifiers::sliding_window_mask(graph, scores,
+                                          g_.queries == g_.keys
+                                              ? fe::DiagonalAlignment_t::TOP_LEFT
+                                              : fe::DiagonalAlignment_t::BOTTOM_RIGHT,
+                                          g_.window > 0 ? std::optional(g_.window) : std::nullopt,
+                                          /*right_bound=*/0, g_.queries, g_.keys, nullptr, nullptr);
+  }
+
+  // Of the cap. A masked score's gradient is zero already.
+  GraphTensor Backward(const Subgraph& graph, const GraphTensor& gradients) {
+    return softcap_.backward(graph, gradients, cap_);
+  }
+
+ private:
+  GraphTensor MaskEarlierDocuments(fe::graph::Graph& graph, const GraphTensor& scores) const {
+    const auto op = [](fe::PointwiseMode_t mode, fe::DataType_t type) {
+      return fe::graph::Pointwise_attributes().set_mode(mode).set_compute_data_type(type);
+    };
+    const GraphTensor keys = graph.pointwise(
+        scores, op(fe::PointwiseMode_t::GEN_INDEX, fe::DataType_t::INT32).set_axis(3));
+    keys->set_data_type(fe::DataType_t::INT32);
+    const GraphTensor seen = graph.pointwise(
+        keys, first_keys_, op(fe::PointwiseMode_t::CMP_GE, fe::DataType_t::BOOLEAN));
+    seen->set_data_type(fe::DataType_t::BOOLEAN);
+    return graph.pointwise(scores, masked_, seen,
+                           op(fe::PointwiseMode_t::BINARY_SELECT, fe::DataType_t::FLOAT));
+  }
+
+  AttentionGraph g_;
+  modifiers::Softcap softcap_;
+  GraphTensor cap_, masked_, first_keys_;
+};
+
 template <typename Attributes>
-Attributes WithMask(Attributes attributes, const AttentionGraph& g) {
+Attributes AttributesOf(const AttentionGraph& g, fe::graph::Graph& graph) {
+  Attributes attributes;
   attributes.set_attn_scale(g.scale);
+  if (g.modifies_scores()) {
+    const auto modifier = std::make_shared<ScoreModifier>(g, graph);
+    attributes.set_score_mod(std::bind_front(&ScoreModifier::Forward, modifier));
+    if constexpr (std::is_same_v<Attributes, fe::graph::SDPA_backward_attributes>) {
+      if (g.softcap > 0) {
+        attributes.set_score_mod_bprop(std::bind_front(&ScoreModifier::Backward, modifier));
+      }
+    }
+    return attributes;
+  }
   if (g.causal && g.queries == g.keys) attributes.set_causal_mask(true);
   if (g.causal && g.queries != g.keys) attributes.set_causal_mask_bottom_right(true);
   if (g.window > 0) attributes.set_diagonal_band_left_bound(g.window);
@@ -100,17 +171,18 @@ void DescribeAttention(const AttentionGraph& g, fe::graph::Graph& graph) {
   const GraphTensor key = like_key(input(), kKey);
   const GraphTensor value = like_value(input(), kValue);
   if (!g.backward) {
-    const auto [output, log_sum_exp] = graph.sdpa(
-        query, key, value, WithMask(fe::graph::SDPA_attributes(), g).set_generate_stats(true));
+    const auto [output, log_sum_exp] =
+        graph.sdpa(query, key, value,
+                   AttributesOf<fe::graph::SDPA_attributes>(g, graph).set_generate_stats(true));
     like_output(output, kOutput)->set_output(true);
     like_log_sum_exp(log_sum_exp)->set_output(true);
     return;
   }
-  const auto [query_gradient, key_gradient, value_gradient] =
-      graph.sdpa_backward(query, key, value, like_output(input(), kOutput),
-                          like_output(input(), kOutputGradient), like_log_sum_exp(input()),
-                          WithMask(fe::graph::SDPA_backward_attributes(), g)
-                              .set_deterministic_algorithm(g.deterministic));
+  const auto [query_gradient, key_gradient, value_gradient] = graph.sdpa_backward(
+      query, key, value, like_output(input(), kOutput), like_output(input(), kOutputGradient),
+      like_log_sum_exp(input()),
+      AttributesOf<fe::graph::SDPA_backward_attributes>(g, graph).set_deterministic_algorithm(
+          g.deterministic));
   like_query(query_gradient, kQueryGradient)->set_output(true);
   like_key(key_gradient, kKeyGradient)->set_output(true);
   like_value(value_gradient, kValueGradient)->set_output(true);
@@ -150,6 +222,7 @@ class CompiledGraph : public Cudnn::Plan {
                         {kKeyGradient, at.key_gradient},
                         {kValueGradient, at.value_gradient}});
     }
+    if (at.first_keys != nullptr) addresses[kFirstKeys] = const_cast<int32_t*>(at.first_keys);
     CheckFrontend(graph_.execute(handle_, addresses, workspace),
                   "cuDNN failed to run attention, which TESSERA_NO_CUDNN=1 would avoid: ");
   }

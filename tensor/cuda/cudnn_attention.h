@@ -25,6 +25,8 @@ struct AttentionPointers {
   void* query_gradient = nullptr;
   void* key_gradient = nullptr;
   void* value_gradient = nullptr;
+  // With documents: dense [batch, queries]. Each leaves its query at least one key.
+  const int32_t* first_keys = nullptr;
 };
 
 // A cuDNN handle that queues its work on one stream. Only the training thread may use it.

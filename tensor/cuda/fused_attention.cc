@@ -3,6 +3,7 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "absl/strings/str_join.h"
 #include "tessera/tensor/cuda/context.h"
 #include "tessera/tensor/cuda/fused_attention_check.h"
 #include "tessera/tensor/cuda/fused_attention_rounds.h"
@@ -25,21 +26,31 @@ bool IsAligned(const AttentionCall& call) {
   return bits % 16 == 0;
 }
 
+// The layers of one model may differ in these, and so in their kernels.
+std::string DescribeFeatures(const AttentionCall& call) {
+  std::vector<std::string> features;
+  if (call.problem.window > 0) features.emplace_back("sliding window");
+  if (call.problem.softcap > 0) features.emplace_back("soft-capping");
+  if (call.has_documents) features.emplace_back("packed documents");
+  return features.empty() ? "" : absl::StrCat(" (", absl::StrJoin(features, ", "), ")");
+}
+
 }  // namespace
 
 bool FusedAttention::TryRun(const KernelContext& context, const AttentionCall& call) {
-  std::string obstacle = WhyNotFused(call.problem, call.dtype, call.document_starts != nullptr);
+  std::string obstacle = WhyNotFused(call.problem, call.dtype);
   if (obstacle.empty()) {
     FusedAttentionPlan plan(call);
     const absl::Status ready = Prepare(context, call, plan);
     if (ready.ok()) {
-      notes_->insert(absl::StrCat("attention is fused, by cuDNN ", (**cudnn_)->version()));
+      notes_->insert(absl::StrCat("attention is fused, by cuDNN ", (**cudnn_)->version(),
+                                  DescribeFeatures(call)));
       Run(context, call, plan);
       return true;
     }
     obstacle = std::string(ready.message());
   }
-  notes_->insert("attention is tiled: " + obstacle);
+  notes_->insert("attention is tiled: " + obstacle + DescribeFeatures(call));
   return false;
 }
 

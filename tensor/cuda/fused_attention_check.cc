@@ -11,6 +11,19 @@ namespace {
 
 // More than one of cuDNN's tiles, and not a whole number of them.
 constexpr int64_t kSmallLength = 152;
+// Near the size of the small call's scores, so that a missing cap or slope shows.
+constexpr float kSmallSoftcap = 2;
+
+// Documents whose length differs by sample. In a small call, the last starts past cuDNN's first
+// tile, so that some queries see nothing in that.
+std::vector<int32_t> SampleDocumentStarts(const kernels::AttentionProblem& p) {
+  std::vector<int32_t> starts(p.batch * p.length);
+  for (int64_t i = 0; i < std::ssize(starts); ++i) {
+    const int64_t size = i / p.length % 2 == 0 ? 67 : 27;
+    starts[i] = static_cast<int32_t>((p.KeysOf(i % p.length).end - 1) / size * size);
+  }
+  return starts;
+}
 
 // The outputs of one implementation, tiled or fused. Both start with the same values, so a stray
 // write shows too.
@@ -59,9 +72,11 @@ AttentionCall SmallCallLike(const AttentionCall& call) {
                       .head_dim = p.head_dim,
                       .scale = 4 / std::sqrt(static_cast<float>(p.head_dim)),
                       .causal = p.causal,
-                      .window = p.window > 0 && p.window < p.key_length ? 50 : 0},
+                      .window = p.window > 0 && p.window < p.key_length ? 50 : 0,
+                      .softcap = p.softcap > 0 ? kSmallSoftcap : 0},
           .backward = call.backward,
           .deterministic = call.deterministic,
+          .has_documents = call.has_documents,
           .query_stride = (heads + 1) * p.head_dim,
           .key_stride = 3 * p.head_dim,
           .value_stride = 3 * p.head_dim};
@@ -83,6 +98,8 @@ absl::Status CompareWithTiled(const KernelContext& context, AttentionCall small,
   const CheckArray incoming(context, queries * small.output_stride(), kBFloat16, 9);
   const TiledAttentionPlan tiled_plan(small.problem, kBFloat16, /*backward=*/true);
   const CheckArray workspace(context, std::max(workspace_bytes, tiled_plan.bytes()));
+  const CheckArray document_starts(context, SampleDocumentStarts(small.problem));
+  if (small.has_documents) small.document_starts = static_cast<int32_t*>(document_starts.data());
   small.query = query.data();
   small.key = key.data();
   small.value = value.data();

@@ -62,12 +62,14 @@ AttentionGraph WholeGraph(const AttentionCall& call) {
           .causal = p.causal,
           .window = p.causal && p.window < p.key_length ? p.window : 0,
           .backward = call.backward,
-          .deterministic = call.deterministic};
+          .deterministic = call.deterministic,
+          .softcap = p.softcap,
+          .has_documents = call.has_documents};
 }
 
 }  // namespace
 
-std::string WhyNotFused(const kernels::AttentionProblem& p, DType dtype, bool has_documents) {
+std::string WhyNotFused(const kernels::AttentionProblem& p, DType dtype) {
   if (dtype != kBFloat16) return absl::StrCat("cuDNN's kernels take bf16, not ", NameOf(dtype));
   if (p.head_dim % 8 != 0 || p.head_dim > 256) {
     return absl::StrCat("cuDNN takes heads of a multiple of 8 up to 256, not of ", p.head_dim);
@@ -75,8 +77,6 @@ std::string WhyNotFused(const kernels::AttentionProblem& p, DType dtype, bool ha
   if (p.dropout.probability != 0) return "cuDNN cannot draw Tessera's dropout masks";
   if (p.length == 1) return "there is only one query";
   if (!(p.scale > 0)) return "its scale is not positive";
-  if (p.softcap > 0) return "its scores are soft-capped";
-  if (has_documents) return "its documents are packed";
   return "";
 }
 
@@ -106,8 +106,15 @@ std::optional<FusedAttentionPlan> FusedAttentionPlan::InOneRound(const Attention
   if (rounds.size() == 1 || call.problem.batch > kMostRoundSamples) return std::nullopt;
   FusedAttentionPlan whole;
   whole.rounds = {{.graph = WholeGraph(call)}};
-  whole.cudnn = whole.Take(bytes(), kUInt8);
+  whole.TakeFirstKeys(call);
+  whole.cudnn = whole.Take(bytes() - whole.bytes(), kUInt8);
   return whole;
+}
+
+// For the whole batch, so that a plan in one round needs no more. cuDNN may read whole tiles.
+void FusedAttentionPlan::TakeFirstKeys(const AttentionCall& call) {
+  const int64_t queries = call.problem.batch * call.problem.length;
+  first_keys = Take(call.has_documents ? queries + kCudnnTile : 0, kInt32);
 }
 
 FusedAttentionPlan::FusedAttentionPlan(const AttentionCall& call, int64_t most_scores) {
@@ -140,6 +147,7 @@ FusedAttentionPlan::FusedAttentionPlan(const AttentionCall& call, int64_t most_s
   for (const FusedRound& each : rounds) {
     cudnn_bytes = std::max(cudnn_bytes, CudnnWorkspaceBound(each.graph));
   }
+  TakeFirstKeys(call);
   cudnn = Take(cudnn_bytes, kUInt8);
   log_sum_exp = Take(rounds.size() > 1 ? size.samples * size.heads * p.length : 0, kFloat32);
   key_sums = Take(splits_groups ? p.key_length * p.head_dim : 0, kFloat32);

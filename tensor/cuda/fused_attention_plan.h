@@ -13,7 +13,7 @@
 namespace tessera::cuda {
 
 // Why this problem cannot use cuDNN on any GPU; empty if it may.
-std::string WhyNotFused(const kernels::AttentionProblem& p, DType dtype, bool has_documents);
+std::string WhyNotFused(const kernels::AttentionProblem& p, DType dtype);
 
 // An upper bound on cuDNN 9's workspace for a graph on any GPU. A test checks it against the real
 // library.
@@ -53,12 +53,14 @@ class FusedAttentionPlan : public Layout {
   // gradients for that head are then accumulated in `key_sums` and `value_sums`.
   bool splits_groups = false;
 
+  Region first_keys;  // With documents: a round's `AttentionPointers::first_keys`.
   Region cudnn;
   Region log_sum_exp;           // Staging for a round whose slice of it is misaligned.
   Region key_sums, value_sums;  // fp32 [key_length, head_dim].
 
  private:
   FusedAttentionPlan() = default;
+  void TakeFirstKeys(const AttentionCall& call);
 };
 
 }  // namespace tessera::cuda

@@ -21,6 +21,18 @@ __global__ void AddRoundKernel(RowSweep<kLanes<BFloat16>> sweep, BFloat16* gradi
   });
 }
 
+// Each query's first key, counted from the round's first. Whatever `document_starts` holds, it is
+// one that the query sees.
+__global__ void FirstKeysKernel(kernels::AttentionProblem p, FusedRound round,
+                                const int32_t* document_starts, int32_t* first_keys) {
+  const int64_t queries = round.graph.queries;
+  Team::OfGrid().ForEach(round.graph.batch * queries, [&](int64_t i) {
+    const kernels::KeyRange seen = VisibleKeys(p, document_starts, round.first_sample + i / queries,
+                                               round.first_query + i % queries);
+    first_keys[i] = static_cast<int32_t>(seen.begin - round.first_key);
+  });
+}
+
 // Null stays null.
 template <typename Void>
 auto* Advance(Void* address, int64_t elements) {
@@ -78,6 +90,12 @@ void RunRounds(const KernelContext& context, const AttentionCall& call,
   for (const FusedRound& round : plan.rounds) {
     const AttentionGraph& graph = round.graph;
     AttentionPointers pointers = PointersOf(call, round);
+    if (graph.has_documents) {
+      auto* first_keys = plan.first_keys.Within<int32_t>(call.workspace);
+      LaunchKernel(context, FirstKeysKernel, GridFor(graph.batch * graph.queries), call.problem,
+                   round, call.document_starts, first_keys);
+      pointers.first_keys = first_keys;
+    }
     float* own = pointers.log_sum_exp;
     if (!AreAligned(own)) pointers.log_sum_exp = plan.log_sum_exp.Within<float>(call.workspace);
     const auto copy = [&](const float* from, float* to) {

@@ -40,6 +40,11 @@ CheckArray::CheckArray(const KernelContext& context, int64_t elements, DType dty
   });
 }
 
+CheckArray::CheckArray(const KernelContext& context, const std::vector<int32_t>& values)
+    : CheckArray(context, std::ssize(values) * SizeOf(kInt32)) {
+  CopyAndWait(stream_, values.data(), data(), values.size() * sizeof(int32_t));
+}
+
 std::vector<float> CheckArray::Download() const {
   std::vector<float> floats;
   WithFloatType(dtype_, [&]<typename T>(T) {

@@ -19,6 +19,7 @@ class CheckArray {
  public:
   // Filled with pseudorandom values in (-1, 1) from `seed`.
   CheckArray(const KernelContext& context, int64_t elements, DType dtype, uint64_t seed);
+  CheckArray(const KernelContext& context, const std::vector<int32_t>& values);
   // For a workspace.
   CheckArray(const KernelContext& context, int64_t bytes);
 

@@ -19,11 +19,21 @@ TiledAttentionPlan::TiledAttentionPlan(const kernels::AttentionProblem& p, DType
   const int64_t tile_keys =
       std::min(padded_length, RoundUp(p.MostKeysOf(tile_length), kKeyMultiple) + kKeyMultiple);
   const int64_t unit_scores = tile_length * p.group() * tile_keys;
-  // With a narrow window, the packed heads take more memory than the scores.
-  const int64_t unit_elements =
-      std::max(unit_scores, p.window > 0 ? p.length * p.group() * p.head_dim : 0);
-  const int64_t most_units = std::clamp<int64_t>(kRoundScores / unit_elements, 1, kMostRoundUnits);
-  round_units = CeilDiv(units, CeilDiv(units, most_units));
+  // With a narrow window, the packed heads take more memory than the scores. So a round takes only
+  // as many more units as fit in the memory that it would have without the window.
+  const int64_t unwindowed_scores = tile_length * p.group() * padded_length;
+  const auto unit_bytes = [&](int64_t scores) {
+    const int64_t size = SizeOf(dtype);
+    const int64_t directions = backward ? 2 : 1;
+    return directions * scores * (dtype == kFloat32 ? size : size + SizeOf(kFloat32)) +
+           directions * p.length * p.group() * p.head_dim * size +
+           2 * padded_length * p.head_dim * (size + (backward ? SizeOf(kFloat32) : 0));
+  };
+  const auto even_round = [&](int64_t most) {
+    return CeilDiv(units, CeilDiv(units, std::clamp<int64_t>(most, 1, kMostRoundUnits)));
+  };
+  round_units = even_round(even_round(kRoundScores / unwindowed_scores) *
+                           unit_bytes(unwindowed_scores) / unit_bytes(unit_scores));
 
   const int64_t query_count = round_units * p.length * p.group() * p.head_dim;
   const int64_t key_count = round_units * padded_length * p.head_dim;

@@ -10,9 +10,9 @@ namespace {
 
 // Enough for both the tiled and the fused path. Which one runs is known only on the GPU, and the
 // memory plan must hold on every GPU.
-int64_t AttentionBytes(const AttentionCall& call, bool has_documents) {
+int64_t AttentionBytes(const AttentionCall& call) {
   const int64_t tiled = TiledAttentionPlan(call.problem, call.dtype, call.backward).bytes();
-  if (tiled == 0 || !WhyNotFused(call.problem, call.dtype, has_documents).empty()) return tiled;
+  if (tiled == 0 || !WhyNotFused(call.problem, call.dtype).empty()) return tiled;
   return std::max(tiled, FusedAttentionPlan(call).bytes());
 }
 
@@ -63,12 +63,14 @@ int64_t WorkspaceBytes(const kernels::ActivationBackward& k) {
 }
 
 int64_t WorkspaceBytes(const kernels::AttentionBackward& k) {
-  return AttentionBytes({k.problem, k.query.dtype(), /*backward=*/true, k.deterministic},
-                        static_cast<bool>(k.document_starts));
+  return AttentionBytes({k.problem, k.query.dtype(), /*backward=*/true, k.deterministic,
+                         /*has_documents=*/static_cast<bool>(k.document_starts)});
 }
 
 int64_t WorkspaceBytes(const kernels::AttentionForward& k) {
-  return AttentionBytes({k.problem, k.query.dtype()}, static_cast<bool>(k.document_starts));
+  return AttentionBytes({.problem = k.problem,
+                         .dtype = k.query.dtype(),
+                         .has_documents = static_cast<bool>(k.document_starts)});
 }
 
 int64_t WorkspaceBytes(const kernels::EmbeddingBackward& k) {

@@ -26,7 +26,7 @@ struct AttentionProblem {
   int64_t query_column = 0;
   int64_t key_column = 0;
   int64_t value_column = 0;
-  float scale = 1;      // Of the scores; positive.
+  float scale = 1;      // Of the scores.
   DropoutMask dropout;  // On the probabilities: row head * length + query, column key.
   bool causal = true;   // Aligned to the bottom right: the last query sees the last key.
   int64_t window = 0;   // If positive, a causal query sees only this many keys, its own included.

@@ -119,7 +119,12 @@ class EmulatedPlan : public cuda::Cudnn::Plan {
     const float error_factor = ErrorFactor(graph_.backward ? InjectedFault::kWrongAttentionBackward
                                                            : InjectedFault::kWrongAttentionForward);
     Count(&CallCounts::fused_attentions);
-    Scheduler::Get().Submit(StreamOf(context_->stream), [=, graph = graph_] {
+    cuda::AttentionGraph graph = graph_;
+    if (IsInjected(InjectedFault::kCudnnIgnoresModifiers)) {
+      graph.softcap = 0;
+      graph.has_documents = false;
+    }
+    Scheduler::Get().Submit(StreamOf(context_->stream), [=] {
       scratch.Spoil();
       RunFlashAttention(graph, backings, error_factor);
     });
@@ -147,6 +152,13 @@ class EmulatedPlan : public cuda::Cudnn::Plan {
     operands.Bind(pointers.output, output, /*written=*/forward, "attention's output");
     operands.Bind(pointers.log_sum_exp, log_sum_exp, /*written=*/forward,
                   "attention's log-sum-exp");
+    if (graph_.has_documents) {
+      operands.Bind(pointers.first_keys,
+                    Region::Dense(nullptr, graph_.batch * graph_.queries * SizeOf(kInt32)),
+                    /*written=*/false, "attention's array of first keys");
+    } else if (pointers.first_keys != nullptr) {
+      Fault("attention has first keys, but its graph has no documents");
+    }
     if (graph_.backward) {
       operands.Bind(pointers.output_gradient, output, /*written=*/false, "attention's dO");
       operands.Bind(pointers.query_gradient, query, /*written=*/true, "attention's dQ");

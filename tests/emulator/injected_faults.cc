@@ -20,6 +20,7 @@ namespace {
 constexpr std::array kFaultNames = {"no-cudnn",
                                     "cudnn-refuses",
                                     "cudnn-greedy",
+                                    "cudnn-ignores-modifiers",
                                     "wrong-attention-forward",
                                     "wrong-attention-backward",
                                     "wrong-cublaslt",

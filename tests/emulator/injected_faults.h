@@ -10,6 +10,7 @@ enum class InjectedFault : uint8_t {
   kNoCudnn,
   kCudnnRefuses,
   kCudnnGreedy,
+  kCudnnIgnoresModifiers,
   kWrongAttentionForward,
   kWrongAttentionBackward,
   kWrongCublasLt,

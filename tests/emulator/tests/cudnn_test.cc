@@ -62,6 +62,13 @@ class CudnnTest : public EmulatorTest {
                  gradient,
                  gradient + key_column_,
                  gradient + value_column_};
+    if (!graph.has_documents) return;
+    first_keys_.resize(graph.batch * graph.queries);
+    for (int64_t token = 0; token < std::ssize(first_keys_); ++token) {
+      const int64_t size = 7 + 60 * (token / graph.queries);
+      first_keys_[token] = (token % graph.queries + graph.keys - graph.queries) / size * size;
+    }
+    pointers_.first_keys = Upload(first_keys_);
   }
 
   void RunPlan(bool backward, void* workspace = nullptr) {
@@ -106,10 +113,17 @@ class CudnnTest : public EmulatorTest {
       };
       std::vector<double> powers(graph.keys);
       std::vector<double> slopes(graph.keys);
+      std::vector<double> cap_slopes(graph.keys, 1);
       for (int64_t key = 0; key < graph.keys; ++key) {
         const int64_t age = position + graph.keys - graph.queries - key;
         if (graph.causal && (age < 0 || (graph.window > 0 && age >= graph.window))) continue;
-        powers[key] = std::exp(graph.scale * dot(&input[query], &input[start(key) + key_column_]));
+        if (graph.has_documents && key < first_keys_[token]) continue;
+        double score = graph.scale * dot(&input[query], &input[start(key) + key_column_]);
+        if (graph.softcap > 0) {
+          cap_slopes[key] = std::pow(std::cosh(score / graph.softcap), -2);
+          score = graph.softcap * std::tanh(score / graph.softcap);
+        }
+        powers[key] = std::exp(score);
         slopes[key] = dot(&upstream[output], &input[start(key) + value_column_]);
       }
       const double total = std::reduce(powers.begin(), powers.end());
@@ -118,7 +132,7 @@ class CudnnTest : public EmulatorTest {
       results.log_sum_exp.push_back(std::log(total));
       for (int64_t key = 0; key < graph.keys; ++key) {
         const double probability = powers[key] / total;
-        const double slope = graph.scale * probability * (slopes[key] - mean);
+        const double slope = graph.scale * cap_slopes[key] * probability * (slopes[key] - mean);
         for (int64_t element = 0, at = start(key); element < graph.head_dim; ++element, ++at) {
           results.output[output + element] += probability * input[at + value_column_];
           add(results.gradient[query + element], slope * input[at + key_column_]);
@@ -136,17 +150,21 @@ class CudnnTest : public EmulatorTest {
   cuda::AttentionPointers pointers_;
   std::vector<BFloat16> input_;
   std::vector<BFloat16> output_gradient_;
+  std::vector<int32_t> first_keys_;
   int64_t key_column_ = 0;
   int64_t value_column_ = 0;
 };
 
 TEST_F(CudnnTest, FollowsTheDefinitionAndWritesOnlyItsOwnColumns) {
-  std::vector<AttentionGraph> graphs(4, JoinedGraph(2, 70, 4, 2, 8));
+  std::vector<AttentionGraph> graphs(7, JoinedGraph(2, 70, 4, 2, 8));
   graphs[1].window = 5;
   graphs[2].window = 9;  // With so few queries, none sees the first keys.
   graphs[2].queries = 20;
   graphs[3].causal = false;
   graphs[3].keys = 11;
+  graphs[6] = graphs[2];
+  graphs[4].softcap = graphs[6].softcap = 1;
+  graphs[5].has_documents = graphs[6].has_documents = true;
   ResetCallCounts();
   for (const AttentionGraph& graph : graphs) {
     MakeOperands(graph);
@@ -156,7 +174,7 @@ TEST_F(CudnnTest, FollowsTheDefinitionAndWritesOnlyItsOwnColumns) {
     EXPECT_LT(RelativeDistance(actual.log_sum_exp, expected.log_sum_exp), 1e-6);
     EXPECT_LT(RelativeDistance(actual.gradient, expected.gradient), 4e-3);
   }
-  EXPECT_EQ(CountCalls().fused_attentions, 8);
+  EXPECT_EQ(CountCalls().fused_attentions, 14);
 }
 
 TEST_F(CudnnTest, BackwardIsBitwiseReproducibleOnlyIfDeterministic) {
@@ -224,6 +242,18 @@ TEST_F(CudnnTest, OperandsAreAlignedWholeAndApartFromWhatIsWritten) {
   EXPECT_DEATH(RunPlan(false), "key is not aligned to 16");
   pointers_.key = input + graph_.key_stride;
   EXPECT_DEATH(RunPlan(false), "key ends 16 bytes past");
+}
+
+TEST_F(CudnnTest, FirstKeysGoWithDocumentsAndLeaveEachQueryAKey) {
+  AttentionGraph graph = JoinedGraph(1, 8, 1, 1, 8);
+  graph.has_documents = true;
+  MakeOperands(graph);
+  pointers_.first_keys += 4;
+  EXPECT_DEATH(RunPlan(false), "first keys ends 16 bytes past");
+  pointers_.first_keys = Upload(std::vector<int32_t>(8, 1));
+  EXPECT_DEATH(RunBoth(), "leave a query no key");
+  graph_.has_documents = false;
+  EXPECT_DEATH(RunPlan(false), "its graph has no documents");
 }
 
 TEST_F(CudnnTest, APlanMustNotOutliveItsHandle) {

@@ -39,7 +39,8 @@ class PlainAttention {
   bool Sees(const AttentionProblem& p, int64_t sample, int64_t position, int64_t key) const {
     const int64_t distance = position + p.key_length - p.length - key;
     if (p.causal && (distance < 0 || (p.window > 0 && distance >= p.window))) return false;
-    return document_starts_.empty() || key >= document_starts_[sample * p.length + position];
+    return document_starts_.empty() || distance == 0 ||
+           key >= document_starts_[sample * p.length + position];
   }
 
   void Attend(const AttentionProblem& p, const Array& query, const Array& key, const Array& value,
@@ -227,6 +228,26 @@ TEST_P(AttentionTest, StaysWithinEachDocumentWhateverElseApplies) {
   Verify(AttentionTrial(p, dtype(), 0, starts));
 }
 
+TEST_P(AttentionTest, TakesDocumentsWithFewerQueriesThanKeys) {
+  AttentionProblem p = ProblemOf(2, 70, 2, 1, 8);
+  p.key_length = 201;
+  const Values starts = Tabulate(2 * p.length, [](int64_t i) { return (131 + i % 70) / 50 * 50; });
+  Verify(AttentionTrial(p, dtype(), 0, starts));
+  p.window = 20;
+  p.softcap = 2;
+  Verify(AttentionTrial(p, dtype(), 0, starts));
+}
+
+TEST_P(AttentionTest, SeesItsOwnKeyAndNoneOutOfBoundsWhateverTheDocumentStartsAre) {
+  AttentionProblem p = ProblemOf(2, 140, 2, 1, 8);
+  const Values wild = {INT32_MIN, -1, 0, 3, 100, 139, 140, 1 << 20, INT32_MAX};
+  const Values starts =
+      Tabulate(2 * p.length, [&](int64_t i) { return wild[kernels::Mix(1, i) % wild.size()]; });
+  Verify(AttentionTrial(p, dtype(), 0, starts));
+  p.window = 20;
+  Verify(AttentionTrial(p, dtype(), 0, starts));
+}
+
 TEST(AttentionProblemTest, CountsOnlyTheScoresThatAreSeen) {
   AttentionProblem p = ProblemOf(1, 4, 1, 1, 1);
   EXPECT_EQ(p.GemmFlops(), 2 * (1 + 2 + 3 + 4));
@@ -258,6 +279,30 @@ TEST_P(AttentionTest, NeedsMemoryLinearInTheLength) {
     return kernel.WorkspaceBytes(device().traits());
   };
   EXPECT_LE(bytes(1 << 17), 8 * bytes(1 << 14));
+}
+
+TEST_P(AttentionTest, NeedsNoMoreMemoryWithAWindow) {
+  const auto bytes = [&](const AttentionProblem& p) {
+    const Tensor query = Tensor::Empty(device(), {0}, dtype());
+    const DeviceTraits& traits = device().traits();
+    return std::pair(
+        kernels::AttentionForward{.query = query, .problem = p}.WorkspaceBytes(traits),
+        kernels::AttentionBackward{.query = query, .problem = p}.WorkspaceBytes(traits));
+  };
+  for (const int64_t batch : {1, 2, 7}) {
+    for (const int64_t length : {2000, 16384, 40000, 65536, 100001, 1 << 17}) {
+      for (const int64_t window : {1, 1024, 1999}) {
+        for (AttentionProblem p :
+             {ProblemOf(batch, length, 12, 12, 64), ProblemOf(batch, length, 8, 4, 256)}) {
+          SCOPED_TRACE(absl::StrCat(batch, " x ", length, " x ", p.head_dim, ", window ", window));
+          const auto [forward, backward] = bytes(p);
+          p.window = window;
+          EXPECT_LE(bytes(p).first, forward);
+          EXPECT_LE(bytes(p).second, backward);
+        }
+      }
+    }
+  }
 }
 
 }  // namespace

@@ -57,8 +57,8 @@ AttentionProblem Causal(int64_t batch, int64_t length, int64_t heads, int64_t ke
 
 // Forward, and backward in both modes. Query, key and value are side by side if their lengths
 // allow.
-std::vector<cuda::AttentionCall> CallsOf(const AttentionProblem& p) {
-  cuda::AttentionCall call{.problem = p};
+std::vector<cuda::AttentionCall> CallsOf(const AttentionProblem& p, bool has_documents = false) {
+  cuda::AttentionCall call{.problem = p, .has_documents = has_documents};
   const bool joined = p.length == p.key_length && p.heads > 1;
   call.query_stride = (p.heads + (joined ? 2 * p.key_value_heads : 0)) * p.head_dim;
   call.key_stride = call.value_stride = joined ? call.query_stride : p.key_value_heads * p.head_dim;
@@ -84,6 +84,7 @@ class RealCudnn : public ::testing::TestWithParam<DescribedGpu> {
       if (!compiled_.insert(g).second) continue;
       SCOPED_TRACE(absl::StrCat(g.batch, " x ", g.queries, " x ", g.keys, ", ", g.heads, "/",
                                 g.key_value_heads, " heads of ", g.head_dim, ", window ", g.window,
+                                ", softcap ", g.softcap, g.has_documents ? ", documents" : "",
                                 g.causal ? ", causal" : "", g.backward ? ", backward" : "",
                                 g.deterministic ? ", deterministic" : ""));
       const auto compiled = cudnn_->Compile(g);
@@ -94,9 +95,19 @@ class RealCudnn : public ::testing::TestWithParam<DescribedGpu> {
     }
   }
 
-  void ExpectFused(const AttentionProblem& p) {
-    EXPECT_EQ(cuda::WhyNotFused(p, kBFloat16, false), "");
-    for (const cuda::AttentionCall& call : CallsOf(p)) ExpectToFit(cuda::FusedAttentionPlan(call));
+  void ExpectFused(const AttentionProblem& p, bool has_documents = false) {
+    EXPECT_EQ(cuda::WhyNotFused(p, kBFloat16), "");
+    for (const cuda::AttentionCall& call : CallsOf(p, has_documents)) {
+      ExpectToFit(cuda::FusedAttentionPlan(call));
+    }
+  }
+
+  void ExpectFusedAndChecked(const AttentionProblem& p, bool has_documents) {
+    ExpectFused(p, has_documents);
+    for (const cuda::AttentionCall& call : CallsOf(p, has_documents)) {
+      const bool splits_groups = cuda::FusedAttentionPlan(call).splits_groups;
+      ExpectToFit(cuda::SmallPlan(cuda::SmallCallLike(call), splits_groups));
+    }
   }
 
   bool RefusesBackward(const AttentionProblem& p) {
@@ -134,6 +145,13 @@ TEST_P(RealCudnn, TakesOtherMasksAndLengths) {
   ExpectFused(p);
 }
 
+TEST_P(RealCudnn, TakesASoftCapAndDocumentsWithAWindow) {
+  AttentionProblem p = Causal(2, 4099, 8, 4, GetParam().widest_head);
+  p.window = 1024;
+  p.softcap = 50;
+  ExpectFused(p, /*has_documents=*/true);
+}
+
 TEST_P(RealCudnn, NeedsRoundsOfScoresExceptOnBlackwell) {
   const cuda::AttentionCall call = CallsOf(Causal(1, 8192, 32, 8, 128))[2];
   const cuda::FusedAttentionPlan whole = cuda::FusedAttentionPlan(call).InOneRound(call).value();
@@ -157,7 +175,7 @@ TEST_P(RealCudnn, TakesTheGraphsOfTheFirstUseCheck) {
 TEST_P(RealCudnn, RefusesWhatTesseraDoesNotAskFor) {
   for (const AttentionProblem& p :
        {Causal(2, 64, 2, 2, 12), Causal(2, 64, 2, 2, 264), Causal(2, 1, 2, 2, 64)}) {
-    EXPECT_NE(cuda::WhyNotFused(p, kBFloat16, false), "");
+    EXPECT_NE(cuda::WhyNotFused(p, kBFloat16), "");
     EXPECT_TRUE(RefusesBackward(p)) << p.head_dim;
   }
   // Here Tessera tries cuDNN, and falls back if it refuses.
@@ -167,6 +185,18 @@ TEST_P(RealCudnn, RefusesWhatTesseraDoesNotAskFor) {
 TEST_P(RealCudnn, DISABLED_TakesEveryHeadSize) {
   for (int64_t head_dim = 8; head_dim <= GetParam().widest_head; head_dim += 8) {
     ExpectFused(Causal(2, 333, 4, head_dim % 16 == 0 ? 4 : 2, head_dim));
+  }
+}
+
+TEST_P(RealCudnn, DISABLED_TakesEveryCombinationOfWindowSoftCapAndDocuments) {
+  AttentionProblem fewer_queries = Causal(3, 197, 1, 1, 64);
+  fewer_queries.key_length = 3333;
+  for (AttentionProblem p : {Causal(2, 4099, 8, 4, GetParam().widest_head), fewer_queries}) {
+    for (int features = 1; features < 8; ++features) {
+      p.window = (features & 1) != 0 ? 1024 : 0;
+      p.softcap = (features & 2) != 0 ? 50 : 0;
+      ExpectFusedAndChecked(p, /*has_documents=*/(features & 4) != 0);
+    }
   }
 }
 

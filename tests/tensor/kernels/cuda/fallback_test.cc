@@ -27,19 +27,31 @@ struct Outcome {
   emulator::CallCounts calls;  // Of the second run, when everything has been checked.
 };
 
-Outcome ProjectAndAttend(const std::string& faults, DeviceOptions options = {}) {
+struct Features {
+  int64_t window = 0;
+  float softcap = 0;
+  bool has_documents = false;
+};
+
+Outcome ProjectAndAttend(const std::string& faults, DeviceOptions options = {},
+                         Features features = {}) {
   const emulator::ScopedFaults injected(faults);
   const auto device = internal::CreateDevice(NewTestBackend(), std::move(options));
   const auto random = [&](const Shape& shape, int seed) {
     return ops::Cast(RandomTensor(*device, shape, seed), kBFloat16).tensor();
   };
+  ops::AttentionOptions attention{
+      .head_dim = 8, .window = features.window, .softcap = features.softcap};
+  if (features.has_documents) {
+    attention.documents = FromIntegers(*device, RandomIntegers(48, 2, 5), {2, 24});
+  }
   Outcome outcome;
   ::testing::internal::CaptureStderr();
   for (int run = 0; run < 2; ++run) {
     emulator::ResetCallCounts();
     const Variable x = Variable::Leaf(random({2, 24, 8}, 1));
     const Variable qkv = ops::Linear(x, random({48, 8}, 2), random({48}, 3));
-    Loss{ops::Sum(ops::CausalAttention(qkv, {.head_dim = 8}) * random({2, 24, 16}, 4))}.Backward();
+    Loss{ops::Sum(ops::CausalAttention(qkv, attention) * random({2, 24, 16}, 4))}.Backward();
     outcome.gradient = ToFloats(x.gradient());
   }
   outcome.warnings = ::testing::internal::GetCapturedStderr();
@@ -50,9 +62,9 @@ Outcome ProjectAndAttend(const std::string& faults, DeviceOptions options = {}) 
 }
 
 // Expects the right gradient in the same memory.
-Outcome Under(const std::string& faults) {
-  const Outcome healthy = ProjectAndAttend("");
-  Outcome outcome = ProjectAndAttend(faults);
+Outcome Under(const std::string& faults, Features features = {}) {
+  const Outcome healthy = ProjectAndAttend("", {}, features);
+  Outcome outcome = ProjectAndAttend(faults, {}, features);
   EXPECT_THAT(outcome.gradient,
               ::testing::Pointwise(::testing::FloatNear(0.05F), healthy.gradient));
   EXPECT_EQ(outcome.peak_bytes, healthy.peak_bytes);
@@ -83,6 +95,23 @@ TEST(FallbackTest, WrongAttentionIsNeverUsed) {
     const Outcome outcome = Under(fault);
     EXPECT_THAT(outcome.warnings, HasSubstr("warning: cuDNN's attention failed its check"));
     EXPECT_EQ(std::ranges::count(outcome.warnings, '\n'), 1);
+    EXPECT_EQ(outcome.calls.fused_attentions, 0);
+  }
+}
+
+TEST(FallbackTest, AWindowASoftCapAndDocumentsAreFusedAndNamed) {
+  const Features all{.window = 5, .softcap = 1, .has_documents = true};
+  const auto named = HasSubstr("(sliding window, soft-capping, packed documents)");
+  const Outcome outcome = Under("", all);
+  EXPECT_THAT(outcome.notes, ElementsAre(AllOf(HasSubstr("is fused"), named)));
+  EXPECT_EQ(outcome.calls.fused_attentions, 2);
+  EXPECT_THAT(Under("no-cudnn", all).notes, ElementsAre(AllOf(HasSubstr("is tiled"), named)));
+}
+
+TEST(FallbackTest, TheFirstUseCheckNoticesAMissingSoftCapOrDocumentMask) {
+  for (const Features& features : {Features{.softcap = 50}, Features{.has_documents = true}}) {
+    const Outcome outcome = Under("cudnn-ignores-modifiers", features);
+    EXPECT_THAT(outcome.warnings, HasSubstr("warning: cuDNN's attention failed its check"));
     EXPECT_EQ(outcome.calls.fused_attentions, 0);
   }
 }

@@ -60,8 +60,10 @@ class FusedRoundsTest : public DeviceTest {
   }
 
   // The length is odd, so that most rounds find their log-sum-exp misaligned.
-  void ExpectAsTiled(const AttentionProblem& p, double heads_in_round, size_t rounds) {
-    const cuda::AttentionCall call = DeterministicBackward(p);
+  void ExpectAsTiled(const AttentionProblem& p, double heads_in_round, size_t rounds,
+                     bool has_documents = false) {
+    cuda::AttentionCall call = DeterministicBackward(p);
+    call.has_documents = has_documents;
     const auto head_scores =
         static_cast<double>(RoundUp(p.length, 128) * RoundUp(p.key_length, 128));
     const cuda::FusedAttentionPlan plan(call, static_cast<int64_t>(heads_in_round * head_scores));
@@ -97,6 +99,17 @@ TEST_F(FusedRoundsTest, OfQueries) {
   p.window = 0;
   p.causal = false;
   ExpectAsTiled(p, 0.7, 4);
+}
+
+TEST_F(FusedRoundsTest, WithASoftCapAndDocuments) {
+  AttentionProblem p{3, 37, 37, 2, 1, 64};
+  p.softcap = 2;
+  ExpectAsTiled(p, 5, 2, /*has_documents=*/true);
+  p = {2, 259, 300, 2, 1, 64};
+  p.softcap = 2;
+  ExpectAsTiled(p, 0.4, 12, /*has_documents=*/true);
+  p.window = 30;
+  ExpectAsTiled(p, 0.3, 12, /*has_documents=*/true);
 }
 
 }  // namespace
