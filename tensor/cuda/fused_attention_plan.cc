@@ -29,6 +29,29 @@ struct RoundSize {
   int64_t query_parts = 1;
 };
 
+// The number of rounds for one head's deterministic backward. A window allows fewer and longer
+// ones, in no more memory.
+int64_t QueryParts(const kernels::AttentionProblem& p, int64_t most_scores) {
+  const auto bytes = [&](int64_t queries, int64_t keys) {
+    return CudnnWorkspaceBound({.batch = 1,
+                                .queries = queries,
+                                .keys = keys,
+                                .heads = 1,
+                                .key_value_heads = 1,
+                                .head_dim = p.head_dim,
+                                .backward = true,
+                                .deterministic = true});
+  };
+  const int64_t most_tiles = std::max<int64_t>(most_scores / PaddedScores(1, p.key_length), 1);
+  int64_t parts = CeilDiv(p.length, most_tiles * kCudnnTile);
+  const int64_t most_bytes = bytes(CeilDiv(p.length, parts), p.key_length);
+  for (; p.window > 0 && parts > 1; --parts) {
+    const int64_t queries = CeilDiv(p.length, parts - 1);
+    if (bytes(queries, p.MostKeysOf(queries)) > most_bytes) break;
+  }
+  return parts;
+}
+
 RoundSize SizeRounds(const AttentionCall& call, int64_t most_scores) {
   const kernels::AttentionProblem& p = call.problem;
   if (!call.backward) return {EvenPart(p.batch, kMostRoundSamples), p.heads};
@@ -39,11 +62,7 @@ RoundSize SizeRounds(const AttentionCall& call, int64_t most_scores) {
   }
   if (heads >= p.group()) return {1, EvenPart(p.key_value_heads, heads / p.group()) * p.group()};
   if (heads >= 1) return {1, EvenPart(p.group(), heads)};
-  int64_t queries = RoundUp(p.length, kCudnnTile);
-  while (queries > kCudnnTile && PaddedScores(queries, p.MostKeysOf(queries)) > most_scores) {
-    queries -= kCudnnTile;
-  }
-  return {1, 1, CeilDiv(p.length, queries)};
+  return {1, 1, QueryParts(p, most_scores)};
 }
 
 AttentionGraph WholeGraph(const AttentionCall& call) {
