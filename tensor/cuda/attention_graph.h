@@ -25,11 +25,14 @@ struct AttentionGraph {
   bool backward = false;
   bool deterministic = false;  // Backward only; forward is always deterministic.
   float softcap = 0;           // If positive, a scaled score s becomes softcap * tanh(s / softcap).
-  bool has_documents = false;  // A query then sees no key before its entry of `first_keys`.
+  bool has_documents = false;  // Only the queries before its `query_ends` entry then see a key.
 
   // Whether the graph needs a score modifier, which then applies the causal mask and the window
   // too.
   bool modifies_scores() const { return softcap > 0 || has_documents; }
+
+  // Whole tiles, which keeps each sample's entries aligned.
+  int64_t query_ends_stride() const { return (keys + 127) / 128 * 128; }
 
   auto operator<=>(const AttentionGraph&) const = default;
 };

@@ -32,7 +32,7 @@ enum TensorId : int64_t {
   kQueryGradient,
   kKeyGradient,
   kValueGradient,
-  kFirstKeys,
+  kQueryEnds,
 };
 
 std::string CudnnVersionName(size_t version) {
@@ -61,8 +61,17 @@ auto CatchingErrors(Body body) -> absl::StatusOr<decltype(body())> {
   }
 }
 
+// cuDNN logs many lines for each engine that refuses a graph. The first reason is the cause.
+std::string FirstReason(const std::string& message) {
+  constexpr std::string_view kLabel = "Reason: ";
+  const size_t label = message.find(kLabel);
+  const size_t begin = label == std::string::npos ? 0 : label + kLabel.size();
+  const size_t end = std::min(message.find('\n', begin), message.find(" at: ", begin));
+  return message.substr(begin, end - begin);
+}
+
 void CheckFrontend(fe::error_t status, const char* prefix = "") {
-  TESSERA_CHECK(status.is_good(), prefix, status.get_message());
+  TESSERA_CHECK(status.is_good(), prefix, FirstReason(status.get_message()));
 }
 
 // Soft-caps and masks the scaled scores inside cuDNN's kernel. cuDNN refuses its built-in masks
@@ -77,16 +86,17 @@ class ScoreModifier {
     // Finite, because a query's first tiles may hold none of its document, and an online softmax
     // would then subtract infinities. A power of two stays exact when it is scaled.
     masked_ = graph.tensor(-0x1p100F);
-    first_keys_ = graph.tensor(fe::graph::Tensor_attributes()
-                                   .set_uid(kFirstKeys)
+    const int64_t stride = g.query_ends_stride();
+    query_ends_ = graph.tensor(fe::graph::Tensor_attributes()
+                                   .set_uid(kQueryEnds)
                                    .set_data_type(fe::DataType_t::INT32)
-                                   .set_dim({g.batch, 1, g.queries, 1})
-                                   .set_stride({g.queries, g.queries, 1, 1}));
+                                   .set_dim({g.batch, 1, 1, g.keys})
+                                   .set_stride({stride, stride, stride, 1}));
   }
 
   GraphTensor Forward(const Subgraph& graph, GraphTensor scores) {
     if (cap_) scores = softcap_.forward(graph, scores, cap_);
-    if (first_keys_) scores = MaskEarlierDocuments(*graph, scores);
+    if (query_ends_) scores = MaskOtherDocuments(*graph, scores);
     if (!g_.causal) return scores;
     return modifiers::sliding_window_mask(graph, scores,
                                           g_.queries == g_.keys
@@ -102,15 +112,15 @@ class ScoreModifier {
   }
 
  private:
-  GraphTensor MaskEarlierDocuments(fe::graph::Graph& graph, const GraphTensor& scores) const {
+  GraphTensor MaskOtherDocuments(fe::graph::Graph& graph, const GraphTensor& scores) const {
     const auto op = [](fe::PointwiseMode_t mode, fe::DataType_t type) {
       return fe::graph::Pointwise_attributes().set_mode(mode).set_compute_data_type(type);
     };
-    const GraphTensor keys = graph.pointwise(
-        scores, op(fe::PointwiseMode_t::GEN_INDEX, fe::DataType_t::INT32).set_axis(3));
-    keys->set_data_type(fe::DataType_t::INT32);
+    const GraphTensor queries = graph.pointwise(
+        scores, op(fe::PointwiseMode_t::GEN_INDEX, fe::DataType_t::INT32).set_axis(2));
+    queries->set_data_type(fe::DataType_t::INT32);
     const GraphTensor seen = graph.pointwise(
-        keys, first_keys_, op(fe::PointwiseMode_t::CMP_GE, fe::DataType_t::BOOLEAN));
+        queries, query_ends_, op(fe::PointwiseMode_t::CMP_LT, fe::DataType_t::BOOLEAN));
     seen->set_data_type(fe::DataType_t::BOOLEAN);
     return graph.pointwise(scores, masked_, seen,
                            op(fe::PointwiseMode_t::BINARY_SELECT, fe::DataType_t::FLOAT));
@@ -118,7 +128,7 @@ class ScoreModifier {
 
   AttentionGraph g_;
   modifiers::Softcap softcap_;
-  GraphTensor cap_, masked_, first_keys_;
+  GraphTensor cap_, masked_, query_ends_;
 };
 
 template <typename Attributes>
@@ -222,7 +232,7 @@ class CompiledGraph : public Cudnn::Plan {
                         {kKeyGradient, at.key_gradient},
                         {kValueGradient, at.value_gradient}});
     }
-    if (at.first_keys != nullptr) addresses[kFirstKeys] = const_cast<int32_t*>(at.first_keys);
+    if (at.query_ends != nullptr) addresses[kQueryEnds] = const_cast<int32_t*>(at.query_ends);
     CheckFrontend(graph_.execute(handle_, addresses, workspace),
                   "cuDNN failed to run attention, which TESSERA_NO_CUDNN=1 would avoid: ");
   }

@@ -25,8 +25,9 @@ struct AttentionPointers {
   void* query_gradient = nullptr;
   void* key_gradient = nullptr;
   void* value_gradient = nullptr;
-  // With documents: dense [batch, queries]. Each leaves its query at least one key.
-  const int32_t* first_keys = nullptr;
+  // With documents: [batch, query_ends_stride()], the first query past each key's document. Every
+  // query must be left a key. It goes by key because an A100's backward refuses a vector by query.
+  const int32_t* query_ends = nullptr;
 };
 
 // A cuDNN handle that queues its work on one stream. Only the training thread may use it.

@@ -125,15 +125,15 @@ std::optional<FusedAttentionPlan> FusedAttentionPlan::InOneRound(const Attention
   if (rounds.size() == 1 || call.problem.batch > kMostRoundSamples) return std::nullopt;
   FusedAttentionPlan whole;
   whole.rounds = {{.graph = WholeGraph(call)}};
-  whole.TakeFirstKeys(call);
+  whole.TakeQueryEnds(call);
   whole.cudnn = whole.Take(bytes() - whole.bytes(), kUInt8);
   return whole;
 }
 
-// For the whole batch, so that a plan in one round needs no more. cuDNN may read whole tiles.
-void FusedAttentionPlan::TakeFirstKeys(const AttentionCall& call) {
-  const int64_t queries = call.problem.batch * call.problem.length;
-  first_keys = Take(call.has_documents ? queries + kCudnnTile : 0, kInt32);
+// For the whole batch, so that a plan in one round needs no more.
+void FusedAttentionPlan::TakeQueryEnds(const AttentionCall& call) {
+  const AttentionGraph whole = WholeGraph(call);
+  query_ends = Take(call.has_documents ? whole.batch * whole.query_ends_stride() : 0, kInt32);
 }
 
 FusedAttentionPlan::FusedAttentionPlan(const AttentionCall& call, int64_t most_scores) {
@@ -166,7 +166,7 @@ FusedAttentionPlan::FusedAttentionPlan(const AttentionCall& call, int64_t most_s
   for (const FusedRound& each : rounds) {
     cudnn_bytes = std::max(cudnn_bytes, CudnnWorkspaceBound(each.graph));
   }
-  TakeFirstKeys(call);
+  TakeQueryEnds(call);
   cudnn = Take(cudnn_bytes, kUInt8);
   log_sum_exp = Take(rounds.size() > 1 ? size.samples * size.heads * p.length : 0, kFloat32);
   key_sums = Take(splits_groups ? p.key_length * p.head_dim : 0, kFloat32);

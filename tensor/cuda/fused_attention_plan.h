@@ -53,14 +53,14 @@ class FusedAttentionPlan : public Layout {
   // gradients for that head are then accumulated in `key_sums` and `value_sums`.
   bool splits_groups = false;
 
-  Region first_keys;  // With documents: a round's `AttentionPointers::first_keys`.
+  Region query_ends;  // With documents: a round's `AttentionPointers::query_ends`.
   Region cudnn;
   Region log_sum_exp;           // Staging for a round whose slice of it is misaligned.
   Region key_sums, value_sums;  // fp32 [key_length, head_dim].
 
  private:
   FusedAttentionPlan() = default;
-  void TakeFirstKeys(const AttentionCall& call);
+  void TakeQueryEnds(const AttentionCall& call);
 };
 
 }  // namespace tessera::cuda

@@ -21,15 +21,23 @@ __global__ void AddRoundKernel(RowSweep<kLanes<BFloat16>> sweep, BFloat16* gradi
   });
 }
 
-// Each query's first key, counted from the round's first. Whatever `document_starts` holds, it is
-// one that the query sees.
-__global__ void FirstKeysKernel(kernels::AttentionProblem p, FusedRound round,
-                                const int32_t* document_starts, int32_t* first_keys) {
-  const int64_t queries = round.graph.queries;
-  Team::OfGrid().ForEach(round.graph.batch * queries, [&](int64_t i) {
-    const kernels::KeyRange seen = VisibleKeys(p, document_starts, round.first_sample + i / queries,
-                                               round.first_query + i % queries);
-    first_keys[i] = static_cast<int32_t>(seen.begin - round.first_key);
+// For each key of a round, finds the first of its queries that sees only later keys. Whatever
+// `document_starts` holds, that is past the key's own query.
+__global__ void QueryEndsKernel(kernels::AttentionProblem p, FusedRound round, int64_t stride,
+                                const int32_t* document_starts, int32_t* query_ends) {
+  Team::OfGrid().ForEach(round.graph.batch * stride, [&](int64_t i) {
+    const int64_t sample = round.first_sample + i / stride;
+    const int64_t key = round.first_key + i % stride;
+    int64_t low = 0;
+    for (int64_t high = round.graph.queries; low < high;) {
+      const int64_t middle = (low + high) / 2;
+      if (VisibleKeys(p, document_starts, sample, round.first_query + middle).begin > key) {
+        high = middle;
+      } else {
+        low = middle + 1;
+      }
+    }
+    query_ends[i] = static_cast<int32_t>(low);
   });
 }
 
@@ -91,10 +99,11 @@ void RunRounds(const KernelContext& context, const AttentionCall& call,
     const AttentionGraph& graph = round.graph;
     AttentionPointers pointers = PointersOf(call, round);
     if (graph.has_documents) {
-      auto* first_keys = plan.first_keys.Within<int32_t>(call.workspace);
-      LaunchKernel(context, FirstKeysKernel, GridFor(graph.batch * graph.queries), call.problem,
-                   round, call.document_starts, first_keys);
-      pointers.first_keys = first_keys;
+      const int64_t stride = graph.query_ends_stride();
+      auto* query_ends = plan.query_ends.Within<int32_t>(call.workspace);
+      LaunchKernel(context, QueryEndsKernel, GridFor(graph.batch * stride), call.problem, round,
+                   stride, call.document_starts, query_ends);
+      pointers.query_ends = query_ends;
     }
     float* own = pointers.log_sum_exp;
     if (!AreAligned(own)) pointers.log_sum_exp = plan.log_sum_exp.Within<float>(call.workspace);

@@ -67,7 +67,8 @@ struct AttentionForward {
   Out log_sum_exp;  // fp32 [batch, heads, length], of the softmax's input scores.
   AttentionProblem problem;
   // Optional, for causal attention over packed documents: int32 [batch, length], the first key of
-  // each query's document. A query sees no earlier key, and always sees its own.
+  // each query's document. A query sees no earlier key, and always sees its own. If they decrease
+  // along a sample, the mask is unspecified, but every access stays in bounds.
   In document_starts;
   Out workspace;
   int64_t WorkspaceBytes(const DeviceTraits& device) const;

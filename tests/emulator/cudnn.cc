@@ -153,11 +153,12 @@ class EmulatedPlan : public cuda::Cudnn::Plan {
     operands.Bind(pointers.log_sum_exp, log_sum_exp, /*written=*/forward,
                   "attention's log-sum-exp");
     if (graph_.has_documents) {
-      operands.Bind(pointers.first_keys,
-                    Region::Dense(nullptr, graph_.batch * graph_.queries * SizeOf(kInt32)),
-                    /*written=*/false, "attention's array of first keys");
-    } else if (pointers.first_keys != nullptr) {
-      Fault("attention has first keys, but its graph has no documents");
+      operands.Bind(
+          pointers.query_ends,
+          Region::Dense(nullptr, graph_.batch * graph_.query_ends_stride() * SizeOf(kInt32)),
+          /*written=*/false, "attention's document mask");
+    } else if (pointers.query_ends != nullptr) {
+      Fault("attention has a document mask, but its graph has no documents");
     }
     if (graph_.backward) {
       operands.Bind(pointers.output_gradient, output, /*written=*/false, "attention's dO");

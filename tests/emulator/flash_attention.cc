@@ -44,12 +44,12 @@ struct HeadSlice {
 };
 
 // Some queries, and the keys that any of them sees. Scores are dense [queries, keys] of a tile.
-// `first_keys` are those of its sequence, or null.
+// `query_ends` are those of its sequence, or null.
 class ScoreTile {
  public:
-  ScoreTile(const cuda::AttentionGraph& graph, const int32_t* first_keys, int64_t first_query)
+  ScoreTile(const cuda::AttentionGraph& graph, const int32_t* query_ends, int64_t first_query)
       : graph_(graph),
-        first_keys_(first_keys),
+        query_ends_(query_ends),
         first_query_(first_query),
         queries_(std::min(kQueriesInTile, graph.queries - first_query)),
         first_key_(FirstKey(first_query)),
@@ -61,12 +61,23 @@ class ScoreTile {
   void ForEachQuery(std::vector<float>& scores, Body body) const {
     for (int64_t query = first_query_; query < first_query_ + queries_; ++query) {
       const int64_t row = (query - first_query_) * keys_;
-      const int64_t begin = row + FirstKeyInDocument(query) - first_key_;
+      const int64_t begin = row + FirstKey(query) - first_key_;
       const int64_t end = row + EndKey(query) - first_key_;
+      if (query_ends_ != nullptr &&
+          *std::max_element(query_ends_ + FirstKey(query), query_ends_ + EndKey(query)) <= query) {
+        Fault("attention's document mask leaves a query no key");
+      }
       body(query, begin, end);
       std::fill(scores.begin() + row, scores.begin() + begin, 0.0F);
       std::fill(scores.begin() + end, scores.begin() + row + keys_, 0.0F);
     }
+  }
+
+  // Scales and caps a query's dot product, or masks it if its key is of another document.
+  float Modified(float product, int64_t query, int64_t at) const {
+    if (query_ends_ != nullptr && query >= query_ends_[first_key_ + at % keys_]) return -INFINITY;
+    const float score = graph_.scale * product;
+    return graph_.softcap > 0 ? graph_.softcap * std::tanh(score / graph_.softcap) : score;
   }
 
   // The vectors by query and by key are those of a whole head.
@@ -103,14 +114,8 @@ class ScoreTile {
     return graph_.window > 0 ? std::max<int64_t>(0, EndKey(query) - graph_.window) : 0;
   }
 
-  int64_t FirstKeyInDocument(int64_t query) const {
-    if (first_keys_ == nullptr) return FirstKey(query);
-    if (first_keys_[query] >= EndKey(query)) Fault("attention's first keys leave a query no key");
-    return std::max<int64_t>(first_keys_[query], FirstKey(query));
-  }
-
   const cuda::AttentionGraph& graph_;
-  const int32_t* first_keys_;
+  const int32_t* query_ends_;
   int64_t first_query_;
   int64_t queries_;
   int64_t first_key_;
@@ -147,12 +152,12 @@ class QueryGroup {
     std::vector<float> output(query.size());
     std::vector<float> sums(graph_.queries);
     for (int64_t first = 0; first < graph_.queries; first += kQueriesInTile) {
-      const ScoreTile tile(graph_, FirstKeys(), first);
+      const ScoreTile tile(graph_, QueryEnds(), first);
       std::vector<float> scores = tile.DotProducts(query, key_);
       tile.ForEachQuery(scores, [&](int64_t position, int64_t begin, int64_t end) {
         float largest = -INFINITY;
         for (int64_t at = begin; at < end; ++at) {
-          scores[at] = Capped(graph_.scale * scores[at]);
+          scores[at] = tile.Modified(scores[at], position, at);
           largest = std::max(largest, scores[at]);
         }
         for (int64_t at = begin; at < end; ++at) {
@@ -175,15 +180,15 @@ class QueryGroup {
     const std::vector<float> output_gradient = OutputSlice(head).Load(pointers_.output_gradient);
     std::vector<float> query_gradient(query.size());
     for (int64_t first = 0; first < graph_.queries; first += kQueriesInTile) {
-      const ScoreTile tile(graph_, FirstKeys(), first);
+      const ScoreTile tile(graph_, QueryEnds(), first);
       std::vector<float> probabilities = tile.DotProducts(query, key_);
       std::vector<float> slopes(probabilities.size());
       std::vector<float> gradients = tile.DotProducts(output_gradient, value_);
       tile.ForEachQuery(probabilities, [&](int64_t position, int64_t begin, int64_t end) {
         for (int64_t at = begin; at < end; ++at) {
-          const float score = Capped(graph_.scale * probabilities[at]);
+          const float score = tile.Modified(probabilities[at], position, at);
           const float tanh = graph_.softcap > 0 ? score / graph_.softcap : 0;
-          slopes[at] = graph_.scale * (1 - tanh * tanh);
+          slopes[at] = graph_.scale * std::max(1 - tanh * tanh, 0.0F);
           probabilities[at] = std::exp(score - LogSumExp(head)[position]);
         }
       });
@@ -220,11 +225,9 @@ class QueryGroup {
   HeadSlice OutputSlice(int64_t head) const {
     return SliceOf(head, graph_.queries, graph_.output_stride);
   }
-  const int32_t* FirstKeys() const {
-    return graph_.has_documents ? pointers_.first_keys + sequence_ * graph_.queries : nullptr;
-  }
-  float Capped(float score) const {
-    return graph_.softcap > 0 ? graph_.softcap * std::tanh(score / graph_.softcap) : score;
+  const int32_t* QueryEnds() const {
+    return graph_.has_documents ? pointers_.query_ends + sequence_ * graph_.query_ends_stride()
+                                : nullptr;
   }
   float* LogSumExp(int64_t head) const {
     return pointers_.log_sum_exp + (sequence_ * graph_.heads + head) * graph_.queries;

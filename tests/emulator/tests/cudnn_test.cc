@@ -63,12 +63,12 @@ class CudnnTest : public EmulatorTest {
                  gradient + key_column_,
                  gradient + value_column_};
     if (!graph.has_documents) return;
-    first_keys_.resize(graph.batch * graph.queries);
-    for (int64_t token = 0; token < std::ssize(first_keys_); ++token) {
-      const int64_t size = 7 + 60 * (token / graph.queries);
-      first_keys_[token] = (token % graph.queries + graph.keys - graph.queries) / size * size;
+    const int64_t stride = graph.query_ends_stride();
+    query_ends_.resize(graph.batch * stride);
+    for (int64_t i = 0; i < std::ssize(query_ends_); ++i) {
+      query_ends_[i] = RoundUp(i % stride + 1, 7 + 60 * (i / stride)) - graph.keys + graph.queries;
     }
-    pointers_.first_keys = Upload(first_keys_);
+    pointers_.query_ends = Upload(query_ends_);
   }
 
   void RunPlan(bool backward, void* workspace = nullptr) {
@@ -117,7 +117,9 @@ class CudnnTest : public EmulatorTest {
       for (int64_t key = 0; key < graph.keys; ++key) {
         const int64_t age = position + graph.keys - graph.queries - key;
         if (graph.causal && (age < 0 || (graph.window > 0 && age >= graph.window))) continue;
-        if (graph.has_documents && key < first_keys_[token]) continue;
+        if (graph.has_documents &&
+            position >= query_ends_[sequence * graph.query_ends_stride() + key])
+          continue;
         double score = graph.scale * dot(&input[query], &input[start(key) + key_column_]);
         if (graph.softcap > 0) {
           cap_slopes[key] = std::pow(std::cosh(score / graph.softcap), -2);
@@ -150,7 +152,7 @@ class CudnnTest : public EmulatorTest {
   cuda::AttentionPointers pointers_;
   std::vector<BFloat16> input_;
   std::vector<BFloat16> output_gradient_;
-  std::vector<int32_t> first_keys_;
+  std::vector<int32_t> query_ends_;
   int64_t key_column_ = 0;
   int64_t value_column_ = 0;
 };
@@ -244,14 +246,14 @@ TEST_F(CudnnTest, OperandsAreAlignedWholeAndApartFromWhatIsWritten) {
   EXPECT_DEATH(RunPlan(false), "key ends 16 bytes past");
 }
 
-TEST_F(CudnnTest, FirstKeysGoWithDocumentsAndLeaveEachQueryAKey) {
+TEST_F(CudnnTest, ADocumentMaskIsWholeAndLeavesEachQueryAKey) {
   AttentionGraph graph = JoinedGraph(1, 8, 1, 1, 8);
   graph.has_documents = true;
   MakeOperands(graph);
-  pointers_.first_keys += 4;
-  EXPECT_DEATH(RunPlan(false), "first keys ends 16 bytes past");
-  pointers_.first_keys = Upload(std::vector<int32_t>(8, 1));
-  EXPECT_DEATH(RunBoth(), "leave a query no key");
+  pointers_.query_ends += 4;
+  EXPECT_DEATH(RunPlan(false), "document mask ends 16 bytes past");
+  pointers_.query_ends = Upload(std::vector<int32_t>(128, 7));
+  EXPECT_DEATH(RunBoth(), "leaves a query no key");
   graph_.has_documents = false;
   EXPECT_DEATH(RunPlan(false), "its graph has no documents");
 }

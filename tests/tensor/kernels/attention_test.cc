@@ -241,11 +241,25 @@ TEST_P(AttentionTest, TakesDocumentsWithFewerQueriesThanKeys) {
 TEST_P(AttentionTest, SeesItsOwnKeyAndNoneOutOfBoundsWhateverTheDocumentStartsAre) {
   AttentionProblem p = ProblemOf(2, 140, 2, 1, 8);
   const Values wild = {INT32_MIN, -1, 0, 3, 100, 139, 140, 1 << 20, INT32_MAX};
-  const Values starts =
+  const Values rising = Tabulate(
+      2 * p.length, [&](int64_t i) { return wild[i % p.length * wild.size() / p.length]; });
+  const Values shuffled =
       Tabulate(2 * p.length, [&](int64_t i) { return wild[kernels::Mix(1, i) % wild.size()]; });
-  Verify(AttentionTrial(p, dtype(), 0, starts));
-  p.window = 20;
-  Verify(AttentionTrial(p, dtype(), 0, starts));
+  for (const int64_t window : {0, 20}) {
+    p.window = window;
+    Verify(AttentionTrial(p, dtype(), 0, rising));
+    // Where all values are equal, every mask gives the same output.
+    Verify([&](Bench& bench) {
+      const Tensor query = bench.Put(RandomArray({2, 140, 16}, dtype(), 1));
+      const Tensor ones = bench.Put({{2, 140, 8}, dtype(), Values(2 * 140 * 8, 1)});
+      const Tensor output = bench.Blank(query.shape(), dtype());
+      Launch(kernels::AttentionForward{query, ones, ones, output,
+                                       bench.Blank({2, 2, 140}, kFloat32), p,
+                                       bench.Put(IntegerArray(shuffled))});
+      bench.Expect("output", output, Values(output.elements(), 1),
+                   {.share = dtype() == kBFloat16 ? 0x1p-7 : 5e-6, .scale = 1});
+    });
+  }
 }
 
 TEST(AttentionProblemTest, CountsOnlyTheScoresThatAreSeen) {
