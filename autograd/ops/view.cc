@@ -66,6 +66,17 @@ Variable Unsqueeze(const Variable& x, int dimension) {
   return Reshape(x, Shape(extents));
 }
 
+Variable Expand(const Variable& x, std::initializer_list<int64_t> extents) {
+  std::vector<int64_t> known = extents;
+  for (int back = 1; back <= std::ssize(known); ++back) {
+    int64_t& extent = known[known.size() - back];
+    if (extent == -1 && back <= x.shape().rank()) extent = x.shape()[-back];
+    TESSERA_CHECK(extent >= 0, "Expand cannot broadcast ", x.tensor().Describe(), " to [",
+                  absl::StrJoin(extents, ", "), "]");
+  }
+  return Expand(x, Shape(known));
+}
+
 Variable Expand(const Variable& x, const Shape& shape) {
   bool fits = x && x.shape().rank() <= shape.rank();
   for (int back = 1; fits && back <= x.shape().rank(); ++back) {

@@ -13,7 +13,8 @@ namespace tessera::ops {
 Variable Reshape(const Variable& x, std::initializer_list<int64_t> extents);
 Variable Reshape(const Variable& x, const Shape& shape);
 Variable Unsqueeze(const Variable& x, int dimension);
-// Repeats x as broadcasting would.
+// Repeats x as broadcasting would. An extent of -1 keeps x's own.
+Variable Expand(const Variable& x, std::initializer_list<int64_t> extents);
 Variable Expand(const Variable& x, const Shape& shape);
 
 // Dimension i of the result is dimension `order[i]` of x.

@@ -195,6 +195,15 @@ TEST_F(GeneralOps, Rearranging) {
             kRight);
 }
 
+TEST_F(GeneralOps, ExpandKeepsAnExtentThatIsGivenAsMinusOne) {
+  const Variable x = Counting({2, 1});
+  EXPECT_TRUE(Is(ops::Expand(x, {2, -1, 2}), "fp32[2, 2, 2]", {0, 0, 1, 1, 0, 0, 1, 1}));
+  EXPECT_TRUE(Is(ops::Expand(x, {-1, -1}), "fp32[2, 1]", {0, 1}));
+  EXPECT_TRUE(Is(ops::Expand(Counting({}), {}), "fp32[]", {0}));
+  EXPECT_THAT(ErrorOf([&] { ops::Expand(x, {-1, 2, 2}); }), HasSubstr("fp32[2, 1] to [-1, 2, 2]"));
+  EXPECT_THAT(ErrorOf([&] { ops::Expand(x, {-2, 2}); }), HasSubstr("fp32[2, 1] to [-2, 2]"));
+}
+
 TEST_F(GeneralOps, Matmul) {
   const Variable batch = Counting({2, 2, 2});
   EXPECT_TRUE(Is(ops::Matmul(batch, batch), "fp32[2, 2, 2]", {2, 3, 6, 11, 46, 55, 66, 79}));
