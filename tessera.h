@@ -20,6 +20,7 @@
 #include "tessera/autograd/ops/matmul.h"
 #include "tessera/autograd/ops/reduce.h"
 #include "tessera/autograd/ops/rope.h"
+#include "tessera/autograd/ops/rope_frequencies.h"
 #include "tessera/autograd/ops/unary.h"
 #include "tessera/autograd/ops/view.h"
 #include "tessera/autograd/random_scope.h"

@@ -15,6 +15,7 @@
 #include <vector>
 
 #include "tessera/autograd/layers/linear.h"
+#include "tessera/autograd/ops/activation.h"
 
 namespace tessera::fused {
 
@@ -38,6 +39,8 @@ struct SelfAttentionOptions {
   int64_t window = 0;
   float softcap = 0;
   Tensor documents;
+  // Allows a `rope` that is narrower than a head. It rotates the first elements of each.
+  bool partial_rope = false;
 };
 
 // Causal attention on [batch, length, width], with the heads of query, key and value concatenated.
@@ -48,10 +51,12 @@ struct MlpLayers {
   Linear* gate = nullptr;  // Optional. Declare it just before `up`.
   Linear* up = nullptr;
   Linear* down = nullptr;
+  std::optional<ops::Nonlinearity> nonlinearity;  // If unset, SiLU with a gate and GELU without.
+  bool joined_gate = false;  // The gate is the first half of `up`'s outputs, and `gate` is null.
 };
 
-// down(SwiGlu(gate(x), up(x))), or down(Gelu(up(x))) without a gate, plus `residual` if that is
-// defined. Only x and the activation's input are saved for backward.
+// down(f(gate(x)) * up(x)), or down(f(up(x))) without a gate, plus `residual` if that is defined; f
+// is the nonlinearity. Only x and the activation's input are saved for backward.
 Variable Mlp(const Variable& x, const MlpLayers& layers, const Variable& residual = {});
 
 }  // namespace tessera::fused

@@ -1,13 +1,23 @@
 #include "tessera/autograd/fused.h"
 #include "tessera/autograd/fused/layers.h"
-#include "tessera/autograd/ops/activation.h"
-#include "tessera/tensor/kernels/activation.h"
+#include "tessera/autograd/ops/activate.h"
 #include "tessera/tensor/launch.h"
 
 namespace tessera::fused {
 namespace {
 
 using kernels::Activation;
+
+Activation ActivationOf(const MlpLayers& layers) {
+  using ops::Nonlinearity;
+  const bool gated = layers.gate != nullptr || layers.joined_gate;
+  switch (layers.nonlinearity.value_or(gated ? Nonlinearity::kSilu : Nonlinearity::kGelu)) {
+    case Nonlinearity::kSilu: return gated ? Activation::kSwiGlu : Activation::kSilu;
+    case Nonlinearity::kGelu: return gated ? Activation::kGeGlu : Activation::kGelu;
+    case Nonlinearity::kExactGelu: break;
+  }
+  return gated ? Activation::kExactGeGlu : Activation::kExactGelu;
+}
 
 Tensor Activate(const Tensor& hidden, Activation activation) {
   const int64_t width = hidden.shape().columns() / (IsGated(activation) ? 2 : 1);
@@ -81,22 +91,39 @@ Variable FusedMlp(const Variable& x, const ops::Projection& up, Activation activ
                         activation, down.inputs(), reaches_up});
 }
 
+// The activation's output, with the layers before it called as usual.
+Variable CallAndActivate(const Variable& x, const MlpLayers& layers, Activation activation) {
+  if (layers.joined_gate) {
+    const int64_t width = layers.down->inputs();
+    const std::vector<Variable> halves = Split((*layers.up)(x), {width, width});
+    return ops::Activate(activation, halves[0], halves[1]);
+  }
+  if (layers.gate == nullptr) return ops::Activate(activation, (*layers.up)(x));
+  const Variable gate = (*layers.gate)(x);
+  return ops::Activate(activation, gate, (*layers.up)(x));
+}
+
 }  // namespace
 
 Variable Mlp(const Variable& x, const MlpLayers& layers, const Variable& residual) {
   TESSERA_CHECK(layers.up != nullptr && layers.down != nullptr, "Mlp needs both `up` and `down`");
-  const bool gated = layers.gate != nullptr;
-  const auto up = internal::FusedLayers::Join(gated ? std::vector{layers.gate, layers.up}
-                                                    : std::vector{layers.up});
-  const auto down = internal::FusedLayers::Join({layers.down});
+  const bool has_gate = layers.gate != nullptr;
   const int64_t width = layers.down->inputs();
-  if (up && down && up->dtype() == down->dtype() && layers.up->outputs() == width &&
-      (!gated || layers.gate->outputs() == width)) {
-    return FusedMlp(x, *up, gated ? Activation::kSwiGlu : Activation::kGelu, *down, residual);
+  if (layers.joined_gate) {
+    TESSERA_CHECK(!has_gate, "Mlp takes either a `gate` or `joined_gate`, not both");
+    TESSERA_CHECK(layers.up->outputs() == 2 * width, "with `joined_gate`, Mlp needs ", 2 * width,
+                  " outputs from `up`, twice the inputs of `down`, not ", layers.up->outputs());
   }
-  if (!gated) return Project(ops::Gelu((*layers.up)(x)), {layers.down}, residual);
-  const Variable gate = (*layers.gate)(x);
-  return Project(ops::SwiGlu(gate, (*layers.up)(x)), {layers.down}, residual);
+  const Activation activation = ActivationOf(layers);
+  const auto up = internal::FusedLayers::Join(has_gate ? std::vector{layers.gate, layers.up}
+                                                       : std::vector{layers.up});
+  const auto down = internal::FusedLayers::Join({layers.down});
+  if (up && down && up->dtype() == down->dtype() &&
+      (layers.joined_gate || layers.up->outputs() == width) &&
+      (!has_gate || layers.gate->outputs() == width)) {
+    return FusedMlp(x, *up, activation, *down, residual);
+  }
+  return Project(CallAndActivate(x, layers, activation), {layers.down}, residual);
 }
 
 }  // namespace tessera::fused

@@ -18,11 +18,13 @@ Variable SelfAttention(Variable qkv, const SelfAttentionOptions& options) {
                 "SelfAttention cannot cut ", qkv.tensor().Describe(), " into ", heads,
                 " query heads and ", key_value_heads, " each of keys and values");
   if (options.rope) {
+    const Shape& table = options.rope.shape();
     TESSERA_CHECK(
-        options.rope.shape().columns() == head_dim && options.rope.shape().rows() >= qkv.shape()[1],
+        (options.partial_rope ? table.columns() <= head_dim : table.columns() == head_dim) &&
+            table.rows() >= qkv.shape()[1],
         "SelfAttention has ", qkv.shape()[1], " positions and heads of ", head_dim,
         ", but its RoPE table is ", options.rope.Describe());
-    qkv = ops::Rotate(std::move(qkv), options.rope, key_value_heads * head_dim);
+    qkv = ops::Rotate(std::move(qkv), options.rope, key_value_heads * head_dim, head_dim);
   }
   return ops::AttendToSelf("SelfAttention", qkv, heads, key_value_heads,
                            {.head_dim = head_dim,

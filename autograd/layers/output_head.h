@@ -10,16 +10,19 @@ class OutputHead : public Layer<Loss(Variable, Tensor)> {
  public:
   // With `tied`, the head uses the embedding's own weight. Otherwise it has one of the same shape
   // and init rule.
-  OutputHead(const Place& place, const Parameter& embedding, bool tied)
+  OutputHead(const Place& place, const Parameter& embedding, bool tied,
+             const ops::CrossEntropyOptions& options = {})
       : Layer(place),
+        options_(options),
         weight_(tied ? Tie(embedding)
                      : AddParameter("weight", embedding.shape(), embedding.init())) {}
 
  private:
   Loss Forward(const Variable& hidden, const Tensor& targets) override {
-    return ops::LinearCrossEntropy(hidden, weight_, targets);
+    return ops::LinearCrossEntropy(hidden, weight_, targets, options_);
   }
 
+  ops::CrossEntropyOptions options_;
   Parameter weight_;
 };
 

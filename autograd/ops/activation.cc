@@ -1,74 +1,79 @@
 #include "tessera/autograd/ops/activation.h"
 
 #include "tessera/autograd/node.h"
+#include "tessera/autograd/ops/activate.h"
 #include "tessera/autograd/ops/checks.h"
-#include "tessera/tensor/kernels/activation.h"
 #include "tessera/tensor/launch.h"
 
 namespace tessera::ops {
-
 namespace {
 
-Tensor GeluOf(const Tensor& x) {
+const char* OpNameOf(kernels::Activation activation) {
+  switch (activation) {
+    case kernels::Activation::kSilu: return "Silu";
+    case kernels::Activation::kGelu: return "Gelu";
+    case kernels::Activation::kExactGelu: return "ExactGelu";
+    case kernels::Activation::kSwiGlu: return "SwiGlu";
+    case kernels::Activation::kGeGlu: return "GeGlu";
+    case kernels::Activation::kExactGeGlu: break;
+  }
+  return "ExactGeGlu";
+}
+
+Tensor ActivationOf(kernels::Activation activation, const Tensor& x, const Tensor& up) {
   Tensor y = Tensor::EmptyLike(x);
-  Launch(kernels::ActivationForward{.x = x, .y = y, .activation = kernels::Activation::kGelu});
-  return y;
-}
-
-Tensor SwiGluOf(const Tensor& gate, const Tensor& up) {
-  Tensor y = Tensor::EmptyLike(gate);
-  Launch(kernels::ActivationForward{
-      .x = gate, .up = up, .y = y, .activation = kernels::Activation::kSwiGlu});
-  return y;
-}
-
-// Activation outputs are the largest tensors that a block would save, and recomputing one costs
-// only a pass over memory.
-Variable Recomputable(Variable y, std::function<Tensor()> recompute) {
-  if (y.edge().node != nullptr) y.edge().node->set_remake(std::move(recompute));
+  Launch(kernels::ActivationForward{.x = x, .up = up, .y = y, .activation = activation});
   return y;
 }
 
 }  // namespace
 
-Variable Gelu(const Variable& x) {
-  RequireFloating("Gelu", x);
-  const Saved saved(x.tensor());
-  const auto rule = [saved](Gradients& g) {
+Variable Activate(kernels::Activation activation, const Variable& x, const Variable& up) {
+  const char* op = OpNameOf(activation);
+  RequireFloating(op, x);
+  RequireCompatible(
+      !IsGated(activation) || (up && x.shape() == up.shape() && x.dtype() == up.dtype()), op, x,
+      up);
+  const Saved saved_x(x.tensor());
+  const Saved saved_up(up.tensor());
+  const auto rule = [activation, saved_x, saved_up](Gradients& g) {
     const Tensor gradient = g.Take();
     const Tensor x_gradient = Recycle(gradient);
-    Launch(kernels::ActivationBackward{.x = saved.Get(),
-                                       .y_gradient = gradient,
-                                       .x_gradient = x_gradient,
-                                       .activation = kernels::Activation::kGelu});
-    g.Give(0, x_gradient);
-  };
-  return Recomputable(Record("Gelu", GeluOf(x.tensor()), {&x}, rule),
-                      [saved] { return GeluOf(saved.Get()); });
-}
-
-Variable SwiGlu(const Variable& gate, const Variable& up) {
-  RequireFloating("SwiGlu", gate);
-  RequireCompatible(up && gate.shape() == up.shape() && gate.dtype() == up.dtype(), "SwiGlu", gate,
-                    up);
-  const Saved saved_gate(gate.tensor());
-  const Saved saved_up(up.tensor());
-  const auto rule = [saved_gate, saved_up](Gradients& g) {
-    const Tensor gradient = g.Take();
-    const Tensor gate_gradient = Recycle(gradient);
-    const Tensor up_gradient = Recycle(saved_up.Get());
-    Launch(kernels::ActivationBackward{.x = saved_gate.Get(),
+    const Tensor up_gradient = IsGated(activation) ? Recycle(saved_up.Get()) : Tensor();
+    Launch(kernels::ActivationBackward{.x = saved_x.Get(),
                                        .up = saved_up.Get(),
                                        .y_gradient = gradient,
-                                       .x_gradient = gate_gradient,
+                                       .x_gradient = x_gradient,
                                        .up_gradient = up_gradient,
-                                       .activation = kernels::Activation::kSwiGlu});
-    g.Give(0, gate_gradient);
+                                       .activation = activation});
+    g.Give(0, x_gradient);
     g.Give(1, up_gradient);
   };
-  return Recomputable(
-      Record("SwiGlu", SwiGluOf(gate.tensor(), up.tensor()), {&gate, &up}, rule),
-      [saved_gate, saved_up] { return SwiGluOf(saved_gate.Get(), saved_up.Get()); });
+  Variable y = Record(op, ActivationOf(activation, x.tensor(), up.tensor()), {&x, &up}, rule);
+  // Activation outputs are the largest tensors that a block would save, and recomputing one costs
+  // only a pass over memory.
+  if (y.edge().node != nullptr) {
+    y.edge().node->set_remake([activation, saved_x, saved_up] {
+      return ActivationOf(activation, saved_x.Get(), saved_up.Get());
+    });
+  }
+  return y;
+}
+
+Variable Gelu(const Variable& x) { return Activate(kernels::Activation::kGelu, x); }
+
+Variable ExactGelu(const Variable& x) { return Activate(kernels::Activation::kExactGelu, x); }
+
+Variable SwiGlu(const Variable& gate, const Variable& up) {
+  return Activate(kernels::Activation::kSwiGlu, gate, up);
+}
+
+Variable GeGlu(const Variable& gate, const Variable& up) {
+  return Activate(kernels::Activation::kGeGlu, gate, up);
+}
+
+Variable ExactGeGlu(const Variable& gate, const Variable& up) {
+  return Activate(kernels::Activation::kExactGeGlu, gate, up);
 }
 
 }  // namespace tessera::ops

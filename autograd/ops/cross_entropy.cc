@@ -1,6 +1,7 @@
 #include "tessera/autograd/ops/cross_entropy.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "tessera/autograd/node.h"
 #include "tessera/autograd/ops/checks.h"
@@ -56,7 +57,10 @@ struct PaddedHead {
 
 // Returns [rows, 2] losses and counts, and fills those of the two gradients that are defined.
 Tensor RunChunks(const Tensor& hidden, const PaddedHead& head, int64_t classes,
-                 const Tensor& targets, int64_t chunk_rows, const Tensor& hidden_gradient) {
+                 const Tensor& targets, const CrossEntropyOptions& options,
+                 const Tensor& hidden_gradient) {
+  const int64_t chunk_rows =
+      options.chunk_rows > 0 ? options.chunk_rows : DefaultChunkRows(hidden.device());
   const int64_t rows = hidden.shape()[0];
   const int64_t width = hidden.shape()[1];
   const auto& [weight, weight_gradient] = head;
@@ -85,7 +89,9 @@ Tensor RunChunks(const Tensor& hidden, const PaddedHead& head, int64_t classes,
                                  .targets = targets.Narrow(first, count),
                                  .losses = losses.Narrow(first, count),
                                  .classes = classes,
-                                 .write_gradient = hidden_gradient || weight_gradient});
+                                 .write_gradient = hidden_gradient || weight_gradient,
+                                 .softcap = options.softcap,
+                                 .z_loss = options.z_loss});
     if (hidden_gradient) {
       Launch(kernels::Gemm{.a = logits,
                            .b = weight,
@@ -111,6 +117,11 @@ Tensor RunChunks(const Tensor& hidden, const PaddedHead& head, int64_t classes,
 
 Loss LinearCrossEntropy(const Variable& hidden, const Variable& weight, const Tensor& targets,
                         int64_t chunk_rows) {
+  return LinearCrossEntropy(hidden, weight, targets, CrossEntropyOptions{.chunk_rows = chunk_rows});
+}
+
+Loss LinearCrossEntropy(const Variable& hidden, const Variable& weight, const Tensor& targets,
+                        const CrossEntropyOptions& options) {
   constexpr const char* kOp = "LinearCrossEntropy";
   RequireFloating(kOp, hidden);
   RequireFloating(kOp, weight);
@@ -118,6 +129,10 @@ Loss LinearCrossEntropy(const Variable& hidden, const Variable& weight, const Te
                         weight.shape()[0] > 0 && weight.shape()[1] == hidden.shape()[-1],
                     kOp, hidden, weight);
   RequireCompatible(targets && targets.elements() == hidden.shape().rows(), kOp, hidden, targets);
+  TESSERA_CHECK(options.softcap == 0 || (options.softcap >= 1e-6F && options.softcap <= 1e6F), kOp,
+                " takes a softcap from 1e-6 to 1e6, or 0 for none, not ", options.softcap);
+  TESSERA_CHECK(std::isfinite(options.z_loss) && options.z_loss >= 0, kOp,
+                " takes a finite, positive z_loss, or 0 for none, not ", options.z_loss);
 
   const Variable input = Cast(hidden, weight.dtype());
   const Tensor matrix = input.tensor().AsMatrix();
@@ -127,8 +142,7 @@ Loss LinearCrossEntropy(const Variable& hidden, const Variable& weight, const Te
   const Tensor weight_gradient = head.gradient ? head.gradient.Narrow(0, classes) : Tensor();
   const Tensor totals = Tensor::Empty(hidden.device(), {2}, kFloat32);
   const Tensor losses =
-      RunChunks(matrix, head, classes, AsInt32(kOp, targets).Flatten(),
-                chunk_rows > 0 ? chunk_rows : DefaultChunkRows(hidden.device()), hidden_gradient);
+      RunChunks(matrix, head, classes, AsInt32(kOp, targets).Flatten(), options, hidden_gradient);
   Launch(kernels::SumRows{.x = losses, .out = totals});
 
   const auto rule = [hidden_gradient, weight_gradient](Gradients& g) {

@@ -14,7 +14,7 @@ struct NormRule {
   Saved sum;
   Saved weight;
   Saved statistics;
-  bool centered;
+  NormOptions options;
   bool has_addend;
 
   void operator()(Gradients& g) const {
@@ -34,7 +34,8 @@ struct NormRule {
                                    .x_gradient = out.tensor,
                                    .weight_gradient = g.Open(2, kFloat32),
                                    .bias_gradient = g.Open(3, kFloat32),
-                                   .centered = centered});
+                                   .centered = options.centered,
+                                   .weight_offset = options.weight_offset});
       if (direct) return;
       result = out.tensor;
     }
@@ -48,34 +49,38 @@ struct NormRule {
 Normalized AddNorm(const Variable& x, const Variable& addend, const Variable& weight,
                    const Variable& bias, NormOptions options) {
   RequireFloating("Norm", x);
-  RequireFloating("Norm", weight);
-  RequireCompatible(x.shape().rank() >= 1 && weight.shape() == Shape{x.shape()[-1]}, "Norm", x,
-                    weight);
+  TESSERA_CHECK(weight || options.weight_offset == 0, "Norm has a weight_offset but no weight");
+  // A row of ones costs less than a branch in the kernels' inner loops.
+  const Variable gain =
+      weight ? weight : Variable(Tensor::Full(x.device(), {x.shape().columns()}, x.dtype(), 1));
+  RequireFloating("Norm", gain);
+  RequireCompatible(x.shape().rank() >= 1 && gain.shape() == Shape{x.shape()[-1]}, "Norm", x, gain);
   RequireCompatible(!addend || addend.shape() == x.shape(), "Norm", x, addend);
-  RequireCompatible(!bias || bias.shape() == weight.shape(), "Norm", weight, bias);
+  RequireCompatible(!bias || bias.shape() == gain.shape(), "Norm", gain, bias);
 
-  const Variable a = Cast(x, weight.dtype());
-  const Variable b = Cast(addend, weight.dtype());
-  const Variable offset = Cast(bias, weight.dtype());
+  const Variable a = Cast(x, gain.dtype());
+  const Variable b = Cast(addend, gain.dtype());
+  const Variable offset = Cast(bias, gain.dtype());
   const Tensor sum = b ? Tensor::EmptyLike(a.tensor()) : Tensor();
   const Tensor y = Tensor::EmptyLike(a.tensor());
   const Tensor statistics = Tensor::Empty(x.device(), {x.shape().rows(), 2}, kFloat32);
   Launch(kernels::NormForward{.x = a.tensor(),
                               .addend = b.tensor(),
-                              .weight = weight.tensor(),
+                              .weight = gain.tensor(),
                               .bias = offset.tensor(),
                               .sum = sum,
                               .y = y,
                               .statistics = statistics,
                               .centered = options.centered,
-                              .epsilon = options.epsilon});
+                              .epsilon = options.epsilon,
+                              .weight_offset = options.weight_offset});
 
-  const Inputs inputs = {&a, &b, &weight, &offset};
+  const Inputs inputs = {&a, &b, &gain, &offset};
   std::shared_ptr<Node> node;
   if (Differentiates(inputs)) {
     node = Node::Create("Norm", inputs, 2,
-                        NormRule{Saved(b ? sum : a.tensor()), Saved(weight), Saved(statistics),
-                                 options.centered, static_cast<bool>(b)});
+                        NormRule{Saved(b ? sum : a.tensor()), Saved(gain), Saved(statistics),
+                                 options, static_cast<bool>(b)});
   }
   return {.sum = b ? Variable(sum, {node, 0}) : a, .normalized = Variable(y, {node, 1})};
 }

@@ -13,34 +13,39 @@
 
 namespace tessera::ops {
 
-Tensor RopeTable(Device& device, std::span<const float> frequencies, int64_t length) {
+Tensor RopeTable(Device& device, std::span<const float> frequencies, int64_t length, float scale) {
   const int64_t half = std::ssize(frequencies);
   std::vector<float> table(length * 2 * half);
   for (int64_t position = 0; position < length; ++position) {
     for (int64_t i = 0; i < half; ++i) {
       // The angle is rounded to fp32 first, as it was when the published models were trained.
       const double angle = static_cast<float>(position) * frequencies[i];
-      table[2 * half * position + i] = static_cast<float>(std::cos(angle));
-      table[2 * half * position + half + i] = static_cast<float>(std::sin(angle));
+      table[2 * half * position + i] = static_cast<float>(std::cos(angle)) * scale;
+      table[2 * half * position + half + i] = static_cast<float>(std::sin(angle)) * scale;
     }
   }
   return FromFloats(device, table, {length, 2 * half});
 }
 
-Variable Rotate(Variable x, const Tensor& table, int64_t spare_columns) {
+Variable Rotate(Variable x, const Tensor& table, int64_t spare_columns, int64_t head_dim) {
   RequireFloating("Rope", x);
   const Shape& shape = table.shape();
   RequireCompatible(x.shape().rank() == 3 && shape.rank() == 2 && table.dtype() == kFloat32 &&
-                        x.shape()[1] <= shape[0] && shape[1] > 0 && shape[1] % 2 == 0 &&
-                        (x.shape()[2] - spare_columns) % shape[1] == 0,
+                        x.shape()[1] <= shape[0] && shape[1] > 0 && shape[1] % 2 == 0,
                     "Rope", x, table);
-  const auto rotate = [spare_columns](const Tensor& in, const Tensor& angles, bool inverse) {
+  if (head_dim == 0) head_dim = shape[1];
+  TESSERA_CHECK(head_dim >= shape[1] && (x.shape()[2] - spare_columns) % head_dim == 0,
+                "Rope cannot combine ", x.tensor().Describe(), " with ", table.Describe(),
+                " in heads of ", head_dim);
+  // The columns at the end of a row that include all those that the kernel does not write.
+  const int64_t copied = head_dim > shape[1] ? x.shape()[2] : spare_columns;
+  const auto rotate = [=](const Tensor& in, const Tensor& angles, bool inverse) {
     Tensor out = Recycle(in);
-    if (spare_columns > 0 && !out.Aliases(in)) {
-      const int64_t first = in.shape().columns() - spare_columns;
-      Launch(kernels::CopyColumns{in, out, first, first, spare_columns});
+    if (copied > 0 && !out.Aliases(in)) {
+      const int64_t first = in.shape().columns() - copied;
+      Launch(kernels::CopyColumns{in, out, first, first, copied});
     }
-    Launch(kernels::Rope{in, angles, out, inverse, spare_columns});
+    Launch(kernels::Rope{in, angles, out, inverse, spare_columns, head_dim});
     return out;
   };
   const Tensor angles = table.Narrow(0, x.shape()[1]);
@@ -50,6 +55,8 @@ Variable Rotate(Variable x, const Tensor& table, int64_t spare_columns) {
                 });
 }
 
-Variable Rope(const Variable& x, const Tensor& table) { return Rotate(x, table, 0); }
+Variable Rope(const Variable& x, const Tensor& table, int64_t head_dim) {
+  return Rotate(x, table, 0, head_dim);
+}
 
 }  // namespace tessera::ops

@@ -6,11 +6,15 @@
 
 namespace tessera::ops {
 
-// The cosines and sines of positions [0, length), for heads of twice as many elements as there are
-// `frequencies`. It waits for the device, so make it once.
-Tensor RopeTable(Device& device, std::span<const float> frequencies, int64_t length);
+// The cosines and sines of positions [0, length), times `scale`. The table rotates twice as many
+// elements as there are `frequencies`; see rope_frequencies.h. It waits for the device, so make it
+// once.
+Tensor RopeTable(Device& device, std::span<const float> frequencies, int64_t length,
+                 float scale = 1);
 
-// Rotates each head of x, which is [batch, length, heads * head_dim]. The table may be longer.
-Variable Rope(const Variable& x, const Tensor& table);
+// Rotates each head of x, which is [batch, length, heads * head_dim]. The table may be longer. A
+// `head_dim` of 0 stands for the table's width. Of a wider head, only the first elements are
+// rotated, and the rest are unchanged.
+Variable Rope(const Variable& x, const Tensor& table, int64_t head_dim = 0);
 
 }  // namespace tessera::ops

@@ -9,36 +9,59 @@ HWY_BEFORE_NAMESPACE();
 namespace tessera::cpu::HWY_NAMESPACE {
 namespace {
 
-// Returns the loss of a row that is not ignored.
-template <typename T>
-float CrossEntropyOfRow(T* logits, int64_t classes, int64_t target, bool write_gradient) {
+template <bool kCapped>
+struct LogitCap {
+  HWY_INLINE Real operator()(Real x) const { return kCapped ? Tanh(x / cap) * cap : x; }
+  // The gradient of a logit, from that of its capped value y.
+  HWY_INLINE Real Backward(Real gradient, Real y) const {
+    return kCapped ? gradient * (1.0F - (y / cap) * (y / cap)) : gradient;
+  }
+
+  float cap;
+};
+
+// Returns the loss of a row that is not ignored. Capped logits are never stored, as bf16 would
+// round them.
+template <bool kCapped, typename T>
+float CrossEntropyOfRow(const kernels::CrossEntropy& k, T* logits, int64_t target) {
+  const LogitCap<kCapped> capped{k.softcap};
   // Sums of a whole vocabulary in one fp32 accumulator would lose digits.
   constexpr int64_t kBlock = 2048;
-  const float largest = MaxOver(logits, classes);
+  const int64_t classes = k.classes;
+  const float largest = hn::GetLane(capped(MaxOver(logits, classes)).lanes);
   double sum = 0;
   for (int64_t first = 0; first < classes; first += kBlock) {
     sum += SumOver(std::min(kBlock, classes - first),
-                   [&](auto at) { return Exp(at.Load(logits + first) - largest); });
+                   [&](auto at) { return Exp(capped(at.Load(logits + first)) - largest); });
   }
   const bool known = target < classes;
-  const double shifted = known ? static_cast<float>(logits[target]) - largest : NAN;
-  if (write_gradient) {
-    const auto inverse = static_cast<float>(1 / sum);
-    ForVectors(0, classes,
-               [&](auto at) { at.Store(Exp(at.Load(logits) - largest) * inverse, logits); });
-    if (known) logits[target] = static_cast<T>(static_cast<float>(std::exp(shifted) / sum - 1));
+  const float chosen = known ? hn::GetLane(capped(static_cast<float>(logits[target])).lanes) : NAN;
+  const double shifted = chosen - largest;
+  const double log_sum_exp = largest + std::log(sum);
+  if (k.write_gradient) {
+    const double factor = 1 + 2 * k.z_loss * log_sum_exp;  // Of the softmax.
+    const auto inverse = static_cast<float>(factor / sum);
+    ForVectors(0, classes, [&](auto at) {
+      const Real y = capped(at.Load(logits));
+      at.Store(capped.Backward(Exp(y - largest) * inverse, y), logits);
+    });
+    if (known) {
+      const auto gradient = static_cast<float>(factor * std::exp(shifted) / sum - 1);
+      logits[target] = static_cast<T>(hn::GetLane(capped.Backward(gradient, chosen).lanes));
+    }
   }
-  return static_cast<float>(std::log(sum) - shifted);
+  return static_cast<float>(std::log(sum) - shifted + k.z_loss * log_sum_exp * log_sum_exp);
 }
 
 void RunCrossEntropy(const kernels::CrossEntropy& k, const KernelContext& context) {
   WithFloatType(k.logits.dtype(), [&]<typename T>(T) {
+    const auto of_row = k.softcap > 0 ? CrossEntropyOfRow<true, T> : CrossEntropyOfRow<false, T>;
     ParallelForRows(context, k.logits.rows(), k.classes, [&](int64_t row) {
       T* logits = k.logits.data<T>() + row * k.logits.columns();
       const int64_t target = k.targets.data<int32_t>()[row];
       float* result = k.losses.data<float>() + 2 * row;
       const bool counts = target >= 0;
-      result[0] = counts ? CrossEntropyOfRow(logits, k.classes, target, k.write_gradient) : 0;
+      result[0] = counts ? of_row(k, logits, target) : 0;
       result[1] = counts ? 1 : 0;
       if (!counts && k.write_gradient) std::fill_n(logits, k.classes, T{});
     });

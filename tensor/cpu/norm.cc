@@ -32,10 +32,11 @@ void NormalizeRow(const kernels::NormForward& k, int64_t row) {
   k.statistics.data<float>()[2 * row + 1] = rstd;
 
   const T* weight = k.weight.data<T>();
+  const float offset = k.weight_offset;
   const T* bias = k.bias.data<T>();
   T* y = k.y.data<T>() + row * width;
   ForVectors(0, width, [&](auto at) {
-    const Real scaled = (at.Load(x) - mean) * rstd * at.Load(weight);
+    const Real scaled = (at.Load(x) - mean) * rstd * (at.Load(weight) + offset);
     at.Store(bias != nullptr ? scaled + at.Load(bias) : scaled, y);
   });
 }
@@ -54,6 +55,7 @@ void NormBackwardRow(const kernels::NormBackward& k, int64_t row, float* partial
   const T* x = k.x.data<T>() + row * width;
   const T* y_gradient = k.y_gradient.data<T>() + row * width;
   const T* weight = k.weight.data<T>();
+  const float offset = k.weight_offset;
   const float mean = k.statistics.data<float>()[2 * row];
   const float rstd = k.statistics.data<float>()[2 * row + 1];
 
@@ -62,7 +64,7 @@ void NormBackwardRow(const kernels::NormBackward& k, int64_t row, float* partial
   ForVectors(0, width, [&](auto at) {
     const Real normalized = (at.Load(x) - mean) * rstd;
     const Real incoming = at.Load(y_gradient);
-    const Real weighted = incoming * at.Load(weight);
+    const Real weighted = incoming * (at.Load(weight) + offset);
     sum = sum + weighted;
     projection = MulAdd(weighted, normalized, projection);
     at.Store(MulAdd(incoming, normalized, at.Load(partial)), partial);
@@ -75,7 +77,8 @@ void NormBackwardRow(const kernels::NormBackward& k, int64_t row, float* partial
   T* x_gradient = k.x_gradient.data<T>() + row * width;
   ForVectors(0, width, [&](auto at) {
     const Real normalized = (at.Load(x) - mean) * rstd;
-    const Real own = (at.Load(y_gradient) * at.Load(weight) - shift - normalized * slope) * rstd;
+    const Real own =
+        (at.Load(y_gradient) * (at.Load(weight) + offset) - shift - normalized * slope) * rstd;
     at.Store(carried != nullptr ? own + at.Load(carried) : own, x_gradient);
   });
 }

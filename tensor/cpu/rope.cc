@@ -12,12 +12,12 @@ namespace {
 void RunRope(const kernels::Rope& k, const KernelContext& context) {
   const int64_t width = k.x.columns();
   const int64_t length = k.table.rows();
-  const int64_t head_dim = k.table.columns();
-  const int64_t half = head_dim / 2;
+  const int64_t head_dim = k.head_dim;
+  const int64_t half = k.table.columns() / 2;
   const float direction = k.inverse ? -1.0F : 1.0F;
   WithFloatType(k.x.dtype(), [&]<typename T>(T) {
     ParallelForRows(context, k.x.rows(), width, [&](int64_t row) {
-      const float* angles = k.table.data<float>() + row % length * head_dim;
+      const float* angles = k.table.data<float>() + row % length * 2 * half;
       const int64_t end = (row + 1) * width - k.spare_columns;
       ForVectors(0, half, [&](auto at) {
         const Real cosine = at.Load(angles);

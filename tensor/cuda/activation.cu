@@ -16,6 +16,10 @@ TESSERA_MATH Real Sigmoid(Real x) {
   return std::is_same_v<T, float> ? 1 / denominator : __fdividef(1, denominator);
 }
 
+TESSERA_MATH Real NormalCdf(Real x) {
+  return 0.5F * erfcf(x * (-std::numbers::sqrt2_v<float> / 2));
+}
+
 #include "tessera/tensor/kernels/activation_math.inc"
 
 template <int N>

@@ -14,6 +14,7 @@ struct NormBackwardArguments {
   T* x_gradient;
   float *weight_partials, *bias_partials;  // [blocks, width]; the second may be null.
   int64_t rows, width;
+  float weight_offset;
   bool centered;
 };
 
@@ -73,7 +74,7 @@ __global__ void __launch_bounds__(NormBackwardLayout::kMostThreads / (kWide ? 2 
     const auto add = [&](const Part& part, const Stored<T, N>& gain, Vector<N>& weight,
                          Vector<N>& bias) {
       const Vector<N> incoming = part.incoming.Widen();
-      const Vector<N> weighted = incoming * gain.Widen();
+      const Vector<N> weighted = incoming * (gain.Widen() + k.weight_offset);
       sums.x += weighted.Sum();
       sums.y += (weighted * part.Normalized()).Sum();
       weight += incoming * part.Normalized();
@@ -93,7 +94,7 @@ __global__ void __launch_bounds__(NormBackwardLayout::kMostThreads / (kWide ? 2 
     const float slope = sums.y / static_cast<float>(k.width);
     const auto write = [&](At<N> at, const Part& part, const Stored<T, N>& gain,
                            const Stored<T, N>& addend) {
-      const Vector<N> weighted = part.incoming.Widen() * gain.Widen();
+      const Vector<N> weighted = part.incoming.Widen() * (gain.Widen() + k.weight_offset);
       at.Store((weighted - shift - part.Normalized() * slope) * part.rstd + addend.Widen(),
                k.x_gradient + row * k.width);
     };
@@ -120,6 +121,7 @@ void NormBackwardAs(const kernels::NormBackward& k, const KernelContext& context
       .bias_partials = k.bias_gradient ? layout.bias_partials.Within<float>(workspace) : nullptr,
       .rows = k.x.rows(),
       .width = k.x.columns(),
+      .weight_offset = k.weight_offset,
       .centered = k.centered};
   constexpr int kMostThreads = NormBackwardLayout::kMostThreads;
   const int64_t vectors = k.x.columns() / N;

@@ -11,7 +11,7 @@ struct NormForwardArguments {
   T *sum, *y;
   float* statistics;
   int64_t width;
-  float epsilon;
+  float epsilon, weight_offset;
   bool centered;
 };
 
@@ -37,7 +37,7 @@ __global__ void __launch_bounds__(kMostRowThreads, std::is_same_v<T, float> ? 1 
 
   // The sum is stored last, because it may alias an input that a long row reads again.
   values.ForEach([&](At<N> at, const Vector<N>& x) {
-    Vector<N> y = (x - mean) * rstd * at.Load(k.weight);
+    Vector<N> y = (x - mean) * rstd * (at.Load(k.weight) + k.weight_offset);
     if (k.bias != nullptr) y += at.Load(k.bias);
     if (k.addend != nullptr) at.Store(x, k.sum + start);
     at.Store(y, k.y + start);
@@ -56,6 +56,7 @@ void NormForwardAs(const kernels::NormForward& k, const KernelContext& context) 
                                        .statistics = k.statistics.data<float>(),
                                        .width = k.x.columns(),
                                        .epsilon = k.epsilon,
+                                       .weight_offset = k.weight_offset,
                                        .centered = k.centered});
 }
 

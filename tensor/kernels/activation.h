@@ -7,12 +7,17 @@
 namespace tessera::kernels {
 
 enum class Activation : uint8_t {
-  kGelu,    // gelu(x), in its tanh form.
-  kSwiGlu,  // silu(x) * up.
+  kSilu,       // x * sigmoid(x).
+  kGelu,       // gelu(x), in its tanh form.
+  kExactGelu,  // x * Phi(x), with the normal distribution's CDF.
+  // The same three, times `up`.
+  kSwiGlu,
+  kGeGlu,
+  kExactGeGlu,
 };
 
 TESSERA_HOST_DEVICE constexpr bool IsGated(Activation activation) {
-  return activation == Activation::kSwiGlu;
+  return activation >= Activation::kSwiGlu;
 }
 
 // If a gated activation has no `up` operand, it uses the second half of each row of x.
@@ -81,8 +86,12 @@ template <typename Body>
 void WithActivation(Activation activation, DType dtype, Body body) {
   WithFloatType(dtype, [&]<typename T>(T) {
     switch (activation) {
+      case Activation::kSilu: return body.template operator()<Activation::kSilu, T>();
       case Activation::kGelu: return body.template operator()<Activation::kGelu, T>();
+      case Activation::kExactGelu: return body.template operator()<Activation::kExactGelu, T>();
       case Activation::kSwiGlu: return body.template operator()<Activation::kSwiGlu, T>();
+      case Activation::kGeGlu: return body.template operator()<Activation::kGeGlu, T>();
+      case Activation::kExactGeGlu: return body.template operator()<Activation::kExactGeGlu, T>();
     }
   });
 }

@@ -12,7 +12,9 @@ struct CrossEntropy {
   In targets;    // int32 [rows].
   Out losses;    // fp32 [rows, 2]: the loss, and 1 for a row that counts.
   int64_t classes = 0;
-  bool write_gradient = false;  // softmax - one_hot(target); else the logits are unchanged.
+  bool write_gradient = false;  // Else the logits are unchanged.
+  float softcap = 0;            // If positive, a logit x counts as softcap * tanh(x / softcap).
+  float z_loss = 0;  // The loss gains z_loss * logsumexp(logits)^2, of the capped logits.
   TESSERA_KERNEL(CrossEntropy, logits, targets, losses);
 };
 

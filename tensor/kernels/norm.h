@@ -5,7 +5,8 @@
 
 namespace tessera::kernels {
 
-// y = (s - mean) * rstd * weight + bias, where s = x + addend, rounded to the dtype.
+// y = (s - mean) * rstd * (weight_offset + weight) + bias, where s = x + addend, rounded to the
+// dtype.
 struct NormForward {
   In x;
   In addend;  // Optional.
@@ -16,6 +17,7 @@ struct NormForward {
   Out statistics;         // fp32 [rows, 2]: mean and rstd.
   bool centered = false;  // LayerNorm if set; else the mean is taken as zero.
   float epsilon = 0;
+  float weight_offset = 0;
   TESSERA_KERNEL(NormForward, x, addend, weight, bias, sum, y, statistics);
 };
 
@@ -29,6 +31,7 @@ struct NormBackward {
   Sink weight_gradient;  // Optional; fp32.
   Sink bias_gradient;    // Optional; fp32.
   bool centered = false;
+  float weight_offset = 0;
   Out workspace;
   int64_t WorkspaceBytes(const DeviceTraits& device) const;
   TESSERA_KERNEL(NormBackward, x, weight, statistics, y_gradient, carried_gradient, x_gradient,

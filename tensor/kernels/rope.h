@@ -4,14 +4,16 @@
 
 namespace tessera::kernels {
 
-// Rotary position embedding. In each head, elements i and i + head_dim / 2 form the pair (a, b),
-// which becomes (a cos - b sin, b cos + a sin).
+// Rotary position embedding. In each head, elements i and i + rotary_dim / 2 form the pair (a, b),
+// which becomes (a cos - b sin, b cos + a sin). Elements from rotary_dim on are neither read nor
+// written.
 struct Rope {
   In x;      // [batch, length, width], with its heads side by side.
-  In table;  // fp32 [length, head_dim]: for each position, its cosines and then its sines.
+  In table;  // fp32 [length, rotary_dim]: for each position, its cosines and then its sines.
   Out y;     // Like x, and may alias it.
   bool inverse = false;       // Rotates the other way, which is also the backward.
   int64_t spare_columns = 0;  // At the end of each row. They are neither read nor written.
+  int64_t head_dim = 0;       // At least rotary_dim.
   TESSERA_KERNEL(Rope, x, table, y);
 };
 

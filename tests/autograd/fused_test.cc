@@ -7,6 +7,7 @@
 #include "tessera/autograd/ops/attention.h"
 #include "tessera/autograd/ops/reduce.h"
 #include "tessera/autograd/ops/rope.h"
+#include "tessera/autograd/ops/unary.h"
 #include "tessera/autograd/ops/view.h"
 #include "tessera/tensor/transfer.h"
 #include "tessera/tests/support/test_device.h"
@@ -146,6 +147,35 @@ TEST_F(Fused, AnMlpMakesOnePassOverItsActivationsInEachDirection) {
   }
 }
 
+TEST_F(Fused, AnMlpTakesAnyNonlinearityAndAJoinedGate) {
+  Linear both(model_.Child("both"), {6, 8});
+  const std::map<ops::Nonlinearity, Function> functions = {
+      {ops::Nonlinearity::kSilu, ops::Silu},
+      {ops::Nonlinearity::kGelu, ops::Gelu},
+      {ops::Nonlinearity::kExactGelu, ops::ExactGelu}};
+  // A hook makes Mlp call its layers one by one.
+  for (const bool hooked : {false, true}) {
+    const HookHandle hook = hooked ? down_.AddHooks({.pre_forward = [] {}}) : HookHandle();
+    for (const auto& entry : functions) {
+      SCOPED_TRACE(
+          absl::StrCat("nonlinearity ", static_cast<int>(entry.first), ", hooked ", hooked));
+      const Function& f = entry.second;
+      const auto expect = [&](fused::MlpLayers layers, const Function& active) {
+        layers.down = &down_;
+        layers.nonlinearity = entry.first;
+        ExpectSame([&](const Variable& x) { return fused::Mlp(x, layers, x); },
+                   [&](const Variable& x) { return x + down_(active(x)); });
+        EXPECT_EQ(launches_["ActivationForward"], hooked ? 2 : 1);
+      };
+      expect({.up = &up_}, [&](const Variable& x) { return f(up_(x)); });
+      expect({.gate = &gate_, .up = &up_}, [&](const Variable& x) { return f(gate_(x)) * up_(x); });
+      expect({.up = &both, .joined_gate = true}, [&](const Variable& x) {
+        return f(ops::Narrow(both(x), -1, 0, 4)) * ops::Narrow(both(x), -1, 4, 4);
+      });
+    }
+  }
+}
+
 TEST_F(Fused, AnyPartOfAnMlpMayBeFrozen) {
   for (int frozen = 1; frozen < 31; ++frozen) {
     SCOPED_TRACE(frozen);
@@ -182,6 +212,32 @@ TEST_F(Fused, SelfAttentionRotatesInPlaceOnlyWhatNobodyElseHolds) {
       plain);
 }
 
+TEST_F(Fused, SelfAttentionRotatesPartOfEachHeadInPlaceIfAsked) {
+  const Tensor rope = ops::RopeTable(device(), std::vector{0.7F}, 9, /*scale=*/1.25F);
+  Linear qkv(model_.Child("qkv"), {6, 20});
+  fused::SelfAttentionOptions options{
+      .heads = 2, .key_value_heads = 1, .rope = rope, .partial_rope = true};
+  const Function plain = [&](const Variable& x) {
+    const std::vector<Variable> parts = fused::Split(qkv(x), {2, 3, 2, 3, 2, 3, 5});
+    const auto head = [&](int i) {
+      return ops::Cat({ops::Rope(parts[i], rope), parts[i + 1]}, -1);
+    };
+    return ops::CausalAttention(ops::Cat({head(0), head(2)}, -1), head(4), parts[6], {5});
+  };
+  ExpectSame([&](const Variable& x) { return fused::SelfAttention(qkv(x), options); }, plain);
+  EXPECT_EQ(launches_["CopyColumns"], 0);
+  ExpectSame(
+      [&](const Variable& x) {
+        const Variable held = qkv(x);
+        return fused::SelfAttention(held, options);
+      },
+      plain);
+  options.partial_rope = false;
+  EXPECT_THAT(
+      ErrorOf([&] { fused::SelfAttention(RandomTensor(device(), {1, 3, 20}, 1), options); }),
+      HasSubstr("heads of 5"));
+}
+
 TEST_F(Fused, APartOfASplitMayGoUnused) {
   ExpectSame(
       [](const Variable& x) {
@@ -204,6 +260,10 @@ TEST_F(Fused, MisuseIsNamed) {
   EXPECT_THAT(error_of([&](auto& x) { return fused::Mlp(x, {.up = &up_}); }), HasSubstr("`down`"));
   EXPECT_THAT(error_of([&](auto& x) { return fused::Mlp(x, {&other_, &up_, &down_}); }),
               HasSubstr("SwiGlu"));
+  EXPECT_THAT(error_of([&](auto& x) { return fused::Mlp(x, {&gate_, &up_, &down_, {}, true}); }),
+              HasSubstr("not both"));
+  EXPECT_THAT(error_of([&](auto& x) { return fused::Mlp(x, {nullptr, &up_, &down_, {}, true}); }),
+              HasSubstr("needs 8 outputs"));
   EXPECT_THAT(error_of([](auto& x) { return fused::Split(x, {2, 3})[0]; }), HasSubstr("[2, 3]"));
   EXPECT_THAT(error_of([](auto& x) { return fused::SelfAttention(x, {.heads = 4}); }),
               HasSubstr("4 query heads"));

@@ -22,6 +22,13 @@ double PlainGelu(double x) {
 
 double PlainSilu(double x) { return x / (1 + std::exp(-x)); }
 
+double PlainExactGelu(double x) { return 0.5 * x * (1 + std::erf(x / std::numbers::sqrt2)); }
+
+auto PlainFunctionOf(kernels::Activation activation) {
+  if (activation == kSilu || activation == kSwiGlu) return PlainSilu;
+  return activation == kGelu || activation == kGeGlu ? PlainGelu : PlainExactGelu;
+}
+
 // By finite differences, so that the kernels' own derivatives are not repeated here.
 double SlopeOf(double (*function)(double), double x) {
   return (function(x + 1e-5) - function(x - 1e-5)) / 2e-5;
@@ -44,6 +51,28 @@ TEST_P(ActivationTest, GeluAndItsGradient) {
           .x = input, .y_gradient = bench.Put(incoming), .x_gradient = out, .activation = kGelu});
       // Near saturation, the rounding of the sigmoid is multiplied by up to 40.
       bench.Expect("x_gradient", out, gradient, {.share = 5e-6, .scale = 1});
+    });
+  }
+}
+
+// The tanh form is up to 5e-4 away, and 1 + erf has no digit left at the far negative end.
+TEST_P(ActivationTest, ExactGeluIsAccurateInEveryRange) {
+  for (const double first : {-8.0, -6.0, -4.0, -2.0, -1.0, 0.0, 1.0, 2.0, 5.0}) {
+    SCOPED_TRACE(first);
+    const Array x{{129}, dtype(), Tabulate(129, [&](int64_t i) {
+                    return Rounded(first + i / 128.0, dtype());
+                  })};
+    const auto gelu = [](double v) { return 0.5 * v * std::erfc(-v / std::numbers::sqrt2); };
+    const Values y = Tabulate(129, [&](int64_t i) { return gelu(x[i]); });
+    const Values slopes = Tabulate(129, [&](int64_t i) { return SlopeOf(gelu, x[i]); });
+    // Rounding the argument of erfc to fp32 alone gives a relative error of x^2 / 2^24.
+    const Tolerance tolerance = first < -2 ? Tolerance{.share = 5e-6} : kFewOperations;
+    Verify([&](Bench& bench) {
+      const Tensor out = bench.Blank(x.shape, dtype());
+      const Tensor gradient = bench.Put({x.shape, dtype(), Values(129, 1)});
+      Launch(ActivationBackward{bench.Put(x), {}, gradient, gradient, {}, out, {}, kExactGelu});
+      bench.Expect("y", out, y, tolerance);
+      bench.Expect("slope", gradient, slopes, tolerance);
     });
   }
 }
@@ -76,7 +105,7 @@ TEST_P(ActivationTest, SwiGluAndItsGradientsInPlace) {
 std::function<void(Bench&)> MlpTrial(int64_t rows, int64_t width, kernels::Activation activation,
                                      bool accumulate, DType dtype) {
   const bool gated = IsGated(activation);
-  const auto function = gated ? PlainSilu : PlainGelu;
+  const auto function = PlainFunctionOf(activation);
   const int64_t stride = gated ? 2 * width : width;
   const Array x = RandomArray({rows, stride}, dtype, 1, 3);
   const Array incoming = RandomArray({rows, width}, dtype, 2);
@@ -108,8 +137,9 @@ std::function<void(Bench&)> MlpTrial(int64_t rows, int64_t width, kernels::Activ
 
 TEST_P(ActivationTest, BackwardRecomputesTheOutputAndGivesTheBiasGradient) {
   for (const auto& [rows, width] : {std::pair{0, 8}, {1, 1}, {5, 7}, {3, 72}, {600, 40}}) {
-    for (const kernels::Activation activation : {kGelu, kSwiGlu}) {
-      SCOPED_TRACE(absl::StrCat(rows, " x ", width, IsGated(activation) ? ", gated" : ""));
+    for (const kernels::Activation activation :
+         {kSilu, kGelu, kExactGelu, kSwiGlu, kGeGlu, kExactGeGlu}) {
+      SCOPED_TRACE(absl::StrCat(rows, " x ", width, ", activation ", static_cast<int>(activation)));
       for (const bool accumulate : {false, true}) {
         Verify(MlpTrial(rows, width, activation, accumulate, dtype()));
       }
@@ -129,6 +159,9 @@ TEST_P(ActivationTest, SaturatesWithoutOverflowAndKeepsNan) {
     bench.Expect("gelu", out, {0, 0, 128, 8192, NAN}, {.share = 1e-20});
     Launch(ActivationBackward{input, {}, one, out, {}, {}, {}, kGelu});
     bench.Expect("gelu's slope", out, {0, 0, 1, 1, NAN}, {.share = 1e-12});
+    Launch(ActivationBackward{input, one, one, out, other, {}, {}, kExactGeGlu});
+    bench.Expect("exact gelu's slope", out, {0, 0, 1, 1, NAN}, {.share = 1e-12});
+    bench.Expect("exact gelu", other, {0, 0, 128, 8192, NAN}, {.share = 1e-20});
     Launch(ActivationBackward{input, one, one, out, other, {}, {}, kSwiGlu});
     bench.Expect("silu's slope", out, {0, 0, 1, 1, NAN}, {.share = 1e-12});
     bench.Expect("silu", other, {0, 0, 128, 8192, NAN}, {.share = 1e-20});

@@ -29,7 +29,8 @@ Values PlainStatistics(const Array& x, bool centered) {
   return statistics;
 }
 
-std::function<void(Bench&)> NormForwardTrial(const Array& x, bool centered, bool adds) {
+std::function<void(Bench&)> NormForwardTrial(const Array& x, bool centered, bool adds,
+                                             float offset = 0) {
   const int64_t width = x.shape.columns();
   const Array addend = RandomArray(x.shape, x.dtype, 2);
   const Array weight = RandomArray({width}, x.dtype, 3);
@@ -41,7 +42,8 @@ std::function<void(Bench&)> NormForwardTrial(const Array& x, bool centered, bool
   const Values statistics = PlainStatistics(sum, centered);
   const Values y = Tabulate(x.shape.elements(), [&](int64_t i) {
     const double* of_row = &statistics[i / width * 2];
-    return (sum[i] - of_row[0]) * of_row[1] * weight[i % width] + (centered ? bias[i % width] : 0);
+    return (sum[i] - of_row[0]) * of_row[1] * (offset + weight[i % width]) +
+           (centered ? bias[i % width] : 0);
   });
   return [=](Bench& bench) {
     const Tensor sums = adds ? bench.Blank(x.shape, x.dtype) : Tensor();
@@ -49,7 +51,7 @@ std::function<void(Bench&)> NormForwardTrial(const Array& x, bool centered, bool
     const Tensor saved = bench.Blank({x.shape.rows(), 2}, kFloat32);
     Launch(kernels::NormForward{bench.Put(x), bench.PutIf(adds, addend), bench.Put(weight),
                                 bench.PutIf(centered, bias), sums, out, saved, centered,
-                                kNormEpsilon});
+                                kNormEpsilon, offset});
     if (adds) bench.Expect("sum", sums, sum.values, kExact);
     bench.Expect("y", out, y, kLongSum);
     bench.Expect("statistics", saved, statistics, kLongSum);
@@ -61,6 +63,7 @@ struct NormBackwardCase {
   bool carries = false;   // In place.
   bool accumulate = false;
   bool frozen = false;  // No gradient for weight or bias.
+  float offset = 0;
 };
 
 std::function<void(Bench&)> NormBackwardTrial(const Shape& shape, DType dtype, NormBackwardCase c) {
@@ -81,7 +84,7 @@ std::function<void(Bench&)> NormBackwardTrial(const Shape& shape, DType dtype, N
     double mean_gradient = 0;
     double variance_gradient = 0;
     for (int64_t i = 0; i < width; ++i) {
-      const double weighted = incoming[start + i] * weight[i];
+      const double weighted = incoming[start + i] * (c.offset + weight[i]);
       mean_gradient -= c.centered ? weighted * rstd : 0;
       variance_gradient -= weighted * (x[start + i] - mean) * rstd * rstd * rstd / 2;
       weight_gradient[i] += incoming[start + i] * (x[start + i] - mean) * rstd;
@@ -89,7 +92,7 @@ std::function<void(Bench&)> NormBackwardTrial(const Shape& shape, DType dtype, N
     }
     for (int64_t i = 0; i < width; ++i) {
       x_gradient[start + i] +=
-          incoming[start + i] * weight[i] * rstd +
+          incoming[start + i] * (c.offset + weight[i]) * rstd +
           (mean_gradient + 2 * variance_gradient * (x[start + i] - mean)) / width;
     }
   }
@@ -100,7 +103,7 @@ std::function<void(Bench&)> NormBackwardTrial(const Shape& shape, DType dtype, N
         c.frozen || !c.centered ? Destination() : bench.Target(old, c.accumulate);
     Launch(kernels::NormBackward{bench.Put(x), bench.Put(weight), bench.Put(statistics),
                                  bench.Put(incoming), c.carries ? out.tensor : Tensor(), out.tensor,
-                                 weights, biases, c.centered});
+                                 weights, biases, c.centered, c.offset});
     const Tolerance tolerance{.share = kLongSum.share, .scale = 1};
     bench.Expect("x_gradient", out.tensor, x_gradient, tolerance);
     if (weights.tensor) bench.Expect("weight_gradient", weights.tensor, weight_gradient, tolerance);
@@ -136,6 +139,16 @@ TEST_P(NormTest, Backward) {
 
 TEST_P(NormTest, BackwardWithFrozenWeights) {
   Verify(NormBackwardTrial({9, 24}, dtype(), {.centered = true, .carries = true, .frozen = true}));
+}
+
+// In bf16, 1 + weight must not be rounded before it is used.
+TEST_P(NormTest, AddsAnOffsetToTheWeight) {
+  for (const Shape& shape : {Shape{3, 7}, {9, 64}, {2, 8200}}) {
+    SCOPED_TRACE(shape.ToString());
+    Verify(NormForwardTrial(RandomArray(shape, dtype(), 1), /*centered=*/false, /*adds=*/true, 1));
+    Verify(NormBackwardTrial(shape, dtype(), {.offset = 1}));
+    Verify(NormBackwardTrial(shape, dtype(), {.centered = true, .offset = -0.5F}));
+  }
 }
 
 }  // namespace

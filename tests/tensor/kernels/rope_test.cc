@@ -36,7 +36,8 @@ std::function<void(Bench&)> RopeTrial(const Shape& shape, DType dtype, bool inve
   return [=](Bench& bench) {
     const Tensor input = bench.Put(x);
     const Tensor out = inverse ? input : bench.Blank(x.shape, dtype);
-    Launch(kernels::Rope{.x = input, .table = bench.Put(table), .y = out, .inverse = inverse});
+    Launch(kernels::Rope{
+        .x = input, .table = bench.Put(table), .y = out, .inverse = inverse, .head_dim = head_dim});
     bench.Expect("y", out, y, kFewOperations);
   };
 }
@@ -66,7 +67,33 @@ TEST_P(RopeTest, LeavesSpareColumnsAlone) {
     });
     Verify([&](Bench& bench) {
       const Tensor input = bench.Put(x);
-      Launch(kernels::Rope{input, bench.Put(table), input, /*inverse=*/false, spare});
+      Launch(
+          kernels::Rope{input, bench.Put(table), input, /*inverse=*/false, spare, /*head_dim=*/16});
+      bench.Expect("y", input, y, kExact);
+    });
+  }
+}
+
+TEST_P(RopeTest, LeavesTheRestOfAWiderHeadAlone) {
+  // Position 0 makes a quarter turn, and position 1 a half turn. Heads of 18 are not aligned,
+  // though their rows and the table are.
+  for (const Shape& sizes : {Shape{1, 3}, {3, 8}, {8, 18}, {8, 24}, {24, 64}}) {
+    const int64_t half = sizes[0];
+    const int64_t head_dim = sizes[1];
+    SCOPED_TRACE(head_dim);
+    const Values quarters = {0, 1, -1, 0};
+    const Array table{
+        {2, 2 * half}, kFloat32, Tabulate(4 * half, [&](int64_t i) { return quarters[i / half]; })};
+    const int64_t width = 4 * head_dim + 8;
+    const Array x = RandomArray({3, 2, width}, dtype(), 1);
+    const Values y = Tabulate(6 * width, [&](int64_t i) {
+      const int64_t element = i % width % head_dim;
+      if (i % width >= 4 * head_dim || element >= 2 * half) return x[i];
+      return i / width % 2 == 1 ? -x[i] : element < half ? -x[i + half] : x[i - half];
+    });
+    Verify([&](Bench& bench) {
+      const Tensor input = bench.Put(x);
+      Launch(kernels::Rope{input, bench.Put(table), input, /*inverse=*/false, 8, head_dim});
       bench.Expect("y", input, y, kExact);
     });
   }
