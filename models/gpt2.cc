@@ -46,7 +46,7 @@ Gpt2Block::Gpt2Block(const Place& place, const Gpt2Config& config, int64_t depth
             Conv1d(config.mlp_width, config.width, ResidualDeviation(config))) {}
 
 Variable Gpt2Block::Forward(const Variable& x) {
-  const fused::MlpLayers mlp{.up = &up_, .down = &down_};
+  const fused::MlpLayers mlp{.up = &up_, .down = &down_, .nonlinearity = config_.nonlinearity};
   const Variable mixed = Attend(attention_norm_(x));
   if (config_.residual_dropout == 0 || !InTraining()) {
     const Variable attended = fused::Project(mixed, {&output_}, x);

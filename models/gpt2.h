@@ -8,6 +8,7 @@
 #include "tessera/autograd/layers/linear.h"
 #include "tessera/autograd/layers/norm.h"
 #include "tessera/autograd/layers/output_head.h"
+#include "tessera/autograd/ops/activation.h"
 #include "tessera/models/language_model.h"
 
 namespace tessera {
@@ -27,6 +28,7 @@ struct Gpt2Config {
   bool tied_head = true;
   bool scale_by_head_dim = true;  // Of the attention scores.
   bool scale_by_depth = false;
+  ops::Nonlinearity nonlinearity = ops::Nonlinearity::kGelu;
 };
 
 class Gpt2Block : public Layer<Variable(Variable)> {

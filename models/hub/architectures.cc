@@ -105,7 +105,10 @@ Gpt2Config ReadGpt2(ConfigReader& in, std::optional<float> dropout) {
   config.tied_head = in.Switch("tie_word_embeddings", true);
   config.scale_by_head_dim = in.Switch("scale_attn_weights", true);
   config.scale_by_depth = in.Switch("scale_attn_by_inverse_layer_idx", false);
-  in.Choice("activation_function", {"gelu_new", "gelu_pytorch_tanh", "gelu_fast"});
+  if (in.Choice("activation_function", {"gelu_new", "gelu_pytorch_tanh", "gelu_fast", "gelu"}) ==
+      "gelu") {
+    config.nonlinearity = ops::Nonlinearity::kExactGelu;
+  }
   in.Require(!in.Switch("add_cross_attention", false), "\"add_cross_attention\" is not supported");
   return config;
 }

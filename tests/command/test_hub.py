@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from harness import TEXT, words
+from harness import FIXTURES, TEXT, words
 from tiny_tokenizers import PREPARE, byte_level, numpy, require, save, transformers
 
 torch = require("torch")
@@ -60,6 +60,26 @@ def test_transformers_loads_an_export_in_shards(tessera):
     tokens = samples(TEXT.read_bytes(), 0, 2, 32)
     whole, shards = (loss_in_transformers(tessera.folder / d, tokens) for d in ("whole", "shards"))
     assert whole == shards
+
+
+def test_gpt2_with_the_exact_gelu_gives_the_same_loss_in_transformers(tessera):
+    model = transformers.AutoModelForCausalLM.from_pretrained(FIXTURES / "gpt2")
+    with torch.no_grad():  # The two forms of GELU differ most for inputs of 2 to 3.
+        for block in model.transformer.h:
+            block.mlp.c_fc.weight *= 0.1
+            block.mlp.c_fc.bias.fill_(-2.7)
+            block.mlp.c_proj.weight *= 100
+    losses = []
+    for name in ("gelu", "gelu_new"):
+        model.config.activation_function = name
+        model.save_pretrained(tessera.folder / name)
+        expected = loss_in_transformers(
+            tessera.folder / name, samples(TEXT.read_bytes(), 0, 12, 32)
+        )
+        metrics = tessera.train("--steps 1", model=tessera.folder / name, out=f"{name}-run")
+        assert metrics[0]["loss"] == pytest.approx(expected, rel=1e-5)
+        losses.append(expected)
+    assert losses[0] != pytest.approx(losses[1], rel=3e-5)
 
 
 def test_prepared_chats_and_their_export_give_the_same_loss_in_transformers(tessera):
