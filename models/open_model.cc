@@ -26,13 +26,14 @@ const Preset* FindPreset(const std::string& name) {
 absl::StatusOr<ModelSource> FromConfig(const std::string& text, const std::string& name,
                                        std::optional<float> dropout) {
   TESSERA_ASSIGN_OR_RETURN(const nlohmann::json values, ParseJsonObject(text, name));
-  ConfigReader config(values, name);
+  ConfigReader config(values, name, dropout);
+  TESSERA_ASSIGN_OR_RETURN(const auto model, BuildModel(config));
   const int64_t context = config.Count("max_position_embeddings", 2048, INT32_MAX);
-  TESSERA_ASSIGN_OR_RETURN(const auto model, BuildModel(config, dropout));
+  TESSERA_RETURN_IF_ERROR(config.status());
   return ModelSource{.build =
                          [=] {
-                           ConfigReader again(values, name);
-                           return *BuildModel(again, dropout);
+                           ConfigReader again(values, name, dropout);
+                           return *BuildModel(again);
                          },
                      .vocabulary = model->vocabulary(),
                      .context = model->most_positions().value_or(context),

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <memory>
-#include <optional>
 
 #include "tessera/models/hub/config_reader.h"
 #include "tessera/models/language_model.h"
@@ -9,8 +8,7 @@
 namespace tessera {
 
 // The model that a config.json describes, with random init rules. A value that changes the maths in
-// a way that Tessera lacks is refused. `dropout` overrides all of the config's probabilities.
-absl::StatusOr<std::unique_ptr<LanguageModel>> BuildModel(ConfigReader& config,
-                                                          std::optional<float> dropout);
+// a way that Tessera lacks is refused.
+absl::StatusOr<std::unique_ptr<LanguageModel>> BuildModel(ConfigReader& config);
 
 }  // namespace tessera

@@ -1,0 +1,43 @@
+#include "tessera/models/decoder/decoder.h"
+
+namespace tessera {
+
+Decoder::Decoder(const DecoderConfig& config)
+    : config_(config),
+      embedding_(body_.Child("embed_tokens"),
+                 {config.vocabulary, config.width, Init::Normal(config.init_deviation),
+                  config.padding_token}),
+      norm_(body_.Child("norm"), config.width, config.norm),
+      head_(Child("lm_head"), embedding_.weight(), config.tied_head,
+            {.softcap = config.logit_softcap}),
+      ropes_(config.ropes.begin(), config.ropes.end()) {
+  for (const BlockConfig& block : config.blocks) blocks_.Add(config, block);
+}
+
+std::vector<Tensor> Decoder::RopeTables(const Tensor& tokens) {
+  std::vector<Tensor> tables;
+  tables.reserve(config_.blocks.size());
+  for (const BlockConfig& block : config_.blocks) {
+    tables.push_back(block.rope
+                         ? ropes_.at(*block.rope).Table(tokens.device(), tokens.shape().columns())
+                         : Tensor());
+  }
+  return tables;
+}
+
+Variable Decoder::Embed(const Tensor& tokens) {
+  Variable x = embedding_(tokens);
+  const float scale = config_.embedding_scale;
+  if (scale == 1) return x;
+  // Gemma was trained with the rounded scale: in bf16, sqrt(3072) is 55.5.
+  return x * (x.dtype() == kBFloat16 ? static_cast<float>(BFloat16(scale)) : scale);
+}
+
+Loss Decoder::Forward(const Batch& batch) {
+  const std::vector<Tensor> tables = RopeTables(batch["tokens"]);
+  Variable x = Embed(batch["tokens"]);
+  for (size_t i = 0; i < blocks_.size(); ++i) x = blocks_[i](x, tables[i]);
+  return head_(norm_(x), batch["targets"]);
+}
+
+}  // namespace tessera
