@@ -8,16 +8,22 @@ target_link_libraries(tessera_models PRIVATE nlohmann_json::nlohmann_json)
 tessera_include(tessera_core models)
 
 # Each preset is a folder that transformers can load too, and a learning rate. They are compiled in.
+set(first_presets
+  tiny:3e-3 small:1e-3 llama-1m:3e-3 llama-32m:1e-3 gpt2-124m:6e-4 qwen2.5-1.5b:3e-4 llama3-8b:3e-4)
+set(later_presets
+  qwen3-8b:3e-4 mistral-7b:3e-4 gemma2-2b:3e-4 gemma3-1b:3e-4 phi3-mini:3e-4 olmo2-7b:3e-4
+  smollm3-3b:3e-4)
 set(table "")
-foreach(preset IN ITEMS
-    tiny:3e-3 small:1e-3 llama-1m:3e-3 llama-32m:1e-3
-    gpt2-124m:6e-4 qwen2.5-1.5b:3e-4 llama3-8b:3e-4 qwen3-8b:3e-4 mistral-7b:3e-4
-    gemma2-2b:3e-4 gemma3-1b:3e-4 phi3-mini:3e-4 olmo2-7b:3e-4 smollm3-3b:3e-4)
+foreach(preset IN LISTS first_presets later_presets)
+  set(yields false)
+  if(preset IN_LIST later_presets)
+    set(yields true)
+  endif()
   string(REPLACE : ";" preset ${preset})
   list(POP_FRONT preset name rate)
   file(READ presets/${name}/config.json config)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS presets/${name}/config.json)
-  string(APPEND table "Preset{\"${name}\", ${rate}, R\"(${config})\"},\n")
+  string(APPEND table "Preset{\"${name}\", ${rate}, ${yields}, R\"(${config})\"},\n")
 endforeach()
 file(CONFIGURE OUTPUT presets.inc CONTENT "${table}" @ONLY)
 target_include_directories(tessera_models PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

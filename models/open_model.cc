@@ -20,7 +20,10 @@ constexpr int64_t kMostTokenizerBytes = 128 * kMiB;
 const Preset* FindPreset(const std::string& name) {
   const auto found =
       std::ranges::find_if(Presets(), [&](const Preset& p) { return p.name == name; });
-  return found == Presets().end() ? nullptr : &*found;
+  if (found == Presets().end()) return nullptr;
+  std::error_code missing;
+  const bool is_folder = std::filesystem::exists(name + "/config.json", missing);
+  return is_folder && found->yields_to_folder ? nullptr : &*found;
 }
 
 absl::StatusOr<ModelSource> FromConfig(const std::string& text, const std::string& name,

@@ -45,6 +45,7 @@ def curve(metrics):
 
 
 def assert_follows_reference(metrics, model, dtype=None):
+    """`model` is the name of a fixture, or the path of a folder like one."""
     expected = read_lines(FIXTURES / model / "expected.jsonl")
     assert [step["step"] for step in metrics] == [step["step"] for step in expected]
     for field, tolerance in TOLERANCES[dtype or dtype_for(model)].items():

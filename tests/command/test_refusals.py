@@ -48,7 +48,7 @@ def test_a_token_beyond_the_vocabulary(tessera):
         ({"hidden_act": "relu"}, "hidden_act"),
         ({"hidden_size": "28"}, "hidden_size"),
         ({"num_key_value_heads": 3}, "num_key_value_heads"),
-        ({"rope_parameters": {"rope_type": "yarn", "factor": 2}}, "yarn"),
+        ({"rope_parameters": {"rope_type": "dynamic", "factor": 2}}, "dynamic"),
         ({"layer_types": ["sliding_attention"] * 3}, "layer_types"),
         ({"quantization_config": {"bits": 4}}, "quantized"),
     ],
