@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <limits>
 
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
@@ -12,7 +13,11 @@ using Json = nlohmann::json;
 
 namespace {
 
-bool IsPositive(const Json& value) { return value.is_number() && value > 0; }
+// Most such values become floats, where 0 or infinity would mean something else.
+bool IsPositive(const Json& value) {
+  return value.is_number() && value >= std::numeric_limits<float>::min() &&
+         value <= std::numeric_limits<float>::max();
+}
 
 bool IsAmong(const Json& value, const std::vector<std::string>& choices) {
   return std::ranges::any_of(choices, [&](const std::string& choice) { return value == choice; });
@@ -68,7 +73,7 @@ std::optional<int64_t> ConfigReader::Index(const std::string& key, int64_t count
 }
 
 double ConfigReader::Positive(const std::string& key, std::optional<double> fallback) {
-  return Read(key, fallback, "a positive number", IsPositive);
+  return Read(key, fallback, "a positive number in fp32's range", IsPositive);
 }
 
 double ConfigReader::NotNegative(const std::string& key, double fallback) {
