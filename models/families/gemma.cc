@@ -7,10 +7,6 @@
 namespace tessera {
 namespace {
 
-float ReadSoftcap(ConfigReader& in, const std::string& key) {
-  return static_cast<float>(in.Positive(key, 0));
-}
-
 // Without "layer_types", the last of each `period` layers has no window.
 DecoderConfig ReadGemma(ConfigReader& in, int64_t period) {
   // The text config of a multimodal Gemma leaves out even sizes that have their defaults.

@@ -34,6 +34,13 @@ ops::Nonlinearity ReadActivation(ConfigReader& in, const std::string& key,
                                             {"gelu_fast", kGelu}});
 }
 
+float ReadSoftcap(ConfigReader& in, const std::string& key) {
+  if (!in.Has(key)) return 0;
+  const double cap = in.Positive(key);
+  in.Require(cap >= 1e-6 && cap <= 1e6, absl::StrCat("\"", key, "\" must be from 1e-6 to 1e6"));
+  return static_cast<float>(cap);
+}
+
 void ReadAttentionBias(ConfigReader& in, DecoderConfig& config) {
   config.query_key_value_bias = config.output_bias = in.Switch("attention_bias", false);
 }

@@ -23,6 +23,9 @@ DecoderConfig ReadCommonKeys(ConfigReader& in);
 ops::Nonlinearity ReadActivation(ConfigReader& in, const std::string& key = "hidden_act",
                                  ops::Nonlinearity fallback = ops::Nonlinearity::kSilu);
 
+// 0 if the key is absent or null.
+float ReadSoftcap(ConfigReader& in, const std::string& key);
+
 // "attention_bias", for all four projections.
 void ReadAttentionBias(ConfigReader& in, DecoderConfig& config);
 
