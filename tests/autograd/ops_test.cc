@@ -322,16 +322,17 @@ TEST_F(OpGradient, CrossEntropyCountsTheTargetsThatAreNotNegative) {
 }
 
 TEST_F(OpGradient, CrossEntropyNeverHoldsAllLogits) {
-  const Variable hidden = Variable::Leaf(RandomTensor(device(), {256, 4}, 1));
-  const Variable weight = Variable::Leaf(RandomTensor(device(), {512, 4}, 2));
-  const Tensor targets = Integers(RandomIntegers(256, 512, 3), {256});
+  // Large enough for a quarter of the logits to exceed the smallest workspace of cuBLAS.
+  const Variable hidden = Variable::Leaf(RandomTensor(device(), {2048, 4}, 1));
+  const Variable weight = Variable::Leaf(RandomTensor(device(), {1024, 4}, 2));
+  const Tensor targets = Integers(RandomIntegers(2048, 1024, 3), {2048});
   ops::LinearCrossEntropy(hidden, weight, targets, 16).Backward();
   ops::LinearCrossEntropy(hidden, weight, targets,
                           {.chunk_rows = 16, .softcap = 30, .z_loss = 1e-4F})
       .Backward();
   const MemoryStats& memory = device().memory();
-  EXPECT_LT(memory.peak(MemoryCategory::kActivation), 256 * 512 * sizeof(float) / 4);
-  EXPECT_LT(memory.peak(MemoryCategory::kWorkspace), 256 * 512 * sizeof(float) / 4);
+  EXPECT_LT(memory.peak(MemoryCategory::kActivation), 2048 * 1024 * sizeof(float) / 4);
+  EXPECT_LT(memory.peak(MemoryCategory::kWorkspace), 2048 * 1024 * sizeof(float) / 4);
 }
 
 TEST_F(OpGradient, AShapeErrorShowsTheOpBothShapesAndTheModule) {

@@ -95,16 +95,29 @@ class RealCudnn : public ::testing::TestWithParam<DescribedGpu> {
     }
   }
 
+  // Tessera asks for these too, and then runs the backward on the tiled kernel.
+  static bool IsKnownToRefuse(const cuda::AttentionCall& call) {
+    const std::string& gpu = GetParam().name;
+    return call.problem.softcap > 0 && call.backward &&
+           (gpu == "A100" || (gpu == "B200" && call.deterministic));
+  }
+
   void ExpectFused(const AttentionProblem& p, bool has_documents = false) {
     EXPECT_EQ(cuda::WhyNotFused(p, kBFloat16), "");
     for (const cuda::AttentionCall& call : CallsOf(p, has_documents)) {
-      ExpectToFit(cuda::FusedAttentionPlan(call));
+      const cuda::FusedAttentionPlan plan(call);
+      if (IsKnownToRefuse(call)) {
+        EXPECT_FALSE(cudnn_->Compile(plan.rounds.front().graph).ok());
+      } else {
+        ExpectToFit(plan);
+      }
     }
   }
 
   void ExpectFusedAndChecked(const AttentionProblem& p, bool has_documents) {
     ExpectFused(p, has_documents);
     for (const cuda::AttentionCall& call : CallsOf(p, has_documents)) {
+      if (IsKnownToRefuse(call)) continue;
       const bool splits_groups = cuda::FusedAttentionPlan(call).splits_groups;
       ExpectToFit(cuda::SmallPlan(cuda::SmallCallLike(call), splits_groups));
     }
@@ -150,6 +163,10 @@ TEST_P(RealCudnn, TakesASoftCapAndDocumentsWithAWindow) {
   p.window = 1024;
   p.softcap = 50;
   ExpectFused(p, /*has_documents=*/true);
+}
+
+TEST_P(RealCudnn, TakesPackedDocuments) {
+  ExpectFused(Causal(2, 1024, 9, 3, 64), /*has_documents=*/true);
 }
 
 TEST_P(RealCudnn, NeedsRoundsOfScoresExceptOnBlackwell) {
