@@ -7,6 +7,7 @@
 #include "tessera/autograd/layers/linear.h"
 #include "tessera/autograd/layers/norm.h"
 #include "tessera/autograd/layers/output_head.h"
+#include "tessera/autograd/lora.h"
 #include "tessera/autograd/model.h"
 #include "tessera/autograd/node.h"
 #include "tessera/autograd/ops/activation.h"

@@ -5,10 +5,10 @@
 //   x = fused::Project(mixed, {&output}, /*residual=*/x);
 //   x = fused::Mlp(other_norm(x), {.gate = &gate, .up = &up, .down = &down}, /*residual=*/x);
 //
-// The layers keep their own parameters, so names, checkpoints and exports are as without fusion. A
-// layer that has an adapter or hooks, is recomputed by itself, or is of a derived class is called
-// as usual instead, to the same result. Like an input, a residual is cast to the weights' dtype;
-// add it yourself to keep it in fp32 beside bf16 weights.
+// The layers keep their own parameters, so names, checkpoints and exports are as without fusion.
+// LoRA's adapters are fused too. A layer that has another adapter or hooks, is recomputed by
+// itself, or is of a derived class is called as usual instead, to the same result. Like an input, a
+// residual is cast to the weights' dtype; add it yourself to keep it in fp32 beside bf16 weights.
 #pragma once
 
 #include <optional>

@@ -38,8 +38,8 @@ Init Init::Normal(float deviation) {
 
 Init Init::Uniform(float bound) { return Init(RandomRule(kernels::Distribution::kUniform, bound)); }
 
-Init Init::From(Reader reader) {
-  return Init([reader = std::move(reader)](const Tensor& slice, int64_t first, uint64_t /*key*/) {
+Init Init::From(Reader reader, std::string source) {
+  Init init([reader](const Tensor& slice, int64_t first, uint64_t /*key*/) {
     if (slice.device().traits().dry) return absl::OkStatus();
     constexpr int64_t kBufferElements = kMiB;
     std::vector<float> buffer;
@@ -50,6 +50,9 @@ Init Init::From(Reader reader) {
     }
     return absl::OkStatus();
   });
+  init.reader_ = std::move(reader);
+  init.source_ = std::move(source);
+  return init;
 }
 
 absl::Status Init::Fill(const Tensor& slice, int64_t first, uint64_t seed,

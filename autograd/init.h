@@ -20,8 +20,12 @@ class Init {
   static Init Constant(float value);
   static Init Normal(float deviation);
   static Init Uniform(float bound);  // In (-bound, bound).
-  // The reader is asked for a few MiB at a time.
-  static Init From(Reader reader);
+  // The reader is asked for a few MiB at a time. `source` names what it reads, for messages.
+  static Init From(Reader reader, std::string source = "");
+
+  // Empty unless the rule is from `From`.
+  const Reader& reader() const { return reader_; }
+  const std::string& source() const { return source_; }
 
   // Random values are keyed by `seed`, by the parameter's `name` and by their own index.
   absl::Status Fill(const Tensor& slice, int64_t first, uint64_t seed,
@@ -33,6 +37,8 @@ class Init {
   explicit Init(Rule rule) : rule_(std::move(rule)) {}
 
   Rule rule_;
+  Reader reader_;
+  std::string source_;
 };
 
 }  // namespace tessera

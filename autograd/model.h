@@ -24,6 +24,11 @@ struct Batch {
     TESSERA_CHECK(found != tensors.end(), "the batch has no tensor named \"", name, "\"");
     return found->second;
   }
+  // Undefined if the batch has no such tensor.
+  Tensor Find(const std::string& name) const {
+    const auto found = tensors.find(name);
+    return found != tensors.end() ? found->second : Tensor();
+  }
 };
 
 // What a trainer needs of a model.

@@ -1,4 +1,5 @@
-// LoRA on a frozen Llama, which gets no memory for gradients or optimizer state:
+// Adapters of your own on a frozen Llama, which gets no memory for gradients or optimizer state.
+// These are LoRA's, as a start for variants; plain LoRA is built in, as --lora-rank.
 //
 //   mpirun -n 3 lora train --model DIR --data tokens.bin --rank 8
 #include "tessera/models/open_model.h"

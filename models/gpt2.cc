@@ -45,9 +45,9 @@ Gpt2Block::Gpt2Block(const Place& place, const Gpt2Config& config, int64_t depth
       down_(mlp_.Child("c_proj"),
             Conv1d(config.mlp_width, config.width, ResidualDeviation(config))) {}
 
-Variable Gpt2Block::Forward(const Variable& x) {
+Variable Gpt2Block::Forward(const Variable& x, const Tensor& documents) {
   const fused::MlpLayers mlp{.up = &up_, .down = &down_, .nonlinearity = config_.nonlinearity};
-  const Variable mixed = Attend(attention_norm_(x));
+  const Variable mixed = Attend(attention_norm_(x), documents);
   if (config_.residual_dropout == 0 || !InTraining()) {
     const Variable attended = fused::Project(mixed, {&output_}, x);
     return fused::Mlp(mlp_norm_(attended), mlp, attended);
@@ -57,10 +57,11 @@ Variable Gpt2Block::Forward(const Variable& x) {
   return ops::Add(attended, Drop(fused::Mlp(normalized, mlp)));
 }
 
-Variable Gpt2Block::Attend(const Variable& x) {
-  return fused::SelfAttention(
-      query_key_value_(x),
-      {.heads = config_.heads, .scale = scale_, .dropout = config_.attention_dropout});
+Variable Gpt2Block::Attend(const Variable& x, const Tensor& documents) {
+  return fused::SelfAttention(query_key_value_(x), {.heads = config_.heads,
+                                                    .scale = scale_,
+                                                    .dropout = config_.attention_dropout,
+                                                    .documents = documents});
 }
 
 Variable Gpt2Block::Drop(const Variable& x) const {
@@ -83,9 +84,11 @@ Loss Gpt2::Forward(const Batch& batch) {
   const int64_t length = tokens.shape().columns();
   TESSERA_CHECK(length <= config_.positions, "a sequence of ", length,
                 " tokens is longer than the model's ", config_.positions, " positions");
-  const Variable positions = ops::Narrow(positions_.weight(), 0, 0, length);
+  const Tensor restarted = batch.Find("positions");
+  const Variable positions =
+      restarted ? positions_(restarted) : ops::Narrow(positions_.weight(), 0, 0, length);
   Variable x = ops::Dropout(ops::Add(tokens_(tokens), positions), config_.embedding_dropout);
-  for (Gpt2Block& block : blocks_) x = block(x);
+  for (Gpt2Block& block : blocks_) x = block(x, batch.Find("documents"));
   return head_(norm_(x), batch["targets"]);
 }
 

@@ -31,13 +31,14 @@ struct Gpt2Config {
   ops::Nonlinearity nonlinearity = ops::Nonlinearity::kGelu;
 };
 
-class Gpt2Block : public Layer<Variable(Variable)> {
+// Takes the activations, and the documents' ids if the samples are packed.
+class Gpt2Block : public Layer<Variable(Variable, Tensor)> {
  public:
   Gpt2Block(const Place& place, const Gpt2Config& config, int64_t depth);
 
  private:
-  Variable Forward(const Variable& x) override;
-  Variable Attend(const Variable& x);
+  Variable Forward(const Variable& x, const Tensor& documents) override;
+  Variable Attend(const Variable& x, const Tensor& documents);
   Variable Drop(const Variable& x) const;
 
   Gpt2Config config_;

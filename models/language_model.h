@@ -8,7 +8,8 @@
 namespace tessera {
 
 // A model that predicts the next token. Its batches hold "tokens" and "targets", both int32
-// [samples, length]; a negative target does not count.
+// [samples, length]; a negative target does not count. Packed samples also have "documents", with
+// an id for each token's document, and "positions", which restart with each.
 class LanguageModel : public Model {
  public:
   virtual int64_t vocabulary() const = 0;

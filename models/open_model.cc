@@ -120,7 +120,7 @@ absl::StatusOr<ModelSource> OpenModel(const std::string& source, const OpenOptio
   TESSERA_ASSIGN_OR_RETURN(ModelSource opened, FromConfig(text, path, options.dropout));
   if (options.config_only) return opened;
   TESSERA_RETURN_IF_ERROR(ReadTokenizerFiles(folder, opened));
-  TESSERA_RETURN_IF_ERROR(AddWeights(folder, opened));
+  if (!options.without_weights) TESSERA_RETURN_IF_ERROR(AddWeights(folder, opened));
   return opened;
 }
 

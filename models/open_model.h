@@ -34,7 +34,8 @@ struct ModelSource {
 
 struct OpenOptions {
   std::optional<float> dropout;  // Overrides the config's.
-  bool config_only = false;      // Leaves any weights alone.
+  bool config_only = false;      // Leaves any weights and tokenizer alone.
+  bool without_weights = false;  // Leaves only the weights alone.
 };
 
 // `source` is a preset's name or a folder; "./tiny" is always a folder.

@@ -4,14 +4,15 @@ tessera_objects(runtime
   sharding/layout.cc sharding/reducer.cc sharding/scheduler.cc sharding/weights.cc
   optim/adamw.cc optim/optimizer.cc optim/rule_state.cc optim/sgd.cc
   optim/step_coordinator.cc optim/step_readback.cc
-  data/batch_loader.cc data/sample_order.cc
-  train/evaluation.cc train/micro_batch_runner.cc train/trainer.cc)
+  data/batch_loader.cc data/mixture.cc data/sample_order.cc
+  train/base_checksums.cc train/evaluation.cc train/micro_batch_runner.cc train/trainer.cc)
 target_link_libraries(tessera_runtime PRIVATE absl::cleanup)
 tessera_include(tessera_core runtime)
 
 tessera_objects(tokens
-  data/token_data.cc data/token_file.cc data/token_folder.cc data/token_layout.cc
-  data/token_paths.cc data/watched_file.cc
+  data/conversations.cc data/token_data.cc data/token_file.cc data/token_folder.cc
+  data/token_layout.cc data/token_paths.cc data/token_source.cc data/token_stream.cc
+  data/watched_file.cc
   data/formats/bare.cc data/formats/datatrove.cc data/formats/dolma.cc data/formats/foreign.cc
   data/formats/formats.cc data/formats/gzip.cc data/formats/headers.cc data/formats/loss_mask.cc
   data/formats/megatron.cc data/formats/npy.cc)
@@ -20,15 +21,17 @@ tessera_include(tessera_core tokens)
 
 # Little of this runs during a step, and its parsers are slow to optimise.
 tessera_objects(job
-  checkpoint/export.cc checkpoint/hub_weights.cc
+  checkpoint/export.cc checkpoint/hub_weights.cc checkpoint/lora_export.cc
   checkpoint/manifest.cc checkpoint/reader.cc checkpoint/shared_folder.cc checkpoint/store.cc
   checkpoint/writer.cc
   plan/admission.cc plan/fit.cc plan/kernel_counter.cc plan/plan.cc
   profile/memory_json.cc profile/memory_recorder.cc profile/profiler.cc profile/timeline.cc
   train/loop.cc train/metrics.cc train/metrics_file.cc train/progress.cc train/resume_notes.cc
-  train/run_folder.cc train/terminal.cc
+  train/run_folder.cc train/tensorboard.cc train/terminal.cc
   report/chart.cc report/curves.cc report/memory.cc report/report.cc report/streams.cc
-  flag.cc cli/application.cc cli/config_file.cc cli/parse.cc cli/plan_command.cc cli/run_record.cc
+  flag.cc cli/application.cc cli/config_file.cc cli/eval_command.cc cli/export_command.cc
+  cli/find_checkpoint.cc cli/list_flag.cc cli/lora_flags.cc
+  cli/parse.cc cli/plan_command.cc cli/run_record.cc
   cli/standard_files.cc cli/stop_request.cc cli/stored_commands.cc cli/train_command.cc
   cli/train_flags.cc cli/train_log.cc)
 target_link_libraries(tessera_job PRIVATE

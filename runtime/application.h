@@ -23,6 +23,17 @@ struct Application {
   std::vector<Flag> flags;  // Beside those of `train` and `plan`.
   // Called once on every rank, when the flags have their values. A failure refuses the job.
   std::function<absl::StatusOr<Task>(Purpose)> open;
+
+  // What `eval` and `export` need of a task, which is less than a run does.
+  struct Request {
+    // If not empty, the model is this folder's and not the flags'. It is a model's own folder, or a
+    // checkpoint, which holds the task's `files`.
+    std::string folder;
+    bool reads_weights = true;  // If not, a checkpoint supplies them.
+    bool reads_data = true;     // If not, the task needs none.
+  };
+  // Optional. Without it those commands call `open`, with the flags that the checkpoint records.
+  std::function<absl::StatusOr<Task>(const Request&)> reopen;
 };
 
 // Joins the world, runs the command, and returns the exit status.

@@ -94,6 +94,7 @@ LocalRows Sharding::Gradient(const Parameter& parameter) {
 std::vector<StateTensor> Sharding::State() {
   std::vector<StateTensor> state;
   for (const Parameter& parameter : engine_->Parameters()) {
+    if (!engine_->Locate(parameter).group->weights().has_master()) continue;
     state.push_back({kWeightsPrefix + parameter.name(), parameter.shape(), Master(parameter)});
   }
   return state;

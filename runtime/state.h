@@ -32,6 +32,9 @@ struct TrainingState {
   std::map<std::string, std::string> notes;
   // By relative path, the small files that go along, such as config.json. They are only saved.
   std::map<std::string, std::string> files;
+  // For a LoRA run under `Main`: by name, the parameters that are left out, with their checksums.
+  // Rank 0's are saved.
+  std::map<std::string, std::string> base;
 
   void Add(const std::vector<StateTensor>& more) {
     tensors.insert(tensors.end(), more.begin(), more.end());

@@ -55,6 +55,7 @@ struct Task {
   std::vector<std::string> warnings;  // Printed once, when a job starts.
   // For a plan that cannot see the data, and whose `data` has an arbitrary size.
   bool data_is_placeholder = false;
+  std::string base_model;  // The model's folder or name on the hub, for an exported LoRA adapter.
 };
 
 }  // namespace tessera

@@ -1,4 +1,4 @@
-tessera_objects(cli cli/language_task.cc cli/main.cc)
+tessera_objects(cli cli/language_data.cc cli/language_task.cc cli/main.cc)
 add_executable(tessera_command)
 target_link_libraries(tessera_command PRIVATE tessera_cli tessera)
 set_target_properties(tessera_command PROPERTIES OUTPUT_NAME tessera)

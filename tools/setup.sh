@@ -19,7 +19,8 @@ cudnn_frontend_cache=$root/.cache/cudnn-frontend-$cudnn_frontend_version
 
 # The Python that tests prepare_tokens.py and loads exports. New pins make a new folder.
 torch_version=2.13.0
-transformers_pins=(jinja2==3.1.6 numpy==2.4.6 pytest==9.2.0 tokenizers==0.23.3 transformers==5.27.1)
+transformers_pins=(jinja2==3.1.6 numpy==2.4.6 peft==0.22.0 pytest==9.2.0 tensorboard==2.22.0
+  tokenizers==0.23.3 transformers==5.27.1)
 transformers_cache=$root/.cache/transformers-$(cksum <<<"$torch_version ${transformers_pins[*]}" | cut -d' ' -f1)
 
 fail() {

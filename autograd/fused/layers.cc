@@ -3,25 +3,63 @@
 #include <algorithm>
 #include <typeinfo>
 
+#include "tessera/autograd/lora.h"
 #include "tessera/tensor/error.h"
 
 namespace tessera::internal {
 
+bool FusedLayers::CallIsOnlyForward(const Module& module) {
+  return module.hook_count() == 0 && !module.recompute_;
+}
+
+bool FusedLayers::JoinAdapter(const Module& module, ops::Projection& projection, int64_t column) {
+  const auto* adapter = dynamic_cast<const lora::Adapter*>(&module);
+  if (adapter == nullptr || !CallIsOnlyForward(module)) return false;
+  const Variable a = adapter->a();
+  const Variable b = adapter->b();
+  const float dropout = module.training() ? adapter->dropout() : 0;
+  if (a.dtype() != projection.dtype() || b.dtype() != projection.dtype() ||
+      (dropout > 0 && !InTraining())) {
+    return false;
+  }
+  // Each adapter has a dropout mask of its own, so only those without one share a GEMM.
+  const ops::LowRank* last = projection.adapters.empty() ? nullptr : &projection.adapters.back();
+  if (last == nullptr || last->dropout > 0 || dropout > 0 || last->scale != adapter->scale() ||
+      last->a.front().requires_gradient() != a.requires_gradient()) {
+    projection.adapters.push_back(
+        {.scale = adapter->scale(), .dropout = dropout, .name = module.path_});
+  }
+  ops::LowRank& joined = projection.adapters.back();
+  joined.a.push_back(a);
+  joined.b.push_back(b);
+  joined.columns.push_back(column);
+  return true;
+}
+
 std::optional<ops::Projection> FusedLayers::Join(const std::vector<Linear*>& layers) {
   TESSERA_CHECK(!layers.empty() && std::ranges::count(layers, nullptr) == 0,
                 "Project was given no layer, or a null one");
+  const bool are_plain = std::ranges::all_of(layers, [](const Linear* layer) {
+    return typeid(*layer) == typeid(Linear) && CallIsOnlyForward(*layer);
+  });
+  return are_plain ? JoinParameters(layers) : std::nullopt;
+}
+
+std::optional<ops::Projection> FusedLayers::JoinParameters(const std::vector<Linear*>& layers) {
   const Linear& first = *layers.front();
   ops::Projection projection{.layout = first.layout_};
   if (layers.size() == 1 && !first.path().empty()) projection.name = first.path_;
   for (const Linear* layer : layers) {
-    const bool is_plain = typeid(*layer) == typeid(Linear) && layer->adapter_ == nullptr &&
-                          layer->hook_count() == 0 && !layer->recompute_;
     const bool stacks =
         layers.size() == 1 || (layer->outputs_first() && layer->inputs() == first.inputs() &&
                                std::ranges::count(layers, layer) == 1);
-    if (!is_plain || !stacks) return std::nullopt;
+    if (!stacks) return std::nullopt;
+    const int64_t column = projection.outputs();
     projection.weights.push_back(layer->weight());
     if (layer->bias()) projection.biases.push_back(layer->bias());
+    if (layer->adapter_ != nullptr && !JoinAdapter(*layer->adapter_, projection, column)) {
+      return std::nullopt;
+    }
   }
   const auto are_alike = [&](const auto& parts) {
     return parts.size() == layers.size() && std::ranges::all_of(parts, [&](const Variable& part) {

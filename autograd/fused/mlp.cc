@@ -76,14 +76,14 @@ Variable FusedMlp(const Variable& x, const ops::Projection& up, Activation activ
   // Allocate the longest-lived tensor first, so that freeing the others does not fragment memory.
   Tensor y = down.NewResult(input.tensor());
   const Tensor hidden = up.NewResult(input.tensor());
-  up.Forward(input.tensor(), hidden);
-  down.Forward(Activate(hidden, activation), y, addend.tensor());
+  const auto of_up = up.Forward(input.tensor(), hidden);
+  const auto of_down = down.Forward(Activate(hidden, activation), y, addend.tensor());
 
   Inputs inputs = {&input, &addend};
-  ops::ProjectionBackward up_backward(up, input.requires_gradient(), inputs);
+  ops::ProjectionBackward up_backward(up, of_up, input.requires_gradient(), inputs);
   const bool reaches_up =
       input.requires_gradient() || Differentiates({inputs.begin() + 2, inputs.end()});
-  ops::ProjectionBackward down_backward(down, reaches_up, inputs);
+  ops::ProjectionBackward down_backward(down, of_down, reaches_up, inputs);
   const Saved saved_x = up_backward.needs_input() ? Saved(input) : Saved();
   const Saved saved_hidden = reaches_up || down_backward.needs_input() ? Saved(hidden) : Saved();
   return Record("Mlp", std::move(y), inputs,

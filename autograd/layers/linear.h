@@ -30,23 +30,22 @@ class Linear : public Layer<Variable(Variable)> {
 
   const Parameter& weight() const { return weight_; }
   const Parameter& bias() const { return bias_; }
+  ops::WeightLayout layout() const { return layout_; }
 
   int64_t inputs() const { return weight_.shape()[outputs_first() ? 1 : 0]; }
   int64_t outputs() const { return weight_.shape()[outputs_first() ? 0 : 1]; }
 
-  // From now on `(*adapter)(x)` is added to the result, as LoRA needs. Give it a `Child` place of
-  // this layer, before the model is sharded.
+  // From now on `(*adapter)(x)` is added to the result; see lora.h. Give it a `Child` place of this
+  // layer, before the model is sharded.
   void set_adapter(std::unique_ptr<Layer> adapter) { adapter_ = std::move(adapter); }
+  const Layer* adapter() const { return adapter_.get(); }
 
  private:
   friend class internal::FusedLayers;
 
   bool outputs_first() const { return layout_ == ops::WeightLayout::kOutputsByInputs; }
 
-  Variable Forward(const Variable& x) override {
-    const Variable y = ops::Linear(x, weight_, bias_, layout_);
-    return adapter_ == nullptr ? y : y + (*adapter_)(x);
-  }
+  Variable Forward(const Variable& x) override;
 
   ops::WeightLayout layout_;
   Parameter weight_;

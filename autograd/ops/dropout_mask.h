@@ -21,4 +21,8 @@ inline kernels::DropoutMask DrawMask(float probability) {
   return {.probability = probability, .key = draw.key, .first_sample = draw.first_sample};
 }
 
+// Writes x, whose first dimension is the batch, through the mask to `out`, and returns that. They
+// may be the same tensor.
+Tensor ApplyMask(const kernels::DropoutMask& mask, const Tensor& x, Tensor out);
+
 }  // namespace tessera::ops

@@ -8,17 +8,6 @@
 #include "tessera/tensor/launch.h"
 
 namespace tessera::ops {
-namespace {
-
-// Undefined if there are none.
-template <typename Parts, typename TensorOf>
-Tensor StackOf(const Parts& parts, TensorOf tensor_of) {
-  absl::InlinedVector<Tensor, 3> tensors;
-  for (const auto& part : parts) tensors.push_back(std::invoke(tensor_of, part));
-  return tensors.empty() ? Tensor() : Stacked(tensors);
-}
-
-}  // namespace
 
 int64_t Projection::inputs() const {
   return weights.front().shape()[layout == WeightLayout::kOutputsByInputs ? 1 : 0];
@@ -52,7 +41,8 @@ Tensor Projection::NewResult(const Tensor& x) const {
   return Tensor::Empty(x.device(), x.shape().With(-1, outputs()), dtype(), {.owner = name});
 }
 
-void Projection::Forward(const Tensor& x, const Tensor& y, const Tensor& residual) const {
+Projection::Activations Projection::Forward(const Tensor& x, const Tensor& y,
+                                            const Tensor& residual) const {
   const NameScope scope(name);
   Launch(kernels::Gemm{.a = x,
                        .b = StackOf(weights, &Variable::tensor),
@@ -63,10 +53,14 @@ void Projection::Forward(const Tensor& x, const Tensor& y, const Tensor& residua
                        .k = x.shape().columns(),
                        .transpose_b = layout == WeightLayout::kOutputsByInputs,
                        .addend = residual});
+  Activations activations;
+  for (const LowRank& each : adapters) activations.push_back(each.AddTo(x, y));
+  return activations;
 }
 
-ProjectionBackward::ProjectionBackward(const Projection& projection, bool input_needs_gradient,
-                                       Inputs& inputs)
+ProjectionBackward::ProjectionBackward(const Projection& projection,
+                                       const Projection::Activations& activations,
+                                       bool input_needs_gradient, Inputs& inputs)
     : name_(projection.name),
       first_input_(static_cast<int>(inputs.size())),
       count_(static_cast<int>(projection.weights.size())),
@@ -78,6 +72,9 @@ ProjectionBackward::ProjectionBackward(const Projection& projection, bool input_
     if (input_needs_gradient) weights_.emplace_back(weight);
   }
   for (const Variable& bias : projection.biases) inputs.push_back(&bias);
+  for (size_t i = 0; i < activations.size(); ++i) {
+    adapters_.emplace_back(projection.adapters[i], activations[i], inputs);
+  }
 }
 
 void ProjectionBackward::InputGradient(const Tensor& y_gradient,
@@ -91,12 +88,14 @@ void ProjectionBackward::InputGradient(const Tensor& y_gradient,
                        .n = x_gradient.tensor.shape().columns(),
                        .k = y_gradient.shape().columns(),
                        .transpose_b = !outputs_first_});
+  for (const auto& each : adapters_) each.AddInputGradient(y_gradient, x_gradient.tensor);
 }
 
 void ProjectionBackward::WeightGradient(Gradients& g, const Tensor& y_gradient,
                                         const Tensor& x) const {
-  if (!trains_weights_) return;
   const NameScope scope(name_);
+  for (const auto& each : adapters_) each.WeightGradients(g, y_gradient, x);
+  if (!trains_weights_) return;
   const Tensor& a = outputs_first_ ? y_gradient : x;
   const Tensor& b = outputs_first_ ? x : y_gradient;
   Write(g, first_input_, [&](const Destination& gradient) {
@@ -136,10 +135,10 @@ Variable Project(const Variable& x, const Projection& projection, const Variable
   const Variable input = projection.AsInput(x);
   const Variable addend = projection.AsResidual(residual, x);
   Tensor y = projection.NewResult(input.tensor());
-  projection.Forward(input.tensor(), y, addend.tensor());
+  const auto activations = projection.Forward(input.tensor(), y, addend.tensor());
 
   Inputs inputs = {&input, &addend};
-  ProjectionBackward backward(projection, input.requires_gradient(), inputs);
+  ProjectionBackward backward(projection, activations, input.requires_gradient(), inputs);
   const Saved saved = backward.needs_input() ? Saved(input) : Saved();
   return Record("Linear", std::move(y), inputs,
                 [backward = std::move(backward), saved](Gradients& g) {

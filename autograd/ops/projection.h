@@ -1,8 +1,10 @@
 // The GEMMs of linear layers that take the same input, for the ops that are made of them.
 #pragma once
 
+#include "absl/functional/function_ref.h"
 #include "tessera/autograd/node.h"
 #include "tessera/autograd/ops/linear.h"
+#include "tessera/autograd/ops/low_rank.h"
 
 namespace tessera::ops {
 
@@ -13,6 +15,9 @@ struct Projection {
   absl::InlinedVector<Variable, 3> biases;  // None, or one for each weight, of its dtype.
   WeightLayout layout = WeightLayout::kOutputsByInputs;
   Name name = NameScope::Current();  // In errors and profiles.
+  std::vector<LowRank> adapters;     // Of the weights' dtype.
+
+  using Activations = std::vector<LowRank::Activation>;
 
   DType dtype() const { return weights.front().dtype(); }
   int64_t inputs() const;
@@ -25,17 +30,18 @@ struct Projection {
 
   // Memory for the result of an input with the rows of `x`.
   Tensor NewResult(const Tensor& x) const;
-  void Forward(const Tensor& x, const Tensor& y, const Tensor& residual = {}) const;
+  Activations Forward(const Tensor& x, const Tensor& y, const Tensor& residual = {}) const;
 };
 
 // A projection's saved state and its gradient computations. Each function does nothing if its
 // result is not needed.
 class ProjectionBackward {
  public:
-  // Appends the weights and the biases to a node's `inputs`.
-  ProjectionBackward(const Projection& projection, bool input_needs_gradient, Inputs& inputs);
+  // Appends the weights, the biases and the adapters to a node's `inputs`.
+  ProjectionBackward(const Projection& projection, const Projection::Activations& activations,
+                     bool input_needs_gradient, Inputs& inputs);
 
-  bool needs_input() const { return trains_weights_; }
+  bool needs_input() const { return trains_weights_ || !adapters_.empty(); }
 
   void InputGradient(const Tensor& y_gradient, const Destination& x_gradient) const;
   void WeightGradient(Gradients& g, const Tensor& y_gradient, const Tensor& x) const;
@@ -54,6 +60,7 @@ class ProjectionBackward {
   bool trains_weights_;
   bool trains_biases_;
   absl::InlinedVector<Saved, 3> weights_;
+  std::vector<LowRankBackward> adapters_;
 };
 
 // The op: `projection` of x, plus `residual` if that is defined.

@@ -30,15 +30,19 @@ Tensor RopeTable(Device& device, std::span<const float> frequencies, int64_t len
 Variable Rotate(Variable x, const Tensor& table, int64_t spare_columns, int64_t head_dim) {
   RequireFloating("Rope", x);
   const Shape& shape = table.shape();
-  RequireCompatible(x.shape().rank() == 3 && shape.rank() == 2 && table.dtype() == kFloat32 &&
-                        x.shape()[1] <= shape[0] && shape[1] > 0 && shape[1] % 2 == 0,
+  const int64_t width = shape.columns();
+  const bool is_by_token = shape.rank() == 3;
+  RequireCompatible(x.shape().rank() == 3 && table.dtype() == kFloat32 && width > 0 &&
+                        width % 2 == 0 &&
+                        (is_by_token ? shape == x.shape().With(2, width)
+                                     : shape.rank() == 2 && x.shape()[1] <= shape[0]),
                     "Rope", x, table);
-  if (head_dim == 0) head_dim = shape[1];
-  TESSERA_CHECK(head_dim >= shape[1] && (x.shape()[2] - spare_columns) % head_dim == 0,
+  if (head_dim == 0) head_dim = width;
+  TESSERA_CHECK(head_dim >= width && (x.shape()[2] - spare_columns) % head_dim == 0,
                 "Rope cannot combine ", x.tensor().Describe(), " with ", table.Describe(),
                 " in heads of ", head_dim);
   // The columns at the end of a row that include all those that the kernel does not write.
-  const int64_t copied = head_dim > shape[1] ? x.shape()[2] : spare_columns;
+  const int64_t copied = head_dim > width ? x.shape()[2] : spare_columns;
   const auto rotate = [=](const Tensor& in, const Tensor& angles, bool inverse) {
     Tensor out = Recycle(in);
     if (copied > 0 && !out.Aliases(in)) {
@@ -48,7 +52,7 @@ Variable Rotate(Variable x, const Tensor& table, int64_t spare_columns, int64_t 
     Launch(kernels::Rope{in, angles, out, inverse, spare_columns, head_dim});
     return out;
   };
-  const Tensor angles = table.Narrow(0, x.shape()[1]);
+  const Tensor angles = is_by_token ? table.AsMatrix() : table.Narrow(0, x.shape()[1]);
   return Record("Rope", rotate(x.tensor(), angles, /*inverse=*/false), {&x},
                 [rotate, angles = Saved(angles)](Gradients& g) {
                   g.Give(0, rotate(g.Take(), angles.Get(), /*inverse=*/true));

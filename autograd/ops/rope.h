@@ -15,6 +15,9 @@ Tensor RopeTable(Device& device, std::span<const float> frequencies, int64_t len
 // Rotates each head of x, which is [batch, length, heads * head_dim]. The table may be longer. A
 // `head_dim` of 0 stands for the table's width. Of a wider head, only the first elements are
 // rotated, and the rest are unchanged.
+//
+// To give each token a position of its own, as packed documents need, pass a table of [batch,
+// length, width]: `Embedding(positions, table).tensor()`.
 Variable Rope(const Variable& x, const Tensor& table, int64_t head_dim = 0);
 
 }  // namespace tessera::ops

@@ -5,6 +5,7 @@
 
 #include <span>
 
+#include "absl/container/inlined_vector.h"
 #include "absl/functional/function_ref.h"
 #include "tessera/tensor/tensor.h"
 
@@ -16,5 +17,13 @@ Tensor Stacked(std::span<const Tensor> parts);
 // Calls `write` once, with a destination that is the concatenation of `parts`.
 void WriteStacked(std::span<const Destination> parts,
                   absl::FunctionRef<void(const Destination&)> write);
+
+// `Stacked` for the tensors of `parts`; undefined if there are none.
+template <typename Parts, typename TensorOf>
+Tensor StackOf(const Parts& parts, TensorOf tensor_of) {
+  absl::InlinedVector<Tensor, 3> tensors;
+  for (const auto& part : parts) tensors.push_back(std::invoke(tensor_of, part));
+  return tensors.empty() ? Tensor() : Stacked(tensors);
+}
 
 }  // namespace tessera::ops

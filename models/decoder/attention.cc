@@ -48,29 +48,32 @@ Variable DecoderAttention::NormalizeAndRotate(RmsNorm& norm, const Variable& x,
   return ops::Rotate(std::move(y), rope, /*spare_columns=*/0, options_.head_dim);
 }
 
-Variable DecoderAttention::Attend(const Variable& x, const Tensor& rope) {
+Variable DecoderAttention::Attend(const Variable& x, const TokenPositions& positions) {
   Variable qkv = fused::Project(x, input_projections_);
   if (!query_norm_ || !key_norm_) {
     return fused::SelfAttention(std::move(qkv), {.heads = heads_,
                                                  .key_value_heads = key_value_heads_,
-                                                 .rope = rope,
+                                                 .rope = positions.rope,
                                                  .scale = options_.scale,
                                                  .dropout = options_.dropout,
                                                  .window = options_.window,
                                                  .softcap = options_.softcap,
+                                                 .documents = positions.documents,
                                                  .partial_rope = true});
   }
   const int64_t keys = key_value_heads_ * options_.head_dim;
   const std::vector<Variable> parts =
       fused::Split(std::exchange(qkv, {}), {heads_ * options_.head_dim, keys, keys});
-  const Variable query = NormalizeAndRotate(*query_norm_, parts[0], rope);
-  const Variable key = NormalizeAndRotate(*key_norm_, parts[1], rope);
-  return ops::CausalAttention(query, key, parts[2], options_);
+  const Variable query = NormalizeAndRotate(*query_norm_, parts[0], positions.rope);
+  const Variable key = NormalizeAndRotate(*key_norm_, parts[1], positions.rope);
+  ops::AttentionOptions options = options_;
+  options.documents = positions.documents;
+  return ops::CausalAttention(query, key, parts[2], options);
 }
 
-Variable DecoderAttention::Forward(const Variable& x, const Tensor& rope,
+Variable DecoderAttention::Forward(const Variable& x, const TokenPositions& positions,
                                    const Variable& residual) {
-  return fused::Project(Attend(x, rope), {&*output_}, residual);
+  return fused::Project(Attend(x, positions), {&*output_}, residual);
 }
 
 }  // namespace tessera

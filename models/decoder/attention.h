@@ -10,15 +10,21 @@
 
 namespace tessera {
 
-// Takes the activations, the RoPE table, and a residual to add the result to. The last two may be
-// undefined.
-class DecoderAttention : public Layer<Variable(Variable, Tensor, Variable)> {
+// Where a batch's tokens are in their sequences.
+struct TokenPositions {
+  Tensor rope;       // The RoPE table; undefined for NoPE.
+  Tensor documents;  // Undefined unless the samples are packed.
+};
+
+// Takes the activations, their positions, and a residual to add the result to if it is defined.
+class DecoderAttention : public Layer<Variable(Variable, TokenPositions, Variable)> {
  public:
   DecoderAttention(const Place& place, const DecoderConfig& config, const BlockConfig& block);
 
  private:
-  Variable Forward(const Variable& x, const Tensor& rope, const Variable& residual) override;
-  Variable Attend(const Variable& x, const Tensor& rope);
+  Variable Forward(const Variable& x, const TokenPositions& positions,
+                   const Variable& residual) override;
+  Variable Attend(const Variable& x, const TokenPositions& positions);
   Variable NormalizeAndRotate(RmsNorm& norm, const Variable& x, const Tensor& rope) const;
 
   int64_t heads_;

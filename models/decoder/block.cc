@@ -29,9 +29,9 @@ Variable DecoderBlock::AddSublayer(const Variable& x, Norms& norms, Sublayer sub
   return x + ops::Dropout(y, dropout_);
 }
 
-Variable DecoderBlock::Forward(const Variable& x, const Tensor& rope) {
+Variable DecoderBlock::Forward(const Variable& x, const TokenPositions& positions) {
   const auto attend = [&](const Variable& input, const Variable& residual) {
-    return attention_(input, rope, residual);
+    return attention_(input, positions, residual);
   };
   const auto feed_forward = [&](const Variable& input, const Variable& residual) {
     return (*mlp_)(input, residual);

@@ -8,8 +8,7 @@
 
 namespace tessera {
 
-// Takes the activations and the RoPE table, which may be undefined.
-class DecoderBlock : public Layer<Variable(Variable, Tensor)> {
+class DecoderBlock : public Layer<Variable(Variable, TokenPositions)> {
  public:
   DecoderBlock(const Place& place, const DecoderConfig& config, const BlockConfig& block);
 
@@ -21,7 +20,7 @@ class DecoderBlock : public Layer<Variable(Variable, Tensor)> {
   };
   using Sublayer = absl::FunctionRef<Variable(const Variable& input, const Variable& residual)>;
 
-  Variable Forward(const Variable& x, const Tensor& rope) override;
+  Variable Forward(const Variable& x, const TokenPositions& positions) override;
   // x + dropout(output norm(sublayer(input norm(x)))).
   Variable AddSublayer(const Variable& x, Norms& norms, Sublayer sublayer) const;
 

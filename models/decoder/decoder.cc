@@ -14,13 +14,14 @@ Decoder::Decoder(const DecoderConfig& config)
   for (const BlockConfig& block : config.blocks) blocks_.Add(config, block);
 }
 
-std::vector<Tensor> Decoder::RopeTables(const Tensor& tokens) {
-  std::vector<Tensor> tables;
-  tables.reserve(config_.blocks.size());
+std::vector<Tensor> Decoder::RopeTables(const Batch& batch) {
+  const Tensor& tokens = batch["tokens"];
+  const Tensor positions = batch.Find("positions");
+  std::vector<Tensor> tables(ropes_.size());
   for (const BlockConfig& block : config_.blocks) {
-    tables.push_back(block.rope
-                         ? ropes_.at(*block.rope).Table(tokens.device(), tokens.shape().columns())
-                         : Tensor());
+    if (!block.rope || tables.at(*block.rope)) continue;
+    const Tensor& table = ropes_[*block.rope].Table(tokens.device(), tokens.shape().columns());
+    tables[*block.rope] = positions ? ops::Embedding(positions, table).tensor() : table;
   }
   return tables;
 }
@@ -34,9 +35,12 @@ Variable Decoder::Embed(const Tensor& tokens) {
 }
 
 Loss Decoder::Forward(const Batch& batch) {
-  const std::vector<Tensor> tables = RopeTables(batch["tokens"]);
+  const std::vector<Tensor> tables = RopeTables(batch);
   Variable x = Embed(batch["tokens"]);
-  for (size_t i = 0; i < blocks_.size(); ++i) x = blocks_[i](x, tables[i]);
+  for (size_t i = 0; i < blocks_.size(); ++i) {
+    const std::optional<size_t> rope = config_.blocks[i].rope;
+    x = blocks_[i](x, {rope ? tables[*rope] : Tensor(), batch.Find("documents")});
+  }
   return head_(norm_(x), batch["targets"]);
 }
 

@@ -22,8 +22,8 @@ class Decoder : public LanguageModel {
 
  private:
   Loss Forward(const Batch& batch) override;
-  // One for each block; undefined for a block without RoPE.
-  std::vector<Tensor> RopeTables(const Tensor& tokens);
+  // One for each of the config's `ropes`; undefined if no block uses it.
+  std::vector<Tensor> RopeTables(const Batch& batch);
   Variable Embed(const Tensor& tokens);
 
   DecoderConfig config_;

@@ -1,6 +1,7 @@
 #include "tessera/models/hub/weights.h"
 
 #include <algorithm>
+#include <functional>
 #include <map>
 #include <numeric>
 #include <set>
@@ -92,8 +93,8 @@ StoredTensors WithoutWrappers(StoredTensors tensors) {
 
 // A file with a head of its own, under a config that ties it, would lose that head. Each rank
 // compares the values that it reads.
-Init CheckingCopy(const StoredTensor& embedding, const StoredTensor& head) {
-  return Init::From([=](int64_t first, std::span<float> values) -> absl::Status {
+Init::Reader CheckingCopy(const StoredTensor& embedding, const StoredTensor& head) {
+  return [=](int64_t first, std::span<float> values) -> absl::Status {
     TESSERA_RETURN_IF_ERROR(embedding.Read(first, values));
     if (head.is_floating() && head.extents == embedding.extents) {
       std::vector<float> copy(values.size());
@@ -102,7 +103,7 @@ Init CheckingCopy(const StoredTensor& embedding, const StoredTensor& head) {
     }
     return Refusal(head.file->name(), " has an ", kHeadName,
                    " that differs from the embedding, but \"tie_word_embeddings\" is true");
-  });
+  };
 }
 
 absl::Status Attach(const Parameter& parameter, bool is_tied, StoredTensors& tensors,
@@ -125,12 +126,11 @@ absl::Status Attach(const Parameter& parameter, bool is_tied, StoredTensors& ten
   if (!stored.is_floating()) {
     return Refusal(stored.file->name(), ": ", name, " is ", stored.dtype, ", not F32, F16 or BF16");
   }
+  Init::Reader reader = std::bind_front(&StoredTensor::Read, stored);
   if (is_tied && tensors.contains(kHeadName)) {
-    parameter.set_init(CheckingCopy(stored, tensors.extract(kHeadName).mapped()));
-    return absl::OkStatus();
+    reader = CheckingCopy(stored, tensors.extract(kHeadName).mapped());
   }
-  parameter.set_init(Init::From(
-      [stored](int64_t first, std::span<float> values) { return stored.Read(first, values); }));
+  parameter.set_init(Init::From(std::move(reader), stored.file->name()));
   return absl::OkStatus();
 }
 

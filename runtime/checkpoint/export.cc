@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/strings/strip.h"
 #include "tessera/tensor/io/disk.h"
 #include "tessera/tensor/io/json.h"
 #include "tessera/tensor/status.h"
@@ -22,7 +23,8 @@ const HubDType& DTypeOfSource(const nlohmann::json& config) {
 }
 
 absl::Status WriteExport(CheckpointReader& reader, const Disk::Path& folder,
-                         const ExportOptions& options) {
+                         const ExportOptions& options,
+                         const std::function<absl::Status(ExportFolder&)>& fill) {
   TESSERA_ASSIGN_OR_RETURN(auto attachments, reader.ReadAttachments());
   // A program's own model may have no config, or one that is not JSON.
   const auto text = attachments.find("config.json");
@@ -35,8 +37,9 @@ absl::Status WriteExport(CheckpointReader& reader, const Disk::Path& folder,
     if (config.contains("torch_dtype")) config["torch_dtype"] = dtype.torch_name;
     text->second = DumpJson(config, 2) + "\n";
   }
-  TESSERA_RETURN_IF_ERROR(Disk::Real().WriteAll(folder, attachments));
-  TESSERA_RETURN_IF_ERROR(WriteHubWeights(reader, folder, dtype, options.max_shard_bytes));
+  ExportFolder contents{folder, &dtype, std::move(attachments)};
+  TESSERA_RETURN_IF_ERROR(fill(contents));
+  TESSERA_RETURN_IF_ERROR(Disk::Real().WriteAll(folder, contents.files));
   return Disk::Real().SyncFolder(folder);
 }
 
@@ -65,8 +68,29 @@ bool IsEmptyFolder(const Disk::Path& path) {
 
 }  // namespace
 
+std::map<std::string, ExportedTensor> SavedWeights(CheckpointReader& reader) {
+  std::map<std::string, ExportedTensor> weights;
+  for (const auto& [key, tensor] : reader.manifest().tensors) {
+    if (!key.starts_with(kWeightsPrefix) || tensor.dtype != kFloat32) continue;
+    const std::string name(absl::StripPrefix(key, kWeightsPrefix));
+    weights[name] = {name, tensor.shape,
+                     std::bind_front(&CheckpointReader::Read, &reader, key, 0, tensor.rows())};
+  }
+  return weights;
+}
+
 absl::Status ExportWeights(CheckpointReader& reader, const std::filesystem::path& folder,
                            const ExportOptions& options) {
+  std::vector<ExportedTensor> tensors;
+  for (const auto& [name, tensor] : SavedWeights(reader)) tensors.push_back(tensor);
+  return ExportFolder::Write(reader, folder, options, [&](const ExportFolder& out) {
+    return WriteHubWeights(tensors, out.path, *out.dtype, options.max_shard_bytes);
+  });
+}
+
+absl::Status ExportFolder::Write(CheckpointReader& reader, const std::filesystem::path& folder,
+                                 const ExportOptions& options,
+                                 const std::function<absl::Status(ExportFolder&)>& fill) {
   std::error_code error;
   Disk::Path target = std::filesystem::weakly_canonical(std::filesystem::absolute(folder), error);
   if (error) return Refusal("cannot use ", folder.string(), ": ", error.message());
@@ -81,7 +105,7 @@ absl::Status ExportWeights(CheckpointReader& reader, const std::filesystem::path
   const Disk::Path partial = exists ? target / kPartial : Disk::Path(target.string() + kPartial);
   TESSERA_RETURN_IF_ERROR(disk.Remove(partial));
   TESSERA_RETURN_IF_ERROR(disk.MakeFolders(partial));
-  absl::Status status = WriteExport(reader, partial, options);
+  absl::Status status = WriteExport(reader, partial, options, fill);
   if (status.ok()) status = exists ? MoveContentsUp(partial) : disk.Publish(partial, target);
   if (!status.ok()) disk.Remove(partial).IgnoreError();
   return status;

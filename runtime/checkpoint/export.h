@@ -16,4 +16,20 @@ struct ExportOptions {
 absl::Status ExportWeights(CheckpointReader& reader, const std::filesystem::path& folder,
                            const ExportOptions& options);
 
+// An export while it is being written.
+struct ExportFolder {
+  // Checks the checkpoint and the folder, calls `fill`, and moves what it wrote into place.
+  static absl::Status Write(CheckpointReader& reader, const std::filesystem::path& folder,
+                            const ExportOptions& options,
+                            const std::function<absl::Status(ExportFolder&)>& fill);
+
+  std::filesystem::path path;  // Where to write for now.
+  const HubDType* dtype = nullptr;
+  // The checkpoint's, with `dtype` in config.json. Those that `fill` leaves here are written.
+  std::map<std::string, std::string> files;
+};
+
+// The checkpoint's weights by name, without their prefix. They refer to `reader`.
+std::map<std::string, ExportedTensor> SavedWeights(CheckpointReader& reader);
+
 }  // namespace tessera

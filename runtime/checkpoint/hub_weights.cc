@@ -6,7 +6,6 @@
 #include <vector>
 
 #include "absl/strings/str_format.h"
-#include "absl/strings/strip.h"
 #include "tessera/tensor/io/disk.h"
 #include "tessera/tensor/io/float16.h"
 #include "tessera/tensor/io/json.h"
@@ -34,40 +33,21 @@ std::optional<std::string> Converted(std::string_view floats) {
   return overflows ? std::nullopt : std::optional(std::move(converted));
 }
 
-using Shard = std::vector<TensorHeading>;
+using Shard = std::span<const ExportedTensor>;
 
-std::vector<Shard> PlanShards(const Manifest& manifest, const HubDType& dtype, int64_t max_bytes) {
+std::vector<Shard> PlanShards(Shard tensors, const HubDType& dtype, int64_t max_bytes) {
   std::vector<Shard> shards;
   int64_t filled = 0;
-  for (const auto& [name, tensor] : manifest.tensors) {
-    if (!name.starts_with(kWeightsPrefix) || tensor.dtype != kFloat32) continue;
+  for (const ExportedTensor& tensor : tensors) {
     const int64_t bytes = tensor.shape.elements() * dtype.bytes;
     if (shards.empty() || filled + bytes > max_bytes) {
-      shards.emplace_back();
+      shards.emplace_back(&tensor, 0);
       filled = 0;
     }
     filled += bytes;
-    shards.back().push_back({std::string(absl::StripPrefix(name, kWeightsPrefix)),
-                             dtype.stored_name, tensor.shape, bytes});
+    shards.back() = {shards.back().data(), shards.back().size() + 1};
   }
   return shards;
-}
-
-absl::Status WriteShard(CheckpointReader& reader, const Shard& shard, const HubDType& dtype,
-                        const Disk::Path& path) {
-  TESSERA_ASSIGN_OR_RETURN(const auto file, Disk::Real().Create(path));
-  TESSERA_RETURN_IF_ERROR(file->Append(SafetensorsHeader(shard)));
-  for (const TensorHeading& heading : shard) {
-    const std::string name = kWeightsPrefix + heading.name;
-    const auto append = [&](int64_t /*offset*/, std::string_view floats) -> absl::Status {
-      if (const auto bytes = dtype.convert(floats)) return file->Append(*bytes);
-      return Refusal(heading.name, " has a value beyond the range of ", dtype.name,
-                     "; export with a wider --dtype");
-    };
-    TESSERA_RETURN_IF_ERROR(
-        reader.Read(name, 0, reader.manifest().tensors.at(name).rows(), append));
-  }
-  return file->Sync();
 }
 
 }  // namespace
@@ -80,21 +60,40 @@ std::span<const HubDType> HubDTypes() {
   return kDTypes;
 }
 
-absl::Status WriteHubWeights(CheckpointReader& reader, const std::filesystem::path& folder,
-                             const HubDType& dtype, int64_t max_shard_bytes) {
-  const std::vector<Shard> shards = PlanShards(reader.manifest(), dtype, max_shard_bytes);
+absl::Status WriteTensors(std::span<const ExportedTensor> tensors,
+                          const std::filesystem::path& path, const HubDType& dtype) {
+  std::vector<TensorHeading> headings;
+  for (const auto& [name, shape, read] : tensors) {
+    headings.push_back({name, dtype.stored_name, shape, shape.elements() * dtype.bytes});
+  }
+  TESSERA_ASSIGN_OR_RETURN(const auto file, Disk::Real().Create(path));
+  TESSERA_RETURN_IF_ERROR(file->Append(SafetensorsHeader(headings)));
+  for (const ExportedTensor& tensor : tensors) {
+    TESSERA_RETURN_IF_ERROR(tensor.read([&](int64_t, std::string_view floats) -> absl::Status {
+      if (const auto bytes = dtype.convert(floats)) return file->Append(*bytes);
+      return Refusal(tensor.name, " has a value beyond the range of ", dtype.name,
+                     "; export with a wider --dtype");
+    }));
+  }
+  return file->Sync();
+}
+
+absl::Status WriteHubWeights(std::span<const ExportedTensor> tensors,
+                             const std::filesystem::path& folder, const HubDType& dtype,
+                             int64_t max_shard_bytes) {
+  const std::vector<Shard> shards = PlanShards(tensors, dtype, max_shard_bytes);
   if (shards.empty()) return Refusal("the checkpoint has no weights");
-  if (shards.size() == 1) return WriteShard(reader, shards[0], dtype, folder / kWeightsFile);
+  if (shards.size() == 1) return WriteTensors(tensors, folder / kWeightsFile, dtype);
 
   nlohmann::json index;
   int64_t bytes = 0;
   for (size_t i = 0; i < shards.size(); ++i) {
     const std::string file =
         absl::StrFormat("model-%05d-of-%05d.safetensors", i + 1, shards.size());
-    TESSERA_RETURN_IF_ERROR(WriteShard(reader, shards[i], dtype, folder / file));
-    for (const TensorHeading& heading : shards[i]) {
-      index["weight_map"][heading.name] = file;
-      bytes += heading.bytes;
+    TESSERA_RETURN_IF_ERROR(WriteTensors(shards[i], folder / file, dtype));
+    for (const ExportedTensor& tensor : shards[i]) {
+      index["weight_map"][tensor.name] = file;
+      bytes += tensor.shape.elements() * dtype.bytes;
     }
   }
   index["metadata"] = {{"total_parameters", bytes / dtype.bytes}, {"total_size", bytes}};
@@ -102,7 +101,8 @@ absl::Status WriteHubWeights(CheckpointReader& reader, const std::filesystem::pa
 }
 
 bool IsWeightsEntryPoint(const std::filesystem::path& path) {
-  return path.filename() == kWeightsFile || path.filename() == kWeightsIndex;
+  return path.filename() == kWeightsFile || path.filename() == kWeightsIndex ||
+         path.filename() == kAdapterWeightsFile;
 }
 
 }  // namespace tessera

@@ -1,4 +1,4 @@
-// A checkpoint's weights as the safetensors files of a Hugging Face folder.
+// Weights as the safetensors files of a Hugging Face folder.
 #pragma once
 
 #include <optional>
@@ -22,12 +22,26 @@ struct HubDType {
 // fp32 comes first.
 std::span<const HubDType> HubDTypes();
 
+struct ExportedTensor {
+  std::string name;
+  Shape shape;
+  // Hands over its fp32 values, in order.
+  std::function<absl::Status(const CheckpointReader::Consumer&)> read;
+};
+
+// One safetensors file.
+absl::Status WriteTensors(std::span<const ExportedTensor> tensors,
+                          const std::filesystem::path& path, const HubDType& dtype);
+
 // Writes model.safetensors. If the weights exceed `max_shard_bytes`, it writes numbered shards and
 // their index instead; a larger tensor gets a shard to itself. The caller syncs `folder`.
-absl::Status WriteHubWeights(CheckpointReader& reader, const std::filesystem::path& folder,
-                             const HubDType& dtype, int64_t max_shard_bytes);
+absl::Status WriteHubWeights(std::span<const ExportedTensor> tensors,
+                             const std::filesystem::path& folder, const HubDType& dtype,
+                             int64_t max_shard_bytes);
 
-// Whether this is the file by which transformers finds a folder's weights.
+inline constexpr const char* kAdapterWeightsFile = "adapter_model.safetensors";
+
+// Whether this is the file by which transformers or peft finds a folder's weights.
 bool IsWeightsEntryPoint(const std::filesystem::path& path);
 
 }  // namespace tessera

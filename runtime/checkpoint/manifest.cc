@@ -40,6 +40,7 @@ Manifest::Tensor ReadManifestTensor(const nlohmann::json& entry) {
 
 Manifest ReadManifest(const nlohmann::json& root) {
   Manifest manifest{.notes = root.at("notes")};
+  if (root.at("version") != 1) root.at("base").get_to(manifest.base);
   for (const auto& item : root.at("files").items()) {
     const nlohmann::json& file = item.value();
     manifest.files[item.key()] = {ReadCount(file.at("bytes")), ReadCount(file.at("head_bytes")),
@@ -111,8 +112,10 @@ absl::Status Manifest::CheckComplete() const {
 
 // A line for each file and tensor. The text is built piece by piece, since it can be large.
 std::string Manifest::Encode() const {
-  std::string text = absl::StrCat("{\"format\": \"", kFormatName, "\", \"version\": ", kVersion,
-                                  ",\n\"notes\": ", DumpJson(notes, 1), ",\n\"files\": {");
+  std::string text =
+      absl::StrCat("{\"format\": \"", kFormatName, "\", \"version\": ", version(),
+                   ",\n\"notes\": ", DumpJson(notes, 1),
+                   base.empty() ? "" : ",\n\"base\": " + DumpJson(base, 1), ",\n\"files\": {");
   const auto add_line = [&](const std::string& key, const nlohmann::json& value) {
     const char* separator = text.back() == '{' ? "\n " : ",\n ";
     absl::StrAppend(&text, separator, DumpJson(key), ": ", DumpJson(value));
@@ -150,9 +153,11 @@ absl::StatusOr<Manifest> Manifest::Decode(const std::string& text, const std::st
   if (!root.ok()) return damaged(std::string(root.status().message()));
   try {
     if (root->at("format") != kFormatName) return damaged("it is of another format");
-    if (const int64_t version = ReadCount(root->at("version")); version != kVersion) {
-      return Refusal(source, " has format version ", version, ", and this Tessera reads version ",
-                     kVersion, "; use a newer one");
+    if (const int64_t version = ReadCount(root->at("version"));
+        version < 1 || version > kNewestVersion) {
+      return Refusal(source, " has format version ", version,
+                     ", and this Tessera reads versions 1 to ", kNewestVersion,
+                     "; use a newer one");
     }
     return ReadManifest(*root);
   } catch (const std::exception& error) {

@@ -13,7 +13,7 @@ namespace tessera {
 
 struct Manifest {
   static constexpr const char* kFileName = "manifest.json";
-  static constexpr int kVersion = 1;
+  static constexpr int kNewestVersion = 2;
   static constexpr int64_t kBlockBytes = kMiB;
   static constexpr int64_t kMostBytes = 256 * kMiB;
   static constexpr int64_t kMostHeadBytes = 128 * kMiB;
@@ -48,6 +48,10 @@ struct Manifest {
   std::map<std::string, std::string> notes;
   std::map<std::string, File> files;
   std::map<std::string, Tensor> tensors;
+  std::map<std::string, std::string> base;  // As in `TrainingState`.
+
+  // The oldest that can hold it, so that as many releases as possible can open it.
+  int version() const { return base.empty() ? 1 : 2; }
 
   // Adds another rank's files and pieces.
   void Merge(Manifest part);

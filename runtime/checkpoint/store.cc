@@ -70,6 +70,7 @@ absl::StatusOr<CheckpointStore::Resumed> CheckpointStore::Resume(
                      kStepPrefix, own->second, ", or move it away");
     }
     TESSERA_RETURN_IF_ERROR(world_.Agree(accept(notes)));
+    resumed.base = reader.manifest().base;
     TESSERA_ASSIGN_OR_RETURN(resumed.files,
                              world_.Agree(world_.rank() == 0 ? reader.ReadAttachments() : Notes()));
     return world_.Agree(reader.Load(tensors));
@@ -139,9 +140,10 @@ absl::Status CheckpointStore::Finish() {
     writer_.reset();
     TESSERA_RETURN_IF_ERROR(committed);
     prunes_again_at_ = last_saved_ = last_started_;
-  } else if (!prunes_again_at_ || last_healthy_step_ < *prunes_again_at_) {
+  } else if (!has_spare_ && (!prunes_again_at_ || last_healthy_step_ < *prunes_again_at_)) {
     return absl::OkStatus();
   }
+  has_spare_ = false;
   if (last_healthy_step_ >= prunes_again_at_) prunes_again_at_.reset();
   return world_.Agree(world_.rank() == 0 ? Prune() : absl::OkStatus());
 }
@@ -165,7 +167,7 @@ absl::Status CheckpointStore::Prune() {
   if (removal_.valid() && std::ssize(all) <= keep_) return absl::OkStatus();
   TESSERA_RETURN_IF_ERROR(AwaitRemoval());
   for (; std::ssize(all) > keep_; all.erase(all.begin())) {
-    if (all.begin()->first == healthy) continue;
+    if (all.begin()->first == healthy || all.begin()->first == best_step_) continue;
     const std::string path = all.begin()->second;
     TESSERA_RETURN_IF_ERROR(disk_.Remove(path + kDoomedSuffix));
     TESSERA_RETURN_IF_ERROR(disk_.Publish(path, path + kDoomedSuffix));

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <optional>
+#include <utility>
 
 #include "tessera/runtime/checkpoint/writer.h"
 
@@ -17,6 +18,7 @@ class CheckpointStore {
     int64_t step = 0;                          // 0 if nothing was ever saved.
     std::vector<std::string> warnings;         // One for each checkpoint that was set aside.
     std::map<std::string, std::string> files;  // The checkpoint's; on rank 0.
+    std::map<std::string, std::string> base;   // As in `TrainingState`.
   };
 
   // The whole checkpoints in a folder, by step.
@@ -48,6 +50,10 @@ class CheckpointStore {
   void set_last_healthy_step(int64_t step) { last_healthy_step_ = step; }
   // The step of that checkpoint, or 0.
   int64_t LastHealthy() const;
+  // That step's checkpoint is also kept, in place of any that was named before.
+  void set_best_step(int64_t step) {
+    if (std::exchange(best_step_, step) > 0) has_spare_ = true;
+  }
   // Whether this object has committed a save.
   bool has_saved() const { return last_saved_ > 0; }
 
@@ -63,6 +69,8 @@ class CheckpointStore {
   std::filesystem::path folder_;
   int64_t keep_;
   int64_t last_healthy_step_ = INT64_MAX;
+  int64_t best_step_ = 0;
+  bool has_spare_ = false;  // A checkpoint has stopped being the best since the last pruning.
   int64_t last_started_ = 0;
   int64_t last_saved_ = 0;
   // Once this step is healthy, one more checkpoint may be due for removal.

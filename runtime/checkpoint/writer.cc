@@ -144,6 +144,7 @@ absl::Status CheckpointWriter::MakeFolder(const TrainingState& state) const {
 absl::Status CheckpointWriter::Start(const TrainingState& state, bool in_background) {
   TESSERA_RETURN_IF_ERROR(world_.Agree(MakeFolder(state)));
   notes_ = state.notes;
+  base_ = state.base;
   RankPart part{.file = absl::StrFormat("rank-%05d.safetensors", world_.rank())};
   if (world_.rank() == 0) part.attachments = state.files;
   part.manifest = Outline(state, part.file);
@@ -205,6 +206,7 @@ absl::Status CheckpointWriter::Commit() {
 absl::Status CheckpointWriter::Publish(const std::vector<std::string>& parts) const {
   TESSERA_ASSIGN_OR_RETURN(Manifest manifest, Merged(parts));
   manifest.notes = notes_;
+  manifest.base = base_;
   TESSERA_RETURN_IF_ERROR(manifest.CheckComplete());
   const std::string text = manifest.Encode();
   if (std::ssize(text) > Manifest::kMostBytes) {

@@ -37,6 +37,7 @@ class CheckpointWriter {
   std::filesystem::path path_;
   std::filesystem::path partial_;
   std::map<std::string, std::string> notes_;
+  std::map<std::string, std::string> base_;
   std::future<absl::StatusOr<Manifest>> own_part_;  // Its destructor waits for the thread.
 };
 

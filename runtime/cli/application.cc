@@ -22,6 +22,7 @@ struct Entry {
 
 constexpr std::array kCommands = {
     Entry{"train", TrainCommand, "Trains, sharded over the ranks that mpirun starts"},
+    Entry{"eval", EvalCommand, "Prints the loss of a run, a checkpoint or a model's folder"},
     Entry{"plan", PlanCommand, "Tells a job's memory to the byte, or finds flags that make it fit"},
     Entry{"report", ReportCommand, "Draws runs as one HTML page"},
     Entry{"inspect", InspectCommand, "Lists what a checkpoint holds, and verifies it"},
@@ -43,7 +44,7 @@ absl::StatusOr<int> Dispatch(const std::shared_ptr<World>& world, const Applicat
   const bool leads = world->rank() == 0;
   for (const Entry& entry : kCommands) {
     if (command != entry.name) continue;
-    if (!leads && entry.run != TrainCommand) return 0;
+    if (!leads && entry.run != TrainCommand && entry.run != EvalCommand) return 0;
     return entry.run({world,
                       application,
                       absl::StrCat(program, " ", command),
@@ -74,17 +75,32 @@ int WithOutputChecked(int status, bool is_training) {
 
 }  // namespace
 
-absl::StatusOr<Task> OpenTask(const Application& application, Purpose purpose) {
+absl::StatusOr<Task> OpenTask(const Application& application, Purpose purpose,
+                              const std::optional<Application::Request>& request) {
   if (!application.open) return Refusal("the program's Application has no open function");
-  TESSERA_ASSIGN_OR_RETURN(Task task, application.open(purpose));
-  if (!task.model || task.data == nullptr)
+  TESSERA_ASSIGN_OR_RETURN(Task task, request && application.reopen ? application.reopen(*request)
+                                                                    : application.open(purpose));
+  if (!task.model || (task.data == nullptr && (!request || request->reads_data))) {
     return Refusal("the program's Task lacks a model or data");
+  }
   for (const DataSource* data : {task.data.get(), task.eval_data.get()}) {
     if (data != nullptr && (data->size() < 1 || data->fields().empty())) {
       return Refusal("a data source needs at least one sample and one field");
     }
   }
   return task;
+}
+
+absl::StatusOr<int> WithOperands(const Invocation& invocation, Command command,
+                                 const std::function<absl::Status(const Parsed&)>& body) {
+  command.name = invocation.name;
+  TESSERA_ASSIGN_OR_RETURN(const Parsed parsed, ParseArguments(command, invocation.arguments));
+  Print(parsed.help);
+  absl::Status status = parsed.help.empty() ? body(parsed) : absl::OkStatus();
+  if (status.ok()) return 0;
+  if (!absl::IsUnavailable(status) && !absl::IsResourceExhausted(status)) return status;
+  PrintError(std::string(status.message()));
+  return kExitFailed;
 }
 
 int Main(int argc, char** argv, const Application& application) {

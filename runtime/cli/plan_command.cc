@@ -49,7 +49,8 @@ std::string AsJson(const Answer& answer) {
                    {"operations", plan.step.operations},
                    {"kernels", kernels},
                    {"misaligned_gemms", plan.step.misaligned_gemms},
-                   {"parameters", plan.parameters},
+                   {"parameters", plan.parameters.all},
+                   {"trainable_parameters", plan.parameters.trainable},
                    {"device", NameOf(setting.kind)},
                    {"ranks", setting.ranks},
                    {"flags", FlagsOf(setting)}},
@@ -60,21 +61,21 @@ std::string AsJson(const Answer& answer) {
 std::string AsText(const Answer& answer) {
   const auto& [setting, plan] = answer.fit;
   return absl::StrFormat(
-      "%sjob       %s parameters in %s on %d %s %s, batch %d\n"
+      "%sjob       %s in %s on %d %s %s, batch %d\n"
       "flags     %s\n"
       "peak      %s (%d bytes) on rank %d, in %s\n"
       "reserved  %s (%d bytes), and a reserve of %s outside the allocator\n"
       "host      %s for each rank, with %s pinned\n"
       "a step    %s FLOPs, %s sent and %s copied to or from the host, on that rank\n"
       "at the peak\n%s\n",
-      answer.verdict, FormatCount(static_cast<double>(plan.parameters)),
-      NameOf(setting.recipe.sharding.compute_dtype), setting.ranks, NameOf(setting.kind),
-      setting.ranks == 1 ? "rank" : "ranks", setting.recipe.batch, FlagsOf(setting),
-      FormatBytes(plan.peak_bytes), plan.peak_bytes, plan.rank, plan.memory.peak_place,
-      FormatBytes(plan.reserved_bytes), plan.reserved_bytes, FormatBytes(answer.reserve),
-      FormatBytes(HostBytes(plan, setting.kind, answer.reserve)), FormatBytes(plan.pinned_bytes),
-      FormatCount(plan.step.flops), FormatBytes(plan.step.sent_bytes),
-      FormatBytes(plan.step.copied_bytes), plan.memory.peak.ToString());
+      answer.verdict, plan.parameters.ToString(), NameOf(setting.recipe.sharding.compute_dtype),
+      setting.ranks, NameOf(setting.kind), setting.ranks == 1 ? "rank" : "ranks",
+      setting.recipe.batch, FlagsOf(setting), FormatBytes(plan.peak_bytes), plan.peak_bytes,
+      plan.rank, plan.memory.peak_place, FormatBytes(plan.reserved_bytes), plan.reserved_bytes,
+      FormatBytes(answer.reserve), FormatBytes(HostBytes(plan, setting.kind, answer.reserve)),
+      FormatBytes(plan.pinned_bytes), FormatCount(plan.step.flops),
+      FormatBytes(plan.step.sent_bytes), FormatBytes(plan.step.copied_bytes),
+      plan.memory.peak.ToString());
 }
 
 absl::StatusOr<Answer> SearchFor(int64_t size, const Task& task, const Setting& wanted,

@@ -36,15 +36,15 @@ absl::StatusOr<std::string> Fingerprint(const std::string& path, int64_t budget)
 
 // So that a task need not list the files of `OpenTokens`, or know of their loss masks.
 absl::Status DescribeTokenFiles(const DataSource& data, RunRecord& record) {
-  const std::span<const TokenFile> files = TokenFilesOf(data);
+  const std::vector<const TokenFile*> files = TokenFilesOf(data);
   for (size_t i = 0; i < files.size(); ++i) {
     const int64_t budget = 64 * kMiB / std::ssize(files);
-    TESSERA_ASSIGN_OR_RETURN(std::string fingerprint, Fingerprint(files[i].path(), budget));
-    if (const std::string& mask = files[i].layout().mask_file; !mask.empty()) {
+    TESSERA_ASSIGN_OR_RETURN(std::string fingerprint, Fingerprint(files[i]->path(), budget));
+    if (const std::string& mask = files[i]->layout().mask_file; !mask.empty()) {
       TESSERA_ASSIGN_OR_RETURN(const std::string of_mask, Fingerprint(mask, budget));
       fingerprint = Checksum(fingerprint + of_mask);
     }
-    record[std::string(kDataKey) + std::to_string(i + 1)] = fingerprint + " " + files[i].path();
+    record[std::string(kDataKey) + std::to_string(i + 1)] = fingerprint + " " + files[i]->path();
   }
   return absl::OkStatus();
 }
@@ -71,6 +71,22 @@ std::vector<Input> InputsInUse(const Task& task, const RunRecord& saved) {
 }
 
 }  // namespace
+
+std::string FlagsAsToml(const RunRecord& record, std::vector<Flag> flags) {
+  for (Flag& flag : flags)
+    flag.show = [value = ValueIn(record, "flag/" + flag.name)] { return value; };
+  return ToToml(flags);
+}
+
+absl::Status CheckSameIdentities(const RunRecord& saved, const Task& task) {
+  for (const Input& input : task.inputs) {
+    const auto was = saved.find(std::string(kInputKey) + input.role);
+    if (input.identity.empty() || was == saved.end()) continue;
+    if (was->second.starts_with(Checksum(input.identity))) continue;
+    return Refusal(input.path, " has changed since the run was saved (", input.role, ")");
+  }
+  return absl::OkStatus();
+}
 
 bool HasAlternatives(const Task& task) {
   return std::ranges::any_of(task.inputs,

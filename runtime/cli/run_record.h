@@ -20,12 +20,17 @@ using RunRecord = std::map<std::string, std::string>;
 // `HasAlternatives`.
 absl::StatusOr<RunRecord> DescribeRun(const Task& task, const std::vector<Flag>& flags,
                                       const RunRecord& saved);
+// The record's values of those `flags` that it has, as a config file.
+std::string FlagsAsToml(const RunRecord& record, std::vector<Flag> flags);
 // Whether any input is there `instead_of` another.
 bool HasAlternatives(const Task& task);
 
 // Refuses, by name, an input that has changed and a flag that must not.
 absl::Status CheckSameRun(const RunRecord& saved, const RunRecord& now,
                           const std::vector<Flag>& flags);
+
+// The same for only those of the task's inputs that have an `identity`, such as a model's config.
+absl::Status CheckSameIdentities(const RunRecord& saved, const Task& task);
 
 // "--lr 0.001 -> 0.0005, ...".
 std::string ChangedFlags(const RunRecord& saved, const std::vector<Flag>& flags);

@@ -60,9 +60,10 @@ class TrainJob {
         !status.ok()) {
       return Refusal("the run could not be saved: ", status.message());
     }
+    base_ = trainer_->Base();
     TESSERA_RETURN_IF_ERROR(FindStart(history));
-    return FailOnFullDisk(
-        world_.Agree(folder_.Begin(ToToml(StoredFlags()), flags_.Notes(world_.size()), start_)));
+    return FailOnFullDisk(world_.Agree(folder_.Begin(
+        ToToml(StoredFlags()), flags_.Notes(world_.size()), start_, flags_.tensorboard)));
   }
 
   absl::StatusOr<int> Run() {
@@ -86,6 +87,7 @@ class TrainJob {
     };
     const auto prepare_save = [&](const RunProgress& progress, TrainingState& state) {
       state.files = task_.files;
+      state.base = base_;
       state.notes = record_;
       state.notes["step"] = absl::StrCat(progress.steps_done);
       state.notes["samples_seen"] = absl::StrCat(progress.steps_done * flags_.batch);
@@ -98,6 +100,7 @@ class TrainJob {
                                          .save_every = flags_.save_every.value_or(0),
                                          .saves_last_step = !flags_.no_save,
                                          .saves_in_background = !flags_.sync_save,
+                                         .keeps_best = flags_.keep_best,
                                          .prepare_save = prepare_save,
                                          .observer = profiler ? &*profiler : nullptr});
     if (end.ok() || store_->has_saved()) TESSERA_RETURN_IF_ERROR(folder_.MarkResults());
@@ -216,6 +219,8 @@ class TrainJob {
       return leads() ? CheckSameRun(saved, record_, flags) : absl::OkStatus();
     };
     TESSERA_ASSIGN_OR_RETURN(auto resumed, store_->Resume(trainer_->State(), accept));
+    TESSERA_RETURN_IF_ERROR(
+        world_.Agree(leads() ? CheckSameBase(resumed.base, base_) : absl::OkStatus()));
     if (!leads()) return resumed.step;
     std::ranges::for_each(resumed.warnings, PrintWarning);
     if (const std::string changed = ChangedFiles(resumed.files, task_.files); !changed.empty()) {
@@ -255,6 +260,10 @@ class TrainJob {
       absl::StrAppendFormat(&text, "profile  %s; %.0f%% of communication was not hidden\n",
                             PathOf(RunFolder::kTrace).string(), 100 * *exposed_communication);
     }
+    if (flags_.keep_best && end.best.step > 0) {
+      absl::StrAppendFormat(&text, "best     %s, with eval loss %.4f\n",
+                            store_->PathOf(end.best.step).string(), end.best.loss);
+    }
     if (!IsComplete(end)) {
       absl::StrAppend(&text, "stopped  and saved at step ", end.steps_done,
                       end.unevaluated ? ", which is still to be evaluated" : "", "; go on with ",
@@ -276,8 +285,9 @@ class TrainJob {
   std::unique_ptr<Trainer> trainer_;
   std::optional<CheckpointStore> store_;
   RunProgress start_;
-  // These three are known on rank 0.
+  // These four are known on rank 0.
   RunRecord record_;
+  BaseRecord base_;
   int64_t loaded_step_ = 0;
   std::string changes_;
 };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <numeric>
 
 #include "tessera/runtime/checkpoint/shared_folder.h"
@@ -14,8 +15,15 @@ namespace {
 
 // Far beyond any real run, and small enough that no product of them overflows.
 constexpr int64_t kMostSamples = 1 << 24;
+// Adapters need a higher rate than the weights that they stand in for. This is torchtune's.
+constexpr double kLoraLearningRate = 3e-4;
 constexpr Bounds kAboveZero{.low_is_allowed = false};
 constexpr Bounds kBelowOne{.high = 1, .high_is_allowed = false};
+
+const std::map<std::string, Decay> kDecays = {{"cosine", Decay::kCosine},
+                                              {"constant", Decay::kConstant},
+                                              {"linear", Decay::kLinear},
+                                              {"wsd", Decay::kWsd}};
 
 Flag Excluding(Flag flag, const char* other) {
   flag.excludes = other;
@@ -36,7 +44,8 @@ std::vector<Flag> RecipeFlags(TrainFlags& f) {
                     "makes up the batch (its share, or the most that fits)",
                     f.micro_batch, 1, kMostSamples),
           NumberFlag("lr", "The peak learning rate (by model)", f.lr),
-          ChoiceFlag("schedule", "How the learning rate falls", f.schedule, {"cosine", "constant"}),
+          ChoiceFlag("schedule", "How the learning rate falls", f.schedule,
+                     {"cosine", "constant", "linear", "wsd"}),
           CountFlag("warmup", "Steps over which it rises (a twentieth of all)", f.warmup, 0,
                     kMostSteps),
           NumberFlag("weight-decay", "For parameters of two or more dimensions", f.weight_decay),
@@ -89,12 +98,23 @@ std::vector<Flag> MachineFlags(TrainFlags& f) {
 // Those that came after the first release. A run's config names one only if it is used, so that the
 // releases before can still resume any other run.
 std::vector<Flag> LaterFlags(TrainFlags& f) {
-  Flag nondeterministic = SwitchFlag(
-      "nondeterministic", "Allow a faster backward of attention on CUDA, whose bits vary",
-      f.nondeterministic);
-  nondeterministic.show = [&f] { return f.nondeterministic ? "true" : ""; };
-  nondeterministic.may_change = true;
-  return {nondeterministic};
+  std::vector<Flag> flags = {
+      NumberFlag("min-lr", "Where the learning rate ends (a tenth of --lr for cosine, else 0)",
+                 f.min_lr),
+      CountFlag("decay-steps", "For wsd, the last steps, over which it falls (a fifth of all)",
+                f.decay_steps, 1, kMostSteps),
+      SwitchFlag("eval-at-start", "Also evaluate before the first step", f.eval_at_start),
+      SwitchFlag("keep-best", "Save and keep the step with the lowest eval_loss", f.keep_best),
+      SwitchFlag("tensorboard", "Also write the metrics as TensorBoard event files", f.tensorboard),
+      SwitchFlag("nondeterministic",
+                 "Allow a faster backward of attention on CUDA, whose bits vary",
+                 f.nondeterministic)};
+  for (Flag& flag : flags) {
+    flag.show = [show = flag.show] { return show() == "false" ? "" : show(); };
+    flag.may_change = true;
+  }
+  std::ranges::move(f.lora.List(), std::back_inserter(flags));
+  return flags;
 }
 
 }  // namespace
@@ -140,8 +160,13 @@ absl::Status TrainFlags::Inherit(World& world, const std::vector<Flag>& all,
       world.Broadcast("the run's notes", reads ? ResumeNotes::Read(out).Encode() : ""));
   const bool chose_micro_batch = given.contains("micro-batch");
   const bool chose_replicas = given.contains("replicas");
+  const bool chose_min_lr = min_lr.has_value();
+  const bool chose_decay_steps = decay_steps.has_value();
   given.insert({"out", "resume"});
   TESSERA_RETURN_IF_ERROR(ApplyConfig(config, path, all, given));
+  // These may have been for another schedule.
+  if (!chose_min_lr && schedule == "constant") min_lr.reset();
+  if (!chose_decay_steps && schedule != "wsd") decay_steps.reset();
 
   // A value other than the one that the last job chose was put into the config by the user.
   const auto asked = [&](const char* name, int64_t value) {
@@ -167,8 +192,10 @@ ResumeNotes TrainFlags::Notes(int ranks) const {
 }
 
 absl::Status TrainFlags::Resolve(const Task& task, DeviceKind kind, int ranks) {
-  if (eval_every.value_or(0) > 0 && task.eval_data == nullptr) {
-    return Refusal("--eval-every needs --eval-data");
+  for (const auto& [name, is_on] : {std::pair("--eval-every", eval_every.value_or(0) > 0),
+                                    {"--eval-at-start", eval_at_start},
+                                    {"--keep-best", keep_best}}) {
+    if (is_on && task.eval_data == nullptr) return Refusal(name, " needs --eval-data");
   }
   if (reproducible && nondeterministic) {
     return Refusal(
@@ -187,13 +214,27 @@ absl::Status TrainFlags::Resolve(const Task& task, DeviceKind kind, int ranks) {
     steps = std::max<int64_t>(1, static_cast<int64_t>(count));
   }
   steps = steps.value_or(1000);
-  warmup = warmup.value_or(*steps / 20);
-  lr = lr.value_or(task.lr);
+  TESSERA_RETURN_IF_ERROR(lora.Resolve());
+  lr = lr.value_or(lora.rank ? std::max(task.lr, kLoraLearningRate) : task.lr);
+  TESSERA_RETURN_IF_ERROR(ResolveSchedule());
   // More than a rank's share would leave other ranks idle, as after a resume on more of them.
   const int64_t share = CeilDiv(batch, ranks);
   if (!reproducible) micro_batch = std::min(micro_batch.value_or(share), share);
   if (dtype.empty()) dtype = kind == DeviceKind::kCuda ? "bf16" : "fp32";
   return absl::OkStatus();
+}
+
+absl::Status TrainFlags::ResolveSchedule() {
+  warmup = warmup.value_or(*steps / 20);
+  if (min_lr && schedule == "constant") return Refusal("--min-lr needs a --schedule that falls");
+  if (min_lr > lr) return Refusal("--min-lr ", *min_lr, " is above --lr ", *lr);
+  if (schedule != "wsd") {
+    return decay_steps ? Refusal("--decay-steps needs --schedule wsd") : absl::OkStatus();
+  }
+  decay_steps = decay_steps.value_or(std::max<int64_t>(1, std::min(*steps / 5, *steps - *warmup)));
+  if (*warmup + *decay_steps <= *steps) return absl::OkStatus();
+  return Refusal("--warmup ", *warmup, " and --decay-steps ", *decay_steps,
+                 " together exceed the run's ", *steps, " steps");
 }
 
 PlacementOptions TrainFlags::ToPlacement() const {
@@ -209,7 +250,9 @@ Setting TrainFlags::ToSetting(const DeviceTraits& traits, int ranks) const {
   Recipe recipe{.schedule = {.peak = *lr,
                              .warmup = *warmup,
                              .steps = *steps,
-                             .decay = schedule == "cosine" ? Decay::kCosine : Decay::kConstant},
+                             .decay = kDecays.at(schedule),
+                             .minimum = min_lr,
+                             .decay_steps = decay_steps.value_or(0)},
                 .batch = batch,
                 .micro_batch = *micro_batch,
                 .shuffle = !no_shuffle,
@@ -219,7 +262,9 @@ Setting TrainFlags::ToSetting(const DeviceTraits& traits, int ranks) const {
                 .sharding = {.compute_dtype = dtype == "bf16" ? kBFloat16 : kFloat32,
                              .zero_stage = static_cast<int>(zero_stage),
                              .reproducible = reproducible,
-                             .seed = static_cast<uint64_t>(seed)}};
+                             .seed = static_cast<uint64_t>(seed)},
+                .eval_at_start = eval_at_start,
+                .lora = lora.ToOptions()};
   for (const Offload mode : {Offload::kOptimizer, Offload::kAll}) {
     if (offload == NameOf(mode)) recipe.sharding.offload = mode;
   }

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "tessera/collectives/placement.h"
+#include "tessera/runtime/cli/lora_flags.h"
 #include "tessera/runtime/flag.h"
 #include "tessera/runtime/plan/plan.h"
 #include "tessera/runtime/train/resume_notes.h"
@@ -22,12 +23,15 @@ struct TrainFlags {
   std::optional<int64_t> steps;
   std::optional<double> epochs;
   std::optional<int64_t> eval_every;
+  bool eval_at_start = false;
   int64_t batch = 16;
   std::optional<int64_t> micro_batch;
 
   std::optional<double> lr;
   std::string schedule = "cosine";
   std::optional<int64_t> warmup;
+  std::optional<double> min_lr;
+  std::optional<int64_t> decay_steps;
   double weight_decay = 0.1;
   double clip = 1.0;
   double beta1 = 0.9;
@@ -35,6 +39,7 @@ struct TrainFlags {
   double eps = 1e-8;
   int64_t seed = 0;
   bool no_shuffle = false;
+  LoraFlags lora;
 
   std::string device = "auto";
   std::optional<int64_t> threads;
@@ -49,6 +54,7 @@ struct TrainFlags {
 
   std::optional<int64_t> save_every;
   int64_t keep = 3;
+  bool keep_best = false;
   bool sync_save = false;
   bool no_save = false;
   bool resume = false;
@@ -58,6 +64,7 @@ struct TrainFlags {
   bool nondeterministic = false;
   bool check_streams = false;
   bool profile = false;
+  bool tensorboard = false;
   double timeout = kDefaultTimeoutSeconds;
 
   // An application's flags, and then these, which point into this object. One that the first
@@ -80,6 +87,8 @@ struct TrainFlags {
   ResumeNotes Notes(int ranks) const;
 
  private:
+  absl::Status ResolveSchedule();
+
   // Before they were adapted to the ranks; 0 for the default.
   int64_t asked_micro_batch_ = 0;
   int64_t asked_replicas_ = 0;

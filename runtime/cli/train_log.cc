@@ -6,6 +6,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "tessera/runtime/cli/standard_files.h"
+#include "tessera/runtime/train/parameter_counts.h"
 #include "tessera/runtime/train/progress.h"
 #include "tessera/tensor/backend.h"
 
@@ -13,18 +14,15 @@ namespace tessera {
 
 std::string DescribeJob(const TrainFlags& flags, const Task& task, const Trainer& trainer,
                         const Placement& placement) {
-  double parameters = 0;
-  for (const Parameter& parameter : trainer.model().Parameters()) {
-    parameters += static_cast<double>(parameter.shape().elements());
-  }
   const auto samples = static_cast<double>(task.data->size());
   const int ranks = trainer.mesh().world().size();
   std::string text = absl::StrFormat(
-      "model    %s%s parameters\n"
+      "model    %s%s\n"
       "data     %s samples of %d; %d steps of %d make %.3g epochs\n"
       "device   %d %s on %s, %s, ZeRO stage %d, micro-batch %d%s\n",
-      task.description.empty() ? "" : task.description + ", ", FormatCount(parameters),
-      FormatCount(samples), trainer.tokens_per_step() / flags.batch, *flags.steps, flags.batch,
+      task.description.empty() ? "" : task.description + ", ",
+      ParameterCounts(trainer.model()).ToString(), FormatCount(samples),
+      trainer.tokens_per_step() / flags.batch, *flags.steps, flags.batch,
       static_cast<double>(*flags.steps * flags.batch) / samples, ranks,
       ranks == 1 ? "rank" : "ranks, each", placement.device->Describe(), flags.dtype,
       flags.zero_stage, *flags.micro_batch, flags.nondeterministic ? ", nondeterministic" : "");

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -12,6 +13,10 @@ namespace tessera {
 struct TokenOptions {
   int64_t length = 0;  // Of a sample.
   int64_t vocabulary = 0;
+  // Samples also have int32 "positions", which restart with each document, and "documents", for
+  // `ops::AttentionOptions`. The built-in models use both. Without it, packed files are refused.
+  bool marks_documents = false;
+  std::optional<int64_t> document_end;  // In a stream, the last token of each document.
 };
 
 // Samples for a language model from text, token files or conversations; see docs/token-files.md.

@@ -26,7 +26,7 @@ absl::StatusOr<TokenFile> TokenFile::Open(const std::string& path, int64_t vocab
   return file;
 }
 
-absl::Status TokenFile::Read(int64_t first, std::span<int32_t> values, bool labels) const {
+absl::Status TokenFile::Read(int64_t first, std::span<int32_t> values, Kind kind) const {
   const int width = layout_.width;
   TESSERA_ASSIGN_OR_RETURN(const std::string bytes, tokens_.Read(layout_.offset + first * width,
                                                                  std::ssize(values) * width));
@@ -39,8 +39,11 @@ absl::Status TokenFile::Read(int64_t first, std::span<int32_t> values, bool labe
     const auto value = layout_.is_signed
                            ? static_cast<int64_t>(bits << unused_bits) >> unused_bits
                            : static_cast<int64_t>(std::min<uint64_t>(bits, INT64_MAX));
-    if (value >= vocabulary_ || (value < 0 && !labels)) return BeyondVocabulary(value, first + i);
-    values[i] = static_cast<int32_t>(std::max<int64_t>(value, -1));
+    if (kind != Kind::kPositions &&
+        (value >= vocabulary_ || (value < 0 && kind == Kind::kTokens))) {
+      return BeyondVocabulary(value, first + i);
+    }
+    values[i] = value < 0 || value > INT32_MAX ? -1 : static_cast<int32_t>(value);
   }
   return absl::OkStatus();
 }

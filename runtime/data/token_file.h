@@ -22,9 +22,12 @@ class TokenFile {
   const std::string& path() const { return tokens_.path(); }
   const TokenLayout& layout() const { return layout_; }
 
-  // Reads values from number `first` on. Each must be within the vocabulary, but `labels` may be
-  // negative.
-  absl::Status Read(int64_t first, std::span<int32_t> values, bool labels = false) const;
+  // Tokens and labels must be within the vocabulary, but a label may be negative, and is then read
+  // as -1. So is a position that is negative or beyond int32.
+  enum class Kind : uint8_t { kTokens, kLabels, kPositions };
+
+  // Reads values from number `first` on.
+  absl::Status Read(int64_t first, std::span<int32_t> values, Kind kind = Kind::kTokens) const;
   // `targets` are the tokens from number `first` on. Sets those to -1 that the loss mask excludes.
   absl::Status ApplyLossMask(int64_t first, std::span<int32_t> targets) const;
 

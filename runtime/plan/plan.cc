@@ -20,6 +20,9 @@ absl::Status DryRunUntilSteady(Trainer& trainer, MemoryRecorder& recorder, Kerne
   constexpr int kMostSteps = 12;  // For a model that keeps a tensor from each step to the next.
   Device& device = trainer.mesh().device();
   const int64_t last = trainer.recipe().schedule.steps;
+  if (trainer.recipe().eval_at_start && steps_done == 0) {
+    TESSERA_RETURN_IF_ERROR(trainer.Evaluate().status());
+  }
   int steps_run = 0;
   for (int64_t step = std::min(steps_done + 1, last); step <= last; ++step) {
     const std::vector<int64_t> before = AllocatorState(device);
@@ -60,8 +63,8 @@ absl::StatusOr<Plan> RunDry(const Task& task, const Setting& setting, int rank) 
       if (tensor.local.primary) plan.save_copy_bytes += tensor.local.rows.bytes();
     }
   }
+  plan.parameters = ParameterCounts(trainer->model());
   for (const Parameter& parameter : trainer->model().Parameters()) {
-    plan.parameters += parameter.shape().elements();
     plan.row_counts.insert(parameter.shape().rank() == 0 ? 1 : parameter.shape()[0]);
   }
   plan.peak_bytes = device->memory().peak_bytes;

@@ -5,6 +5,7 @@
 
 #include "tessera/runtime/plan/kernel_counter.h"
 #include "tessera/runtime/profile/memory_recorder.h"
+#include "tessera/runtime/train/parameter_counts.h"
 #include "tessera/runtime/train/trainer.h"
 
 namespace tessera {
@@ -29,7 +30,7 @@ struct Plan {
   int64_t reserved_bytes = 0;
   int64_t pinned_bytes = 0;     // Reserved by the pinned host allocator.
   int64_t save_copy_bytes = 0;  // On the host, while a background save runs.
-  int64_t parameters = 0;
+  ParameterCounts parameters;
   Work step;
   std::map<std::string, KernelWork> kernels;  // The same step, by kernel name.
   MemoryProfile memory;

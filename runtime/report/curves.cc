@@ -29,8 +29,8 @@ absl::StatusOr<Curves> ReadCurves(const std::filesystem::path& run) {
   std::vector<int64_t> damaged;  // The first few.
   const auto add = [&](const MetricsLine& line) {
     // A job may be writing the last line, or have been killed in it.
-    if (line.step == 0 && line.has_newline && damaged.size() < 10) damaged.push_back(line.number);
-    if (line.step == 0) return;
+    if (line.step < 0 && line.has_newline && damaged.size() < 10) damaged.push_back(line.number);
+    if (line.step < 0) return;
     for (const auto& item : line.fields.items()) {
       if (!item.value().is_number()) continue;
       if (curves.size() == kMostFields && !curves.contains(item.key())) continue;

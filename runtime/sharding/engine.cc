@@ -162,15 +162,31 @@ absl::Status ShardingEngine::BuildGroups() {
       (parameter.is_buffer() ? buffers : is_ignored ? replicated : sharded).push_back(parameter);
     }
     ShardingOptions options = WithOverrides(options_, unit.options);
-    AddGroup(unit, options, std::move(sharded));
+    AddGroups(unit, options, std::move(sharded));
     options.zero_stage = 0;
-    AddGroup(unit, options, std::move(replicated));
+    AddGroups(unit, options, std::move(replicated));
     // Each buffer has its own storage, or a write to one would bump the version of all.
     for (const Parameter& buffer : buffers) {
       AddGroup(unit, {.zero_stage = 0, .seed = options_.seed}, {buffer});
     }
   }
   return absl::OkStatus();
+}
+
+// A group's master weights are one buffer, so parameters that have none are a group of their own.
+void ShardingEngine::AddGroups(ShardUnit& unit, ShardingOptions options,
+                               std::vector<Parameter> parameters) {
+  if (options.frozen_without_master) {
+    std::vector<Parameter> frozen;
+    std::ranges::copy_if(parameters, std::back_inserter(frozen), &Parameter::frozen);
+    std::erase_if(parameters, std::mem_fn(&Parameter::frozen));
+    // Nothing updates them on the host, so they go there only if that frees device memory.
+    ShardingOptions own = options;
+    if (own.offload != Offload::kAll || own.zero_stage < 3) own.offload = Offload::kNone;
+    AddGroup(unit, own, std::move(frozen));
+    options.frozen_without_master = false;
+  }
+  AddGroup(unit, options, std::move(parameters));
 }
 
 void ShardingEngine::AddGroup(ShardUnit& unit, const ShardingOptions& options,
@@ -186,7 +202,8 @@ void ShardingEngine::AddGroup(ShardUnit& unit, const ShardingOptions& options,
 std::string ShardingEngine::Describe(const std::vector<std::vector<Parameter>>& assigned) const {
   std::string lines = absl::StrCat("stage ", options_.zero_stage, ", offload mode ",
                                    static_cast<int>(options_.offload), ", seed ", options_.seed,
-                                   options_.reproducible ? ", reproducible" : "");
+                                   options_.reproducible ? ", reproducible" : "",
+                                   options_.frozen_without_master ? ", frozen without master" : "");
   for (size_t i = 0; i < units_.size(); ++i) {
     const DType dtype = WithOverrides(options_, units_[i].options).compute_dtype;
     for (const Parameter& parameter : assigned[i]) {

@@ -49,6 +49,7 @@ class ShardingEngine : public internal::ParameterOwner,
   ModuleHooks HooksFor(ShardUnit& unit);
   void EndBackward(const BackwardEnd& end);
   absl::Status BuildGroups();
+  void AddGroups(ShardUnit& unit, ShardingOptions options, std::vector<Parameter> parameters);
   void AddGroup(ShardUnit& unit, const ShardingOptions& options, std::vector<Parameter> parameters);
   std::string Describe(const std::vector<std::vector<Parameter>>& assigned) const;
   void DestroyGroups();

@@ -26,6 +26,9 @@ struct ShardingOptions {
   // number of ranks, if micro-batch k runs on rank k % ranks in accumulation step k / ranks.
   bool reproducible = false;
   uint64_t seed = 0;  // For the parameters' init rules.
+  // Holds parameters that are frozen at the start in the compute dtype only, with no fp32 master
+  // weights, and leaves them out of `Sharding::State`: their init rules must supply them each time.
+  bool frozen_without_master = false;
 };
 
 enum class Reshard : uint8_t {

@@ -22,7 +22,8 @@ struct ShardUnit {
   std::vector<Member> members;
   GroupOptions options;
   bool is_root = false;  // Whether it is its model's root module.
-  // Up to three: the sharded parameters, the ignored ones, and the buffers.
+  // The sharded parameters, the ignored ones, and each buffer. Those without master weights are
+  // apart.
   std::deque<ParameterGroup> groups;
 
   // The user's controls. Without a list, the next unit in order is prefetched.

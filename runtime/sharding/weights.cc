@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "tessera/tensor/kernels/copy.h"
+#include "tessera/tensor/kernels/elementwise.h"
 #include "tessera/tensor/launch.h"
 #include "tessera/tensor/transfer.h"
 
@@ -11,16 +12,27 @@ namespace tessera {
 namespace {
 
 // The host and a GPU round random numbers differently. So offloaded weights are also initialized on
-// `device`, a few MiB at a time.
+// `device`, a few MiB at a time, as are those that are not held in fp32.
 absl::Status InitializeOn(Device& device, const Parameter& parameter, const Tensor& rows,
                           int64_t first, uint64_t seed) {
-  if (&rows.device() == &device) return parameter.init().Fill(rows, first, seed, parameter.name());
+  const bool is_on_device = &rows.device() == &device;
+  if (is_on_device && rows.dtype() == kFloat32) {
+    return parameter.init().Fill(rows, first, seed, parameter.name());
+  }
   for (int64_t done = 0; done < rows.elements(); done += kMiB) {
-    const int64_t count = std::min(kMiB, rows.elements() - done);
-    const Tensor values = Tensor::Empty(device, {count}, kFloat32);
+    const Tensor part = rows.Flatten().Narrow(done, std::min(kMiB, rows.elements() - done));
+    Tensor values = Tensor::Empty(device, part.shape(), kFloat32);
     TESSERA_RETURN_IF_ERROR(parameter.init().Fill(values, first + done, seed, parameter.name()));
-    if (device.traits().dry) continue;
-    UploadBytes(ToFloats(values).data(), rows.Flatten().Narrow(done, count));
+    if (rows.dtype() != kFloat32) {
+      const Tensor rounded =
+          is_on_device ? part : Tensor::Empty(device, part.shape(), rows.dtype());
+      Launch(kernels::ScaleAdd{.x = values, .out = rounded});
+      values = rounded;
+    }
+    if (is_on_device || device.traits().dry) continue;
+    std::string bytes(values.bytes(), '\0');
+    DownloadBytes(values, bytes.data());
+    UploadBytes(bytes.data(), part);
   }
   return absl::OkStatus();
 }
@@ -51,7 +63,7 @@ GroupWeights::GroupWeights(GroupSetup setup, std::span<const Parameter> paramete
   }
   Device& home = setup_.offloads() ? setup_.device().host() : setup_.device();
   copy_ = setup_.offloads() ? new_shard(home, dtype) : shard_;
-  master_ = dtype == kFloat32 ? copy_ : new_shard(home, kFloat32);
+  master_ = dtype == kFloat32 || !has_master() ? copy_ : new_shard(home, kFloat32);
 }
 
 absl::Status GroupWeights::Initialize(std::span<const Parameter> parameters) {

@@ -26,6 +26,8 @@ class GroupWeights {
   const Layout& layout() const { return layout_; }
   // Whether this rank is the first of the replicas that hold this shard.
   bool primary() const { return setup_.replicas().rank() == 0; }
+  // If false, the group is frozen, and `master` gives its rows in the compute dtype.
+  bool has_master() const { return !setup_.options.frozen_without_master; }
   // What the model computes with. Its storage is allocated only while the group is unsharded.
   Tensor unsharded(size_t index) const { return layout_.Unsharded(unsharded_, index); }
 

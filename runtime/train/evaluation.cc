@@ -38,7 +38,7 @@ absl::StatusOr<std::optional<Evaluation>> Evaluate(Mesh& mesh, Model& model, con
 
   const bool dry = mesh.device().traits().dry;
   const int64_t round = micro_batch * mesh.world().size();
-  MicroBatchRunner runner(mesh, data, SampleOrder(data.size(), std::nullopt), round, micro_batch);
+  MicroBatchRunner runner(mesh, data, std::identity(), round, micro_batch);
   LossTotals totals(mesh.device());
   int64_t reserved_before = -1;
   for (int64_t position = 0; position < data.size(); position += round) {

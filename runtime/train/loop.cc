@@ -19,10 +19,13 @@ class Loop {
 
   absl::StatusOr<RunProgress> Run() {
     NoteLastFiniteStep();
+    if (options_.keeps_best) options_.store->set_best_step(progress_.best.step);
+    if (finished() == 0 && trainer_.recipe().eval_at_start) progress_.unevaluated.emplace();
     if (progress_.unevaluated) {
       StepMetrics metrics = *progress_.unevaluated;
       TESSERA_RETURN_IF_ERROR(Evaluate(metrics));
       if (!progress_.unevaluated) TESSERA_RETURN_IF_ERROR(Report(metrics));
+      TESSERA_RETURN_IF_ERROR(KeepIfBest(metrics));
     }
     if (!stopping_) TESSERA_RETURN_IF_ERROR(Train());
     if (options_.observer != nullptr) options_.observer->Finish();
@@ -103,6 +106,7 @@ class Loop {
                         .tokens_per_s = static_cast<double>(trainer_.tokens_per_step()) / seconds,
                         .skipped = !report.applied,
                         .own = report.metrics};
+    if (trainer_.predicts_tokens()) metrics.later["target_tokens"] = report.weight;
     progress_.non_finite_steps = metrics.is_finite() ? 0 : progress_.non_finite_steps + 1;
     progress_.has_updated = progress_.has_updated || report.applied;
     NoteLastFiniteStep();
@@ -110,6 +114,7 @@ class Loop {
     const absl::Status evaluated = Evaluates(finished()) ? Evaluate(metrics) : absl::OkStatus();
     TESSERA_RETURN_IF_ERROR(Report(metrics));
     TESSERA_RETURN_IF_ERROR(evaluated);
+    TESSERA_RETURN_IF_ERROR(KeepIfBest(metrics));
 
     if (progress_.non_finite_steps >= kMostSkippedSteps) {
       if (options_.store != nullptr) TESSERA_RETURN_IF_ERROR(options_.store->Close());
@@ -141,6 +146,17 @@ class Loop {
       progress_.unevaluated.reset();
     }
     return failure;
+  }
+
+  absl::Status KeepIfBest(const StepMetrics& metrics) {
+    const auto loss = metrics.evaluation.find("loss");
+    const bool is_best = loss != metrics.evaluation.end() && loss->second < progress_.best.loss;
+    if (!options_.keeps_best || !is_best || metrics.step == 0) return absl::OkStatus();
+    // The best checkpoint so far is given up only once this one is on disk.
+    TESSERA_RETURN_IF_ERROR(Save(/*in_background=*/false));
+    progress_.best = {metrics.step, loss->second};
+    options_.store->set_best_step(metrics.step);
+    return absl::OkStatus();
   }
 
   absl::Status Report(StepMetrics& metrics) {

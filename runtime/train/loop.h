@@ -12,6 +12,11 @@ namespace tessera {
 // After this many steps in a row whose loss or gradients were not finite, a run stops.
 inline constexpr int kMostSkippedSteps = 10;
 
+struct EvaluatedStep {
+  int64_t step = 0;
+  double loss = HUGE_VAL;
+};
+
 // How far a run has come. It is the same on all ranks.
 struct RunProgress {
   int64_t steps_done = 0;
@@ -19,6 +24,7 @@ struct RunProgress {
   bool has_updated = false;      // Whether any step has changed the weights.
   // The metrics of step `steps_done`, if that step is still to be evaluated.
   std::optional<StepMetrics> unevaluated;
+  EvaluatedStep best;  // The checkpoint with the lowest evaluation loss, under `keeps_best`.
 };
 
 struct LoopOptions {
@@ -34,6 +40,7 @@ struct LoopOptions {
   int64_t save_every = 0;
   bool saves_last_step = true;
   bool saves_in_background = true;
+  bool keeps_best = false;  // Saves each step with a new lowest evaluation loss, and keeps it.
   // Called before each save, to record what the trainer does not know of.
   std::function<absl::Status(const RunProgress&, TrainingState&)> prepare_save;
 

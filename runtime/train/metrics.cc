@@ -29,18 +29,24 @@ std::string StepMetrics::ToJson() const {
   };
 
   add("step", absl::StrCat(step));
-  add("loss", number(loss));
-  add("grad_norm", number(grad_norm));
-  add("lr", number(lr));
-  add("step_s", number(step_s));
-  add("tokens_per_s", number(tokens_per_s));
-  add("peak_bytes", absl::StrCat(peak_bytes));
-  add("reserved_bytes", absl::StrCat(reserved_bytes));
-  add("max_rss_bytes", absl::StrCat(max_rss_bytes));
+  if (step > 0) {
+    add("loss", number(loss));
+    add("grad_norm", number(grad_norm));
+    add("lr", number(lr));
+    add("step_s", number(step_s));
+    add("tokens_per_s", number(tokens_per_s));
+    add("peak_bytes", absl::StrCat(peak_bytes));
+    add("reserved_bytes", absl::StrCat(reserved_bytes));
+    add("max_rss_bytes", absl::StrCat(max_rss_bytes));
+  }
   if (skipped) add("skipped", "true");
   for (const auto& [name, value] : evaluation) add_own("eval_" + name, value);
   for (const auto& [name, value] : own) add_own(name, value);
-  for (const auto& [name, value] : later) add(name, number(value));
+  for (const auto& [name, value] : later) {
+    // The shortest form of a count may be 1e+05.
+    const bool is_count = std::abs(value) < 0x1p53 && value == std::trunc(value);
+    add(name, is_count ? absl::StrCat(static_cast<int64_t>(value)) : number(value));
+  }
   return absl::StrCat("{", absl::StrJoin(fields, ", "), "}\n");
 }
 
@@ -63,6 +69,8 @@ StepMetrics StepMetrics::FromJson(nlohmann::json fields) {
   for (const auto& item : fields.items()) {
     if (item.key() == "skipped" && item.value() == true) {
       metrics.skipped = true;
+    } else if (item.value().is_number_integer()) {
+      metrics.later[item.key()] = item.value();
     } else {
       metrics.own[item.key()] = item.value().is_number() ? item.value().get<double>() : kNan;
     }

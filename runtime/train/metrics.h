@@ -11,7 +11,7 @@ namespace tessera {
 
 // One line of metrics.jsonl. The memory figures are those of the fullest rank.
 struct StepMetrics {
-  int64_t step = 0;  // From 1.
+  int64_t step = 0;  // From 1. Step 0 has only the evaluation of the initial weights.
   double loss = 0;
   double grad_norm = 0;
   double lr = 0;

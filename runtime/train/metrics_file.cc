@@ -23,7 +23,7 @@ absl::Status ForEachMetricsLine(const std::filesystem::path& path,
     if (!absl::StripAsciiWhitespace(text).empty()) {
       if (line.end - line.begin <= kMiB) line.fields = ParseJsonObject(text, "").value_or(nullptr);
       const auto step = line.fields.find("step");
-      if (step != line.fields.end() && step->is_number_integer() && *step > 0) line.step = *step;
+      if (step != line.fields.end() && step->is_number_integer()) line.step = *step;
       visit(line);
     }
     line = {.number = line.number + 1, .begin = line.end, .end = line.end};

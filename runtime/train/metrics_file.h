@@ -13,8 +13,8 @@ struct MetricsLine {
   int64_t begin = 0;   // In bytes.
   int64_t end = 0;     // After its newline, if it has one.
   bool has_newline = false;
-  // 0 if the line is damaged: not a JSON object with a step, or longer than 1 MiB.
-  int64_t step = 0;
+  // Negative if the line is damaged: not a JSON object with a step, or longer than 1 MiB.
+  int64_t step = -1;
   nlohmann::json fields;
 };
 

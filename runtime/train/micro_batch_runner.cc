@@ -4,10 +4,10 @@
 
 namespace tessera {
 
-MicroBatchRunner::MicroBatchRunner(const Mesh& mesh, const DataSource& source, SampleOrder order,
+MicroBatchRunner::MicroBatchRunner(const Mesh& mesh, const DataSource& source, OrderOfSamples order,
                                    int64_t batch, int64_t micro_batch)
     : world_(mesh.world()),
-      order_(order),
+      order_(std::move(order)),
       micro_batch_(std::min(micro_batch, batch)),
       loader_(source, mesh.device(), CeilDiv(batch, world_.size() * micro_batch_) * micro_batch_) {}
 
@@ -15,8 +15,8 @@ absl::Status MicroBatchRunner::Stage(int64_t position, int64_t count) {
   micro_batches_ = PlanPasses(count, micro_batch_, world_.rank(), world_.size());
   std::vector<int64_t> samples;
   for (const Pass& pass : micro_batches_) {
-    if (pass.count == 0) samples.push_back(order_[position]);
-    for (int64_t i = 0; i < pass.count; ++i) samples.push_back(order_[position + pass.first + i]);
+    if (pass.count == 0) samples.push_back(order_(position));
+    for (int64_t i = 0; i < pass.count; ++i) samples.push_back(order_(position + pass.first + i));
   }
   return loader_.Stage(samples);
 }

@@ -5,6 +5,7 @@
 
 #include "tessera/collectives/mesh.h"
 #include "tessera/runtime/data/batch_loader.h"
+#include "tessera/runtime/data/mixture.h"
 #include "tessera/runtime/data/sample_order.h"
 
 namespace tessera {
@@ -17,7 +18,7 @@ class MicroBatchRunner {
   // samples left gets a padding sample, so that it still takes part in the collectives.
   using Body = std::function<void(const Batch&, const Pass&, bool last)>;
 
-  MicroBatchRunner(const Mesh& mesh, const DataSource& source, SampleOrder order, int64_t batch,
+  MicroBatchRunner(const Mesh& mesh, const DataSource& source, OrderOfSamples order, int64_t batch,
                    int64_t micro_batch);
 
   // Reads this rank's share of the `count` samples from `position` in the order; at most a batch.
@@ -26,7 +27,7 @@ class MicroBatchRunner {
 
  private:
   const World& world_;
-  SampleOrder order_;
+  OrderOfSamples order_;
   int64_t micro_batch_;
   BatchLoader loader_;
   std::vector<Pass> micro_batches_;

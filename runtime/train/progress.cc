@@ -11,6 +11,7 @@
 namespace tessera {
 
 std::string ProgressView::Update(const StepMetrics& metrics, int columns) {
+  if (metrics.step == 0) return EvaluationLines(metrics);
   // The first step also warms up, so it is soon forgotten.
   const double share = ++updates_ <= 2 ? 1 : std::max(0.05, 1 / static_cast<double>(updates_ - 1));
   step_seconds_ += share * (metrics.step_s - step_seconds_);
@@ -23,9 +24,7 @@ std::string ProgressView::Update(const StepMetrics& metrics, int columns) {
         &notes, step, "  skipped: ",
         metrics.is_finite() ? "it has no targets\n" : "the loss or a gradient is not finite\n");
   }
-  for (const auto& [name, value] : metrics.evaluation) {
-    absl::StrAppendFormat(&notes, "%s  eval %s %.4f\n", step, name, value);
-  }
+  notes += EvaluationLines(metrics);
 
   const double period = columns > 0 ? 0.1 : 5;
   const bool due = updates_ == 1 || metrics.step == steps_ || !notes.empty() ||
@@ -37,6 +36,14 @@ std::string ProgressView::Update(const StepMetrics& metrics, int columns) {
   // it.
   const char* erase = std::exchange(bar_is_showing_, true) ? "\033[F\033[K" : "";
   return absl::StrCat(erase, notes, Bar(metrics, columns), "\n");
+}
+
+std::string ProgressView::EvaluationLines(const StepMetrics& metrics) const {
+  std::string lines;
+  for (const auto& [name, value] : metrics.evaluation) {
+    absl::StrAppendFormat(&lines, "step %d/%d  eval %s %.4f\n", metrics.step, steps_, name, value);
+  }
+  return lines;
 }
 
 std::string ProgressView::Figures(const StepMetrics& metrics) const {

@@ -18,6 +18,7 @@ class ProgressView {
   std::string Update(const StepMetrics& metrics, int columns);
 
  private:
+  std::string EvaluationLines(const StepMetrics& metrics) const;
   std::string Figures(const StepMetrics& metrics) const;
   std::string Bar(const StepMetrics& metrics, int columns) const;
 

@@ -44,6 +44,21 @@ absl::Status RunFolder::CheckUnused(World& world, const std::filesystem::path& f
   return world.Agree(world.rank() == 0 ? CheckUnusedHere(folder) : absl::OkStatus());
 }
 
+absl::StatusOr<RunFolder::Best> RunFolder::FindBest(const std::filesystem::path& folder,
+                                                    int64_t last_step) {
+  const auto checkpoints = CheckpointStore::List(folder / kCheckpoints);
+  Best best;
+  TESSERA_RETURN_IF_ERROR(ForEachMetricsLine(folder / kMetrics, [&](const MetricsLine& line) {
+    const auto loss = line.fields.find("eval_loss");
+    if (line.step < 1 || line.step > last_step || loss == line.fields.end() || !loss->is_number())
+      return;
+    const EvaluatedStep step{line.step, loss->get<double>()};
+    if (step.loss < best.any.loss) best.any = step;
+    if (step.loss < best.saved.loss && checkpoints.contains(step.step)) best.saved = step;
+  }));
+  return best;
+}
+
 absl::Status RunFolder::Take(World& world, const std::filesystem::path& folder) {
   constexpr size_t kLongestPathWithin = 400;
   if (folder.native().size() + kLongestPathWithin > PATH_MAX) {
@@ -118,16 +133,19 @@ absl::StatusOr<RunProgress> RunFolder::ReadProgress(World& world, int64_t steps_
         ParseJsonObject(ResumeNotes::Read(folder_).unevaluated, "").value_or(nullptr);
     if (unevaluated["step"] != steps_done) unevaluated = nullptr;
     if (!unevaluated.is_null() && last < steps_done) count(StepMetrics::FromJson(unevaluated));
-    return nlohmann::json{non_finite, skipped < steps_done, unevaluated};
+    TESSERA_ASSIGN_OR_RETURN(const Best best, FindBest(folder_, steps_done));
+    return nlohmann::json{non_finite, skipped < steps_done, unevaluated, best.saved.step,
+                          best.saved.loss};
   };
   TESSERA_ASSIGN_OR_RETURN(const auto values, FromRankZero(world, "the run's progress", read));
   RunProgress progress{steps_done, values[0], values[1]};
   if (!values[2].is_null()) progress.unevaluated = StepMetrics::FromJson(values[2]);
+  if (values[3] != 0) progress.best = {values[3], values[4]};
   return progress;
 }
 
 absl::Status RunFolder::Begin(const std::string& config, ResumeNotes notes,
-                              const RunProgress& start) {
+                              const RunProgress& start, bool writes_events) {
   if (lock_ == nullptr) return absl::OkStatus();
   notes_ = std::move(notes);
   notes_.has_results = start.steps_done > 0;
@@ -141,6 +159,7 @@ absl::Status RunFolder::Begin(const std::string& config, ResumeNotes notes,
   if (start.unevaluated && last_step_ < start.steps_done) {
     TESSERA_RETURN_IF_ERROR(Log(*start.unevaluated));
   }
+  TESSERA_RETURN_IF_ERROR(MatchEventsToMetrics(start, writes_events));
   // Or a report would say of this job what happened to an earlier one.
   std::error_code ignored;
   for (const auto& entry : std::filesystem::directory_iterator(folder_, ignored)) {
@@ -152,7 +171,7 @@ absl::Status RunFolder::Begin(const std::string& config, ResumeNotes notes,
 
 absl::Status RunFolder::SetAsideMetricsAfter(int64_t step) {
   // Damage may have changed a line's step, so the lines are not taken to be in order.
-  MetricsLine kept{.has_newline = true};
+  MetricsLine kept{.has_newline = true, .step = 0};
   TESSERA_RETURN_IF_ERROR(ForEachMetricsLine(folder_ / kMetrics, [&](const MetricsLine& line) {
     if (line.step > 0 && (line.step == step || (line.step < step && kept.step < step))) kept = line;
   }));
@@ -175,6 +194,21 @@ absl::Status RunFolder::SetAsideMetricsAfter(int64_t step) {
   return metrics_->Truncate(kept.end);
 }
 
+absl::Status RunFolder::MatchEventsToMetrics(const RunProgress& start, bool writes_events) {
+  // The first step that this job may log.
+  const int64_t first = start.steps_done + (start.unevaluated || start.steps_done == 0 ? 0 : 1);
+  TESSERA_ASSIGN_OR_RETURN(int64_t next, EventFile::DropFrom(folder_, first));
+  if (!writes_events) return absl::OkStatus();
+  TESSERA_ASSIGN_OR_RETURN(events_, EventFile::Create(folder_, next));
+  absl::Status written;
+  TESSERA_RETURN_IF_ERROR(ForEachMetricsLine(folder_ / kMetrics, [&](const MetricsLine& line) {
+    if (line.step < next || line.step >= first || !written.ok()) return;
+    written = events_->Write(line.step, line.fields);
+    next = line.step + 1;
+  }));
+  return written;
+}
+
 absl::Status RunFolder::Log(const StepMetrics& metrics) {
   if (metrics_ == nullptr) return absl::OkStatus();
   if (metrics.step == last_step_) TESSERA_RETURN_IF_ERROR(metrics_->Truncate(end_ = last_begin_));
@@ -182,6 +216,7 @@ absl::Status RunFolder::Log(const StepMetrics& metrics) {
   TESSERA_RETURN_IF_ERROR(metrics_->Append(line));
   last_step_ = metrics.step;
   last_begin_ = std::exchange(end_, end_ + std::ssize(line));
+  if (events_) TESSERA_RETURN_IF_ERROR(events_->Write(metrics.step, nlohmann::json::parse(line)));
   if (metrics.evaluation.empty() || notes_.unevaluated.empty()) return absl::OkStatus();
   TESSERA_RETURN_IF_ERROR(metrics_->Sync());
   notes_.unevaluated.clear();

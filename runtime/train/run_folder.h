@@ -7,6 +7,7 @@
 #include "tessera/collectives/world.h"
 #include "tessera/runtime/train/loop.h"
 #include "tessera/runtime/train/resume_notes.h"
+#include "tessera/runtime/train/tensorboard.h"
 #include "tessera/tensor/io/file.h"
 
 namespace tessera {
@@ -33,6 +34,14 @@ class RunFolder {
   // Fails if the folder holds a finished step. It changes nothing.
   static absl::Status CheckUnused(World& world, const std::filesystem::path& folder);
 
+  struct Best {
+    EvaluatedStep saved;  // Among the steps that have a checkpoint.
+    EvaluatedStep any;
+  };
+  // The steps up to `last_step` with the lowest eval_loss. Of equals, the first counts.
+  static absl::StatusOr<Best> FindBest(const std::filesystem::path& folder,
+                                       int64_t last_step = INT64_MAX);
+
   // Makes the folder if need be, locks it, and has all ranks prove that they see this very one.
   absl::Status Take(World& world, const std::filesystem::path& folder);
 
@@ -41,7 +50,8 @@ class RunFolder {
   absl::StatusOr<RunProgress> ReadProgress(World& world, int64_t steps_done) const;
 
   // Writes the config and the notes, and sets aside the metrics of steps after `start`.
-  absl::Status Begin(const std::string& config, ResumeNotes notes, const RunProgress& start);
+  absl::Status Begin(const std::string& config, ResumeNotes notes, const RunProgress& start,
+                     bool writes_events);
   // Appends a line, or replaces the last one if that is of the same step.
   absl::Status Log(const StepMetrics& metrics);
   // Before a checkpoint, so that none outlives the metrics of its steps.
@@ -52,10 +62,12 @@ class RunFolder {
  private:
   absl::StatusOr<std::string> Lock();
   absl::Status SetAsideMetricsAfter(int64_t step);
+  absl::Status MatchEventsToMetrics(const RunProgress& start, bool writes_events);
 
   std::filesystem::path folder_;
   std::shared_ptr<File> lock_;
   std::shared_ptr<File> metrics_;
+  std::optional<EventFile> events_;
   // The step of the last line of metrics, and the bytes at which that line begins and ends.
   int64_t last_step_ = 0;
   int64_t last_begin_ = 0;

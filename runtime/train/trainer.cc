@@ -4,20 +4,28 @@
 #include "tessera/tensor/status.h"
 
 namespace tessera {
+namespace {
+
+ShardingOptions ShardingOptionsOf(const Recipe& recipe) {
+  ShardingOptions options = recipe.sharding;
+  options.frozen_without_master = recipe.lora || (recipe.only_evaluates && !recipe.resumes);
+  return options;
+}
+
+}  // namespace
 
 absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Create(std::shared_ptr<Mesh> mesh,
                                                          const Task& task, const Recipe& recipe) {
   std::unique_ptr<Trainer> trainer(new Trainer(std::move(mesh), task, recipe));
   Model& model = *trainer->model_;
-  if (recipe.resumes) {
-    for (const Parameter& parameter : model.Parameters()) parameter.set_init(Init::Constant(0));
-  }
+  TESSERA_RETURN_IF_ERROR(trainer->PrepareParameters());
   for (Module* block : model.blocks()) {
     block->set_recompute(recipe.recompute);
     trainer->sharding_.FullyShard(*block);
   }
   trainer->sharding_.FullyShard(model);
   TESSERA_RETURN_IF_ERROR(trainer->sharding_.Materialize());
+  if (recipe.only_evaluates) return trainer;
   trainer->optimizer_ = task.optimizer ? task.optimizer(model, recipe.adamw)
                                        : std::make_unique<AdamW>(model.Parameters(), recipe.adamw);
   if (task.companion) trainer->companion_ = task.companion(model, trainer->sharding_);
@@ -30,10 +38,24 @@ Trainer::Trainer(std::shared_ptr<Mesh> mesh, const Task& task, const Recipe& rec
       recipe_(recipe),
       model_(task.model(mesh_)),
       runner_(*mesh_, *task.data,
-              SampleOrder(task.data->size(),
-                          recipe.shuffle ? std::optional(recipe.sharding.seed) : std::nullopt),
+              TrainingOrder(*task.data,
+                            recipe.shuffle ? std::optional(recipe.sharding.seed) : std::nullopt),
               recipe.batch, recipe.micro_batch),
-      sharding_(mesh_, recipe.sharding) {}
+      sharding_(mesh_, ShardingOptionsOf(recipe)) {}
+
+absl::Status Trainer::PrepareParameters() {
+  if (recipe_.lora) {
+    TESSERA_RETURN_IF_ERROR(lora::Attach(*model_, *recipe_.lora));
+    base_.emplace(*model_);
+  }
+  for (const Parameter& parameter : model_->Parameters()) {
+    if (base_ && base_->Covers(parameter)) continue;
+    if (recipe_.resumes) parameter.set_init(Init::Constant(0));
+    // Frozen adapters would have no master weights to load into.
+    if (recipe_.only_evaluates && !base_) parameter.set_frozen(true);
+  }
+  return absl::OkStatus();
+}
 
 absl::Status Trainer::Stage(int64_t step) {
   return runner_.Stage((step - 1) * recipe_.batch, recipe_.batch);
@@ -74,9 +96,18 @@ absl::StatusOr<std::optional<Evaluation>> Trainer::Evaluate(const std::function<
 
 std::vector<StateTensor> Trainer::State() {
   TrainingState state{sharding_.State()};
-  state.Add(optimizer_->State());
+  if (optimizer_ != nullptr) state.Add(optimizer_->State());
   if (companion_ != nullptr) state.Add(companion_->State());
   return std::move(state.tensors);
+}
+
+BaseRecord Trainer::Base() {
+  return base_ ? base_->Record(mesh_->world(), sharding_) : BaseRecord();
+}
+
+bool Trainer::predicts_tokens() const {
+  const std::vector<Field> fields = task_.data->fields();
+  return fields.size() >= 2 && fields[0].name == "tokens" && fields[1].name == "targets";
 }
 
 int64_t Trainer::tokens_per_step() const {

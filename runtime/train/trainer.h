@@ -3,7 +3,9 @@
 #include <functional>
 #include <memory>
 
+#include "tessera/autograd/lora.h"
 #include "tessera/runtime/task.h"
+#include "tessera/runtime/train/base_checksums.h"
 #include "tessera/runtime/train/evaluation.h"
 #include "tessera/runtime/train/micro_batch_runner.h"
 #include "tessera/runtime/train/schedule.h"
@@ -16,10 +18,13 @@ struct Recipe {
   int64_t micro_batch = 1;  // The most samples in one forward and backward of a rank.
   bool shuffle = true;
   bool recompute = false;
-  int64_t eval_every = 0;    // The last step evaluates in any case.
-  AdamWOptions adamw;        // The schedule overrides its learning rate.
-  ShardingOptions sharding;  // Its seed is also that of shuffling and dropout.
-  bool resumes = false;      // A checkpoint will be loaded, so no init rule is run.
+  int64_t eval_every = 0;       // The last step evaluates in any case.
+  AdamWOptions adamw;           // The schedule overrides its learning rate.
+  ShardingOptions sharding;     // Its seed is also that of shuffling and dropout.
+  bool resumes = false;         // A checkpoint will be loaded, so what it holds is not initialized.
+  bool eval_at_start = false;   // Also evaluates before the first step.
+  bool only_evaluates = false;  // Allocates no gradients and no optimizer state.
+  std::optional<lora::Options> lora;
 };
 
 // A task's model, sharded by its blocks, and the steps that train it. A run and its plan both go
@@ -39,23 +44,29 @@ class Trainer {
     return false;
   });
   std::vector<StateTensor> State();
+  // What `State` leaves out; empty without LoRA. All ranks call it, and rank 0 gets the record.
+  BaseRecord Base();
 
   Mesh& mesh() const { return *mesh_; }
   const Model& model() const { return *model_; }
   const Recipe& recipe() const { return recipe_; }
   // A step's samples times the elements of their first field.
   int64_t tokens_per_step() const;
+  // Whether the samples are a language model's, whose loss is weighted by its count of targets.
+  bool predicts_tokens() const;
 
   // Told of "forward", "backward", "optimizer" and "evaluation" as each begins.
   std::function<void(const char*)> on_phase = [](const char*) {};
 
  private:
   Trainer(std::shared_ptr<Mesh> mesh, const Task& task, const Recipe& recipe);
+  absl::Status PrepareParameters();
 
   std::shared_ptr<Mesh> mesh_;
   const Task& task_;
   Recipe recipe_;
   std::unique_ptr<Model> model_;
+  std::optional<BaseChecksums> base_;
   MicroBatchRunner runner_;
   Sharding sharding_;
   std::unique_ptr<Optimizer> optimizer_;

@@ -18,7 +18,7 @@ void StartFromBias(const kernels::Gemm& k, const KernelContext& context) {
   const T* bias = k.bias.data<T>();
   const Result* start = k.c.accumulate() ? k.c.data<Result>() : k.addend.data<Result>();
   ParallelForRows(context, k.m, k.n, [&](int64_t row) {
-    const int64_t first = row * k.c.columns();
+    const int64_t first = row * k.c.columns() + k.c_column;
     ForVectors(0, k.n, [=, c = k.c.data<Result>() + first](auto at) {
       const Real old = start != nullptr ? at.Load(start + first) : Real();
       at.Store(bias != nullptr ? old + at.Load(bias) : old, c);
@@ -112,9 +112,11 @@ void GemmAs(const kernels::Gemm& k, const KernelContext& context) {
   const GemmStaging staging(k);
   auto* workspace = k.workspace.data<float>();
   for (int64_t i = 0; i < k.batch; ++i) {
-    const Matrix<T> a{k.a.data<T>() + k.a.elements() / k.batch * i, k.a.columns(), k.transpose_a};
-    const Matrix<T> b{k.b.data<T>() + k.b.elements() / k.batch * i, k.b.columns(), k.transpose_b};
-    Result* c = k.c.data<Result>() + k.c.elements() / k.batch * i;
+    const Matrix<T> a{k.a.data<T>() + k.a.elements() / k.batch * i + k.a_column, k.a.columns(),
+                      k.transpose_a};
+    const Matrix<T> b{k.b.data<T>() + k.b.elements() / k.batch * i + k.b_column, k.b.columns(),
+                      k.transpose_b};
+    Result* c = k.c.data<Result>() + k.c.elements() / k.batch * i + k.c_column;
     if constexpr (std::is_same_v<T, float>) {
       if (staging.copies_a || staging.copies_b) {
         MultiplyRestrided(context, staging, problem, a, b, c, k.c.columns(), workspace);

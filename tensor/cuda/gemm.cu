@@ -27,9 +27,15 @@ void StartFromBias(const KernelContext& context, const GemmCall& call) {
               static_cast<C*>(call.c.data), call.c.stride);
 }
 
+// The address of a column in the first row; null for an absent operand.
 template <typename Mode>
-auto MatrixOf(const Mode& matrix, int64_t batch, bool transposed = false) {
-  return MatrixAt<decltype(matrix.data())>{.data = matrix.data(),
+auto ColumnOf(const Mode& matrix, int64_t column) -> decltype(matrix.data()) {
+  return matrix ? matrix.template data<char>() + column * SizeOf(matrix.dtype()) : nullptr;
+}
+
+template <typename Mode>
+auto MatrixOf(const Mode& matrix, int64_t column, int64_t batch, bool transposed = false) {
+  return MatrixAt<decltype(matrix.data())>{.data = ColumnOf(matrix, column),
                                            .dtype = matrix.dtype(),
                                            .stride = matrix.columns(),
                                            .batch_stride = matrix.elements() / batch,
@@ -63,11 +69,11 @@ void Gemm::RunOnCuda(const KernelContext& context) const {
   if (m == 0 || n == 0) return;
   const cuda::GemmCall call{
       .problem = {.m = m, .n = n, .k = k, .batch = batch, .accumulate = c.accumulate()},
-      .a = cuda::MatrixOf(a, batch, transpose_a),
-      .b = cuda::MatrixOf(b, batch, transpose_b),
-      .c = cuda::MatrixOf(c, batch),
+      .a = cuda::MatrixOf(a, a_column, batch, transpose_a),
+      .b = cuda::MatrixOf(b, b_column, batch, transpose_b),
+      .c = cuda::MatrixOf(c, c_column, batch),
       .bias = bias.data(),
-      .addend = addend.data(),
+      .addend = cuda::ColumnOf(addend, c_column),
       .workspace = workspace.data(),
       .workspace_bytes = workspace.bytes()};
   if (!cuda::NativeOf(context).blas_lt->TryRun(context, call)) cuda::RunPlainGemm(context, call);

@@ -32,11 +32,16 @@ struct Gemm {
   // and no extent is zero.
   int64_t batch = 1;
   In addend;  // Optional; not allowed if c accumulates. Like c, but must not alias it.
+  // The column of each tensor at which its matrix starts. The addend's is `c_column` too.
+  int64_t a_column = 0;
+  int64_t b_column = 0;
+  int64_t c_column = 0;
   Out workspace;
   double Flops() const { return 2.0 * batch * m * n * k; }
   bool IsMisalignedGemm() const {
+    const int64_t strides = a.columns() | b.columns() | c.columns();
     return a.dtype() == kBFloat16 &&
-           (m | n | k | a.columns() | b.columns() | c.columns()) % kGemmMultiple != 0;
+           (m | n | k | strides | a_column | b_column | c_column) % kGemmMultiple != 0;
   }
   int64_t WorkspaceBytes(const DeviceTraits& device) const;
   TESSERA_KERNEL(Gemm, a, b, bias, c, addend, workspace);

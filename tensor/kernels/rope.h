@@ -10,6 +10,7 @@ namespace tessera::kernels {
 struct Rope {
   In x;      // [batch, length, width], with its heads side by side.
   In table;  // fp32 [length, rotary_dim]: for each position, its cosines and then its sines.
+             // With batch * length rows, each token has its own.
   Out y;     // Like x, and may alias it.
   bool inverse = false;       // Rotates the other way, which is also the backward.
   int64_t spare_columns = 0;  // At the end of each row. They are neither read nor written.

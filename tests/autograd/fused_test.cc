@@ -2,6 +2,7 @@
 #include "tessera/autograd/fused.h"
 
 #include "gmock/gmock.h"
+#include "tessera/autograd/lora.h"
 #include "tessera/autograd/loss.h"
 #include "tessera/autograd/ops/activation.h"
 #include "tessera/autograd/ops/attention.h"
@@ -9,6 +10,7 @@
 #include "tessera/autograd/ops/rope.h"
 #include "tessera/autograd/ops/unary.h"
 #include "tessera/autograd/ops/view.h"
+#include "tessera/autograd/random_scope.h"
 #include "tessera/tensor/transfer.h"
 #include "tessera/tests/support/test_device.h"
 #include "tessera/tests/support/values.h"
@@ -100,6 +102,68 @@ TEST_F(Fused, SeveralLayersAreOneGemmInEachDirection) {
   ExpectProjection({&gate_, &up_, &other_});
   EXPECT_EQ(launches_["Gemm"], 3);
   EXPECT_EQ(launches_["SumRows"], kSumsOfTheLoss + 1);
+}
+
+class FusedLora : public Fused {
+ protected:
+  void Adapt(Linear& layer, const lora::Options& options) {
+    auto adapter = std::make_unique<lora::Adapter>(layer, options);
+    adapters_.push_back(adapter.get());
+    layer.set_adapter(std::move(adapter));
+  }
+
+  // A hook makes an adapter run as plain ops.
+  void ExpectAsPlainOps(const Function& function, bool input_needs_gradient = true) {
+    const auto run = [&](const Variable& x) {
+      const RandomScope random({.seed = 1});
+      return function(x) * 0.25;
+    };
+    ExpectSame(
+        run,
+        [&](const Variable& x) {
+          std::vector<HookHandle> hooks(adapters_.size());
+          std::ranges::transform(adapters_, hooks.begin(),
+                                 [](Module* each) { return each->AddHooks({}); });
+          return run(x);
+        },
+        input_needs_gradient);
+  }
+
+  Function projection_ = [this](const Variable& x) {
+    return fused::Project(x, {&gate_, &up_, &other_});
+  };
+  Function mlp_ = [this](const Variable& x) { return fused::Mlp(x, {&gate_, &up_, &down_}, x); };
+  std::vector<Module*> adapters_;
+};
+
+TEST_F(FusedLora, AdaptersOfJoinedLayersShareTheGemmsOfA) {
+  for (const Parameter& parameter : model_.Parameters()) parameter.set_frozen(true);
+  Adapt(gate_, {.rank = 2});
+  Adapt(other_, {.rank = 3});
+  ExpectAsPlainOps(projection_);
+  // Two for the frozen weights, three for both A, and three for each B.
+  EXPECT_EQ(launches_["Gemm"], 2 + 3 + 2 * 3);
+  ExpectAsPlainOps(projection_, /*input_needs_gradient=*/false);
+}
+
+TEST_F(FusedLora, AdaptersMayDifferInScaleAndDropout) {
+  Adapt(gate_, {.rank = 2, .alpha = 0.5, .dropout = 0.3F});
+  Adapt(up_, {.rank = 1, .alpha = 0.25});
+  Adapt(other_, {.rank = 2, .alpha = 1});
+  Adapt(down_, {.rank = 2, .alpha = 0.5, .dropout = 0.5F});
+  ExpectAsPlainOps(projection_);
+  ExpectAsPlainOps(mlp_);
+  EXPECT_EQ(launches_["ActivationBackward"], 1);
+  ExpectAsPlainOps([&](const Variable& x) { return other_(x); });
+}
+
+TEST_F(FusedLora, AnAdapterGetsItsGradientBehindFrozenLayers) {
+  for (const Parameter& parameter : model_.Parameters()) parameter.set_frozen(true);
+  Adapt(down_, {.rank = 2});
+  ExpectAsPlainOps(mlp_, /*input_needs_gradient=*/false);
+  Adapt(up_, {.rank = 2, .alpha = 0.5});
+  adapters_.back()->own_parameters().front().set_frozen(true);
+  ExpectAsPlainOps(mlp_, /*input_needs_gradient=*/false);
 }
 
 TEST_F(Fused, LayersMayHaveOtherUsesToo) {

@@ -28,7 +28,8 @@ function(tessera_pytest name)
 endfunction()
 
 file(GLOB files CONFIGURE_DEPENDS test_*.py)
-file(GLOB transformers_files CONFIGURE_DEPENDS test_families.py test_hub.py test_prepare_*.py)
+file(GLOB transformers_files CONFIGURE_DEPENDS
+  test_families.py test_hub.py test_peft.py test_prepare_*.py test_tensorboard.py)
 list(REMOVE_ITEM files ${transformers_files})
 foreach(file IN LISTS files)
   cmake_path(GET file STEM name)

@@ -5,7 +5,18 @@ import re
 import subprocess
 
 import pytest
-from harness import FIXTURES, SOURCE, TEXT, Tessera, assert_fails, build_project, curve, read_lines
+from harness import (
+    FIXTURES,
+    SOURCE,
+    TEXT,
+    Tessera,
+    assert_fails,
+    build_project,
+    curve,
+    read_lines,
+    read_safetensors,
+)
+from token_formats import npy
 
 
 @pytest.fixture(scope="module")
@@ -105,6 +116,28 @@ def test_moe_matches_its_pytorch_twin(examples):
     examples.succeed("train", flags, program="moe", ranks=3)
     for ours, twin in zip(examples.metrics(), read_lines(FIXTURES / "moe.jsonl"), strict=True):
         assert {field: ours[field] for field in twin} == pytest.approx(twin, rel=1e-5)
+
+
+def test_a_custom_model_takes_lora_and_exports_both_ways(examples):
+    flags = "--steps 12 --lora-rank 2 --lr 0.01"
+    one, three = losses_on_one_and_three_ranks(examples, "custom", flags)
+    assert three == pytest.approx(one, rel=1e-3)
+    examples.succeed("export 3 merged", program="custom")
+    examples.succeed("export 3 adapter --adapter", program="custom")
+    examples.succeed("train --steps 1 --out full", program="custom")
+    examples.succeed("export full whole", program="custom")
+    merged, whole = (
+        read_safetensors(examples.folder / d / "model.safetensors") for d in ("merged", "whole")
+    )
+    assert merged.keys() == whole.keys()
+    figures = json.loads(examples.succeed("eval --json 3", program="custom"))
+    assert figures["loss"] == pytest.approx(examples.metrics("3")[-1]["eval_loss"], rel=1e-5)
+
+
+def test_a_program_that_knows_no_packing_refuses_a_packed_file(examples):
+    data = examples.write("packed.npy", npy([5] * 8 + [0, 1, 0, 1], shape=(1, 3, 4)))
+    result = examples.run("train --model", FIXTURES / "llama", "--data", data, program="lora")
+    assert_fails(result, 2, "packed.npy has packed conversations")
 
 
 def test_lora(examples):

@@ -59,6 +59,24 @@ TEST_F(Memory, NoRankHoldsTheUnshardedModelDuringInit) {
   EXPECT_EQ(memory.peak(kGatheredParameters), 0);
 }
 
+TEST_F(Memory, FrozenParametersLoseTheirMasterWeightsOnlyIfAsked) {
+  const auto freeze_a_block = [](Sharding& sharding, Toy& toy) {
+    for (const Parameter& parameter : toy.block(0).Parameters()) parameter.set_frozen(true);
+    ShardByBlocks(sharding, toy);
+  };
+  Rig with({.sharding = {.compute_dtype = kBFloat16}, .shard = freeze_a_block});
+  Rig without({.sharding = {.compute_dtype = kBFloat16, .frozen_without_master = true},
+               .shard = freeze_a_block});
+  for (int step = 0; step < 2; ++step) {
+    EXPECT_EQ(without.Step().Wait().loss, with.Step().Wait().loss);
+  }
+  const std::vector<Parameter> frozen = without.model->block(0).Parameters();
+  EXPECT_EQ(without.sharding->Master(frozen[0]).rows.dtype(), kBFloat16);
+  EXPECT_EQ(with.sharding->Master(with.model->block(0).Parameters()[0]).rows.dtype(), kFloat32);
+  EXPECT_EQ(without.sharding->State().size() + frozen.size(), with.sharding->State().size());
+  EXPECT_LT(without.Live(kParameterShard), with.Live(kParameterShard));
+}
+
 TEST_F(Memory, FrozenBlocksAreReshardedAndHaveNoGradientsOrOptimizerState) {
   Rig trainable({.model = {.blocks = 6}});
   Rig rig({.model = {.blocks = 6}, .shard = [](Sharding& sharding, Toy& toy) {

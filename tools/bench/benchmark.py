@@ -2,7 +2,8 @@
 """Runs Tessera and its peers in turn on the same cores or GPUs, and prints Markdown tables.
 
 Build with tools/test.sh first. The peers need a Python with PyTorch. On the CPU they also need
-transformers, and DeepSpeed is measured if it is there too. Nothing else should be running.
+transformers, and peft for LoRA; DeepSpeed is measured if it is there too. Nothing else should be
+running.
 """
 
 import argparse
@@ -19,6 +20,7 @@ from properties import report_properties
 from runs import (
     AVX2,
     HERE,
+    LORA,
     MEDIUM,
     SMALL,
     WIDE,
@@ -33,11 +35,13 @@ from table import heading, row, spread
 
 
 def cpu_workloads(ranks: int) -> list[Job]:
-    return [job.but(ranks=ranks) for job in (SMALL, MEDIUM, WIDE)]
+    return [job.but(ranks=ranks) for job in (SMALL, MEDIUM, WIDE, LORA)]
 
 
 def peers(runner: Runner, job: Job, quick: bool) -> Iterator[tuple[str, Job]]:
     if not (runner.has("torch") and runner.has("transformers")):
+        return
+    if job.lora_rank and not runner.has("peft"):
         return
     yield "FSDP2, compiled", job.but(flags="--compile")
     if quick:
@@ -99,7 +103,7 @@ def main() -> None:
     parser.add_argument("--ranks", type=int, help="2 on the CPU, 1 on CUDA")
     parser.add_argument("--python", default=sys.executable, help="the one that has the peers")
     parser.add_argument("--bin", type=Path, default=HERE.parents[1] / "build" / "bin")
-    parser.add_argument("--only", help='a workload\'s name, or "properties"')
+    parser.add_argument("--only", help='a workload\'s model, "lora" or "properties"')
     parser.add_argument("--quick", action="store_true", help="on the CPU, only compiled FSDP2")
     parser.add_argument("--rounds", type=int, default=1, help="of each job; the median counts")
     parser.add_argument("--seconds", type=float, default=7200, help="in which to finish")
@@ -110,7 +114,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         ranks = flags.ranks or (2 if on_cpu else 1)
         jobs = cpu_workloads(ranks) if on_cpu else cuda_workloads(ranks, Path(folder))
-        jobs = [job for job in jobs if flags.only in (None, job.model.name)]
+        jobs = [job for job in jobs if flags.only in (None, job.workload)]
         if not jobs and not (on_cpu and flags.only == "properties"):
             parser.error(f"there is no workload {flags.only} on {flags.device}")
         runner = Runner(

@@ -36,10 +36,17 @@ class Job:
     environment: str = ""
     data: Path | None = None
     most_seconds: float = math.inf
+    lora_rank: int = 0
 
     @property
     def name(self) -> str:
-        return f"{self.model.name}, {self.batch} x {self.length}"
+        lora = f", LoRA of rank {self.lora_rank}" if self.lora_rank else ""
+        return f"{self.model.name}, {self.batch} x {self.length}{lora}"
+
+    @property
+    def workload(self) -> str:
+        """Its name for --only."""
+        return "lora" if self.lora_rank else self.model.name
 
     def but(self, **changes: Any) -> "Job":
         return replace(self, **changes)
@@ -48,6 +55,7 @@ class Job:
 SMALL = Job(PRESETS / "llama-1m", batch=8, length=64, steps=100)
 MEDIUM = Job(PRESETS / "llama-32m", batch=4, length=512, steps=6)
 WIDE = Job(PRESETS / "gpt2-124m", batch=4, length=64, steps=6)
+LORA = MEDIUM.but(lora_rank=16)
 AVX2 = "DNNL_MAX_CPU_ISA=AVX2"
 
 
@@ -103,7 +111,8 @@ class Runner:
         sizes = f"--batch {job.batch} --seq-len {job.length} --steps {job.steps} --lr 1e-3"
         machine = f"--device {self.device} --dtype {job.dtype} --threads {job.threads}"
         files = ["--model", str(job.model), "--data", str(job.data or self.data), "--out", "run"]
-        return [*files, *f"{sizes} {machine} {job.flags}".split()]
+        lora = f"--lora-rank {job.lora_rank}" if job.lora_rank else ""
+        return [*files, *f"{sizes} {machine} {lora} {job.flags}".split()]
 
     def measure(self, job: Job, *command: object) -> Result:
         shutil.rmtree(self.folder / "run", ignore_errors=True)

@@ -36,6 +36,7 @@ class Recipe:
     device: str = "cpu"
     sharding: str = "none"  # Or fsdp2, zero2, zero3.
     compile: bool = False
+    lora_rank: int = 0  # With peft, on every linear layer of the blocks.
 
 
 def mean_loss(logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
@@ -44,8 +45,9 @@ def mean_loss(logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
 
 
 def decay_groups(model: Any) -> list[dict[str, Any]]:
+    trained = [p for p in model.parameters() if p.requires_grad]
     return [
-        {"params": [p for p in model.parameters() if (p.ndim > 1) == matrix], "weight_decay": decay}
+        {"params": [p for p in trained if (p.ndim > 1) == matrix], "weight_decay": decay}
         for matrix, decay in ((True, 0.1), (False, 0.0))
     ]
 
@@ -124,7 +126,14 @@ def transformers_model(folder: Path, recipe: Recipe) -> Any:
     import transformers
 
     config = transformers.AutoConfig.from_pretrained(folder)
-    return transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float32)
+    model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float32)
+    if recipe.lora_rank == 0:
+        return model
+    import peft
+
+    rank = recipe.lora_rank
+    lora = peft.LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear")
+    return peft.inject_adapter_in_model(lora, model)
 
 
 def transformers_step(model: Any, recipe: Recipe) -> Step:

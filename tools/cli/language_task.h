@@ -11,12 +11,15 @@ struct LanguageFlags {
   std::vector<std::string> eval_data;
   std::optional<int64_t> seq_len;
   std::optional<double> dropout;
+  std::vector<double> data_weights;
+  std::optional<int64_t> document_end;
 
   // They point into this object.
   std::vector<Flag> List();
 };
 
 // Also fills in the flags' defaults.
-absl::StatusOr<Task> OpenLanguageTask(LanguageFlags& flags, Purpose purpose);
+absl::StatusOr<Task> OpenLanguageTask(LanguageFlags& flags, Purpose purpose,
+                                      const Application::Request& request = {});
 
 }  // namespace tessera

@@ -3,6 +3,11 @@
 
 int main(int argc, char** argv) {
   tessera::LanguageFlags flags;
-  return tessera::Main(
-      argc, argv, {flags.List(), [&](auto purpose) { return OpenLanguageTask(flags, purpose); }});
+  return tessera::Main(argc, argv,
+                       {.flags = flags.List(),
+                        .open = [&](auto purpose) { return OpenLanguageTask(flags, purpose); },
+                        .reopen =
+                            [&](const auto& request) {
+                              return OpenLanguageTask(flags, tessera::Purpose::kTrain, request);
+                            }});
 }

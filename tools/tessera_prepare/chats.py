@@ -1,14 +1,9 @@
-"""Turns conversations into samples, and writes each sample as a row of a .npy file."""
+"""Turns conversations into samples, and counts what it writes and leaves out."""
 
 import bisect
 import itertools
-import struct
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
-
-import numpy
 
 from .audit import check_fields, find_literal_tokens
 from .conversation import ChatOptions, Conversation, read_conversation
@@ -17,20 +12,9 @@ from .marks import Rendering
 from .model import Model
 from .records import read_records
 from .report import Refusal, Report
+from .rows import PackingWriter, RowWriter, Sample
 from .targets import find_targets
 from .template import ChatTemplate
-
-HEADER_BYTES = 1024
-IGNORED = -100
-
-
-@dataclass(frozen=True)
-class Sample:
-    """One conversation, without padding. Its first token is never a target."""
-
-    tokens: list[int]
-    is_target: list[bool]
-    is_truncated: bool
 
 
 class SampleMaker:
@@ -98,39 +82,19 @@ class SampleMaker:
         return token
 
 
-class RowWriter:
-    """Writes an int32 .npy of [samples, tokens and labels, length]."""
-
-    def __init__(self, out: IO[bytes], length: int) -> None:
-        self._out, self._length = out, length
-        self.rows = 0
-        out.write(bytes(HEADER_BYTES))
-
-    def add(self, sample: Sample) -> None:
-        row = numpy.zeros((2, self._length), "<i4")
-        row[1] = IGNORED
-        row[0, : len(sample.tokens)] = sample.tokens
-        row[1, : len(sample.tokens)] = numpy.where(sample.is_target, sample.tokens, IGNORED)
-        self._out.write(row.tobytes())
-        self.rows += 1
-
-    def finish(self) -> None:
-        header = repr(
-            {"descr": "<i4", "fortran_order": False, "shape": (self.rows, 2, self._length)}
-        )
-        self._out.seek(0)
-        self._out.write(b"\x93NUMPY\1\0" + struct.pack("<H", HEADER_BYTES - 10))
-        self._out.write(header.ljust(HEADER_BYTES - 11).encode() + b"\n")
-
-
 class ChatWriter:
     def __init__(
-        self, out: IO[bytes], model: Model, encoder: Encoder, options: ChatOptions, report: Report
+        self,
+        rows: RowWriter | PackingWriter,
+        model: Model,
+        encoder: Encoder,
+        options: ChatOptions,
+        report: Report,
     ) -> None:
         self._encoder, self._options, self._report = encoder, options, report
         self._maker = SampleMaker(model, encoder, options, report)
-        self._rows = RowWriter(out, options.seq_len + 1)
-        self._conversations = self._targets = self._truncated = self._dropped = 0
+        self._rows = rows
+        self._conversations = self._tokens = self._targets = self._truncated = self._dropped = 0
         self._teaches_stop = False
         self.preview = ""
 
@@ -158,8 +122,16 @@ class ChatWriter:
         return (
             f"{self._conversations:,} conversations with {self._targets:,} targets; "
             f"{self._truncated:,} truncated to {limit}, "
-            f"{self._dropped:,} left out for having no target"
+            f"{self._dropped:,} left out for having no target\n{self._describe_padding()}"
         )
+
+    def _describe_padding(self) -> str:
+        rows = self._rows.rows
+        padding = 1 - self._tokens / (rows * (self._options.seq_len + 1))
+        text = f"{rows:,} rows, of which {padding:.1%} is padding"
+        if isinstance(self._rows, PackingWriter):
+            return text
+        return f"{text}; --pack puts several conversations in a row"
 
     def _add(self, sample: Sample) -> None:
         if sample.is_truncated:
@@ -171,6 +143,7 @@ class ChatWriter:
             return
         self._rows.add(sample)
         self._conversations += 1
+        self._tokens += len(sample.tokens)
         self._targets += sum(sample.is_target)
         targets = itertools.compress(sample.tokens, sample.is_target)
         self._teaches_stop = self._teaches_stop or not self._maker.stop_tokens.isdisjoint(targets)

@@ -1,7 +1,8 @@
 """Turns text or JSON Lines into a token file for `tessera train`, with a model's own tokenizer.
 
 A text file is one document, and so is each line of a .jsonl file. Each document ends with the
-end-of-text token. With --chat, each line is a conversation that becomes one sample.
+end-of-text token. With --chat, each line is a conversation that becomes one sample,
+or with --pack a part of one.
 
 Needs: pip install transformers jinja2
 """
@@ -10,6 +11,7 @@ import argparse
 import io
 import os
 import sys
+import tempfile
 from pathlib import Path
 from typing import IO
 
@@ -21,6 +23,7 @@ from .documents import DocumentOptions, DocumentWriter
 from .encoder import Encoder
 from .model import Model, load_model
 from .report import Loss, Refusal, Report
+from .rows import PackingWriter, RowWriter
 from .text_file import read_chunks
 
 LONGEST_SEQUENCE = 1 << 20
@@ -42,6 +45,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--model", required=True, help="a Hugging Face folder, or a name on the hub")
     add("--out", type=Path, required=True, help="a .bin, or with --chat a .npy")
     add("--chat", action="store_true", help='each line has "messages", or is ShareGPT or Alpaca')
+    add("--pack", action="store_true", help="fill each chat sample with whole conversations")
     add("--seq-len", type=int, default=1024, help="of a chat sample (1024)")
     add("--field", help='of each JSON line ("text", or with --chat "messages")')
 
@@ -94,10 +98,12 @@ def _check(flags: argparse.Namespace) -> None:
         raise Refusal("--format text and --end-of-text are for documents, not for --chat")
     if flags.role and not flags.chat:
         raise Refusal("--role needs --chat")
+    if flags.pack and not flags.chat:
+        raise Refusal("--pack needs --chat; to keep documents apart, train with --document-end")
 
 
 def _writer(
-    out: IO[bytes], model: Model, flags: argparse.Namespace, report: Report
+    out: IO[bytes], scratch: IO[bytes], model: Model, flags: argparse.Namespace, report: Report
 ) -> ChatWriter | DocumentWriter:
     encoder = Encoder(model.tokenizer, report)
     if flags.chat:
@@ -108,7 +114,9 @@ def _writer(
             special_tokens=flags.special_tokens,
             ignored_keys=flags.ignore_key,
         )
-        return ChatWriter(out, model, encoder, chat_options, report)
+        length = flags.seq_len + 1
+        rows = PackingWriter(out, length, scratch) if flags.pack else RowWriter(out, length)
+        return ChatWriter(rows, model, encoder, chat_options, report)
     options = DocumentOptions(
         format=flags.format,
         field=flags.field,
@@ -128,9 +136,10 @@ def _prepare(flags: argparse.Namespace, report: Report) -> str:
     try:
         with (
             partial.open("wb") as out,
+            tempfile.TemporaryFile(dir=flags.out.parent) as scratch,
             tqdm(total=total, unit="B", unit_scale=True, disable=None) as bar,
         ):
-            writer = _writer(out, model, flags, report)
+            writer = _writer(out, scratch, model, flags, report)
             for path in flags.files:
                 writer.add_file(path, read_chunks(path, bar.update))
             summary = writer.finish()

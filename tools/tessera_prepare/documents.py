@@ -111,7 +111,7 @@ class DocumentWriter:
         self._out.write(struct.pack("<3i", magic, version, self._count))
         summary = f"{self._count:,} tokens from {self._documents:,} documents"
         if self._end:
-            summary += f", each ending with {self._encoder.decode(self._end)}"
+            summary += f", each ending with {self._encoder.decode(self._end)} (id {self._end[-1]})"
         return summary + (f"; {self._empty:,} empty ones left out" if self._empty else "")
 
     def _is_json(self, path: Path, head: str) -> bool:

@@ -90,11 +90,13 @@ Match MatchNumpy(const Candidate& file) {
   }
   TESSERA_ASSIGN_OR_RETURN(const NpyHeader header, ReadNpyHeader(file.file));
   const std::vector<int64_t>& shape = header.shape;
-  const bool has_conversations = shape.size() == 3 && shape[1] == 2 && shape[2] >= 2;
+  const bool has_conversations =
+      shape.size() == 3 && (shape[1] == 2 || shape[1] == 3) && shape[2] >= 2;
   if (shape.size() != 1 && shape.size() != 2 && !has_conversations) {
-    return Refusal(
-        file.path, " has ", shape.size(),
-        " dimensions; tokens are [count] or [rows, count], and conversations [count, 2, length]");
+    return Refusal(file.path, " has ", shape.size(),
+                   " dimensions; tokens are [count] or [rows, count], and conversations [count, 2, "
+                   "length] or, "
+                   "packed, [count, 3, length]");
   }
   if (has_conversations && shape[2] > kLongestConversation) {
     return Refusal(file.path, " has conversations of ", shape[2], " tokens; the limit is ",
@@ -104,7 +106,8 @@ Match MatchNumpy(const Candidate& file) {
                      .count = header.elements,
                      .width = header.width,
                      .is_signed = header.is_signed,
-                     .conversation_length = has_conversations ? shape[2] : 0};
+                     .conversation_length = has_conversations ? shape[2] : 0,
+                     .is_packed = has_conversations && shape[1] == 3};
 }
 
 }  // namespace tessera::token_formats

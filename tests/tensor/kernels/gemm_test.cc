@@ -106,6 +106,48 @@ TEST_P(GemmTest, AddsAnotherMatrix) {
   }
 }
 
+TEST_P(GemmTest, EachMatrixMayStartAtAColumn) {
+  constexpr int64_t kSide = 8;
+  constexpr int64_t kStride = 32;
+  const Array a = RandomArray({kSide, kStride}, dtype(), 1);
+  const Array b = RandomArray({kSide, kStride}, dtype(), 2);
+  const Array old = RandomArray({kSide, kStride}, kFloat32, 3);
+  for (int options = 0; options < 8; ++options) {
+    SCOPED_TRACE(options);
+    const bool transposed = (options & 1) != 0;
+    const bool accumulate = (options & 2) != 0;
+    const int64_t unit = (options & 4) != 0 ? 8 : 3;
+    Values expected = old.values;
+    for (int64_t i = 0; i < kSide * kSide; ++i) {
+      const int64_t row = i / kSide;
+      const int64_t column = i % kSide;
+      double& sum = expected[row * kStride + 3 * unit + column];
+      for (int64_t p = 0; p < kSide; ++p) {
+        sum += a[unit + (transposed ? p * kStride + row : row * kStride + p)] *
+               b[2 * unit + (transposed ? column * kStride + p : p * kStride + column)];
+      }
+    }
+    Verify([=](Bench& bench) {
+      const Tensor c = bench.Put(old);
+      Launch(kernels::Gemm{bench.Put(a),
+                           bench.Put(b),
+                           {},
+                           Destination{c, accumulate},
+                           kSide,
+                           kSide,
+                           kSide,
+                           transposed,
+                           transposed,
+                           /*batch=*/1,
+                           bench.PutIf(!accumulate, old),
+                           unit,
+                           2 * unit,
+                           3 * unit});
+      bench.Expect("c", c, expected, kLongSum);
+    });
+  }
+}
+
 TEST_P(GemmTest, EmptyAndThinShapes) {
   for (const auto& [m, n, k] :
        {std::tuple{0, 4, 3}, {4, 0, 3}, {4, 3, 0}, {1, 1, 1}, {1, 9, 5}, {9, 1, 5}, {9, 5, 1}}) {
