@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Turns text or chats into a token file for `tessera train`. See docs/data.md, or --help."""
+"""Turns text or chats into a token file for `tessera train`. See docs/prepare-tokens.md."""
 
 import os
 import signal

@@ -74,10 +74,9 @@ DecoderConfig ReadGemma3(ConfigReader& in) {
                absl::StrCat("\"rope_parameters\" has \"", member,
                             "\", but in Gemma 3 its keys must be layer types"));
   }
-  const bool has_old_key = in.Has("rope_scaling");
-  in.Require(!has_old_key || !in.Has("rope_parameters"),
-             "give either \"rope_scaling\" or \"rope_parameters\", not both");
-  const RopeKeys global{.section = has_old_key ? "rope_scaling" : "rope_parameters.full_attention",
+  const std::string section = "rope_parameters.full_attention";
+  const bool has_only_old_key = in.Has("rope_scaling") && !in.MergeInto(section, "rope_scaling");
+  const RopeKeys global{.section = has_only_old_key ? "rope_scaling" : section,
                         .default_theta = 1e6};
   const RopeKeys local{.section = "rope_parameters.sliding_attention",
                        .theta_key = "rope_local_base_freq"};

@@ -1,4 +1,4 @@
-// Mistral: Llama without biases, and with a sliding window unless that is null.
+// Mistral and Ministral: Llama without biases, and with a sliding window unless that is null.
 #include "tessera/models/families/families.h"
 
 namespace tessera {

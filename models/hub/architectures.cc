@@ -23,7 +23,8 @@ absl::StatusOr<std::unique_ptr<LanguageModel>> BuildModel(ConfigReader& config) 
       {"qwen2", Build<Decoder, ReadQwen2>},     {"qwen3", Build<Decoder, ReadQwen3>},
       {"gemma2", Build<Decoder, ReadGemma2>},   {"gemma3_text", Build<Decoder, ReadGemma3>},
       {"phi3", Build<Decoder, ReadPhi3>},       {"olmo2", Build<Decoder, ReadOlmo2>},
-      {"smollm3", Build<Decoder, ReadSmolLm3>}, {"gpt2", Build<Gpt2, ReadGpt2>},
+      {"smollm3", Build<Decoder, ReadSmolLm3>}, {"ministral", Build<Decoder, ReadMistral>},
+      {"gpt2", Build<Gpt2, ReadGpt2>},
   };
   config.Require(config.Has("model_type"), "\"model_type\" is missing");
   const Builder build = config.Lookup("model_type", families);

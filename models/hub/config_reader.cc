@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 
 namespace tessera {
@@ -29,6 +30,12 @@ void ConfigReader::SetDefaults(const Json::object_t& defaults) {
   for (const auto& [key, value] : defaults) {
     if (values_.emplace(key, value).second) defaulted_.insert(key);
   }
+}
+
+bool ConfigReader::MergeInto(const std::string& into, const std::string& from) {
+  if (Members(into).empty() || Members(from).empty()) return false;
+  values_[Json::json_pointer("/" + absl::StrReplaceAll(into, {{".", "/"}}))].update(*Find(from));
+  return true;
 }
 
 template <typename Predicate>

@@ -27,6 +27,10 @@ class ConfigReader {
   // Gives values to the keys that the file lacks. As in transformers, a null stays a null.
   void SetDefaults(const nlohmann::json::object_t& defaults);
 
+  // If the file has both objects, the members of `from` replace those of `into`, as `dict.update`
+  // does. Returns whether it has.
+  bool MergeInto(const std::string& into, const std::string& from);
+
   bool Has(const std::string& key) const { return Find(key) != nullptr; }
   bool IsNull(const std::string& key) const { return Locate(key) != nullptr && !Has(key); }
   // From 1 to `most`. With no fallback it is required.

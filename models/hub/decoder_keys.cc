@@ -52,9 +52,9 @@ void ReadWindows(ConfigReader& in, DecoderConfig& config, absl::FunctionRef<bool
   }
   for (int64_t i = 0; i < std::ssize(config.blocks); ++i) {
     if (types.empty() ? !slides(i) : types[i] != kSlidingAttention) continue;
-    in.Require(in.Has("sliding_window"),
-               absl::StrCat("layer ", i, " has ", kSlidingAttention,
-                            " in \"layer_types\", but there is no \"sliding_window\""));
+    in.Require(in.Has("sliding_window"), absl::StrCat("layer ", i, " has ", kSlidingAttention,
+                                                      types.empty() ? "" : " in \"layer_types\"",
+                                                      ", but there is no \"sliding_window\""));
     config.blocks[i].window = in.Count("sliding_window", {}, INT32_MAX);
   }
 }

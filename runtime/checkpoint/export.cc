@@ -35,6 +35,9 @@ absl::Status WriteExport(CheckpointReader& reader, const Disk::Path& folder,
   if (config.is_object()) {
     config["dtype"] = dtype.torch_name;
     if (config.contains("torch_dtype")) config["torch_dtype"] = dtype.torch_name;
+    // It names the source folder's Python files, which `trust_remote_code` would look for in vain.
+    const auto is_code = [](const auto& file) { return file.first.ends_with(".py"); };
+    if (std::ranges::none_of(attachments, is_code)) config.erase("auto_map");
     text->second = DumpJson(config, 2) + "\n";
   }
   ExportFolder contents{folder, &dtype, std::move(attachments)};

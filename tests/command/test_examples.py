@@ -78,7 +78,8 @@ def test_the_code_in_the_manual_compiles_and_its_first_model_learns(prefix, exam
     tutorial = SOURCE / "docs/first-model.md"
     pages = {SOURCE / "README.md", *SOURCE.glob("docs/*.md")} - {tutorial}
     fragments = "".join(f"{{\n{code}}}\n" for page in pages for code in blocks(page, "cpp"))
-    given = "Model& model, const Batch& batch, Device& device, void RunOneStep()"
+    given = "Model& model, const Batch& batch, Device& device, void RunOneStep(), int64_t length"
+    given += ", Variable q, Variable k, Variable v, Tensor ids"
     program = f"{blocks(tutorial, 'cpp')[0]}#include <iostream>\nvoid Use({given}) {{{fragments}}}"
     examples.write("mine.cc", program)
     examples.write("CMakeLists.txt", blocks(tutorial, "cmake")[0])

@@ -120,3 +120,10 @@ def test_weights_that_fit_one_shard_get_no_index(tessera):
     files = sorted(path.name for path in (tessera.folder / "out").iterdir())
     assert files == ["config.json", "model.safetensors"]
     assert_fails(tessera.run("export run none --max-shard-size 0"), 2, "--max-shard-size")
+
+
+def test_a_config_does_not_name_code_that_the_export_lacks(tessera):
+    model = tessera.copy_model("llama", auto_map={"AutoConfig": "configuration.Config"})
+    tessera.train("--steps 1", model=model)
+    tessera.succeed("export run tuned")
+    assert "auto_map" not in json.loads((tessera.folder / "tuned/config.json").read_text())

@@ -1,11 +1,12 @@
 """Against transformers itself. The tests that are marked `hub` download GPT-2 and SmolLM2."""
 
 import json
+import re
 import sys
 from pathlib import Path
 
 import pytest
-from harness import FIXTURES, TEXT, words
+from harness import FIXTURES, SOURCE, TEXT, words
 from tiny_tokenizers import PREPARE, byte_level, numpy, require, save, transformers
 
 torch = require("torch")
@@ -185,3 +186,17 @@ def test_a_base_model_that_is_tuned_on_chats_stops_after_its_answer(tessera):
     tuned = transformers.AutoModelForCausalLM.from_pretrained(tessera.folder / "tuned")
     said = tuned.generate(tokens, max_new_tokens=20, do_sample=False)[0]
     assert tokenizer.decode(said) == prompt + "Yes.<|im_end|><|endoftext|>"
+
+
+@pytest.mark.hub
+def test_the_fine_tuning_page_runs_as_written(tessera, prefix, monkeypatch):
+    page = (SOURCE / "docs/fine-tuning.md").read_text()
+    script = "".join(re.findall("```sh\n(.*?)```", page, re.DOTALL))
+    script = re.sub("(?m)^pip install.*", "", script)  # This Python has those packages.
+    monkeypatch.setenv("PATH", f"{prefix}/bin:{Path(sys.executable).parent}", prepend=":")
+    for name in ("OMPI_ALLOW_RUN_AS_ROOT", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM"):
+        monkeypatch.setenv(name, "1")
+    monkeypatch.setenv("OMPI_MCA_rmaps_base_oversubscribe", "1")
+    result = tessera.execute(["bash", "-e", tessera.write("page.sh", script)], timeout=1500)
+    assert result.returncode == 0, result.stderr
+    assert result.stdout.splitlines()[-2:] == re.findall("Both answer `(.*?)`", page) * 2

@@ -156,7 +156,7 @@ def test_one_changed_bit_of_a_large_base_is_noticed(tessera):
     tessera.succeed("export first model")
     tessera.train(LORA, "--steps 1 --batch 1 --seq-len 2", model=tessera.folder / "model")
     file = tessera.folder / "model/model.safetensors"
-    flip_bit(file, 3 * 2**16)
+    flip_bit(file, 2 * 2**16)
     assert_fails(tessera.run("train --resume --steps 2"), 2, file, "the adapters were trained on")
 
 

@@ -45,7 +45,6 @@ def folder_of(tessera, keys):
         ("gemma3_text", {"use_bidirectional_attention": True}, "use_bidirectional_attention"),
         ("gemma3_text", {"sliding_window_pattern": 0}, "sliding_window_pattern"),
         ("gemma3_text", {"rope_scaling": None, "rope_parameters": YARN}, "layer types"),
-        ("gemma3_text", {"rope_parameters": {FULL: YARN}}, "not both"),
         ("gemma3_text", {"rope_scaling": {"type": "linear", "factor": 8}}, "rope_scaling.type"),
         ("gemma3_text", {"rope_scaling": YARN | {"truncate": False}}, "truncate"),
         ("gemma3_text", {ORIGINAL: 16}, ORIGINAL),

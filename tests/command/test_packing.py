@@ -1,5 +1,6 @@
 """Packed documents have the loss and the gradients that they have alone."""
 
+import itertools
 import random
 
 import pytest
@@ -78,7 +79,7 @@ def test_a_document_ends_with_its_token_whose_target_is_kept(tessera, model):
     stream = tessera.write("stream.npy", npy(tokens))
     metrics = tessera.train("--steps 3 --batch 2 --document-end", END, model=model, data=stream)
     cuts = [0, 1, 10, 11, 32, 51, 64]
-    pieces = [tokens[begin : end + 1] for begin, end in zip(cuts, cuts[1:])]
+    pieces = [tokens[begin : end + 1] for begin, end in itertools.pairwise(cuts)]
     data = tessera.write("alone.npy", alone([[(piece, piece) for piece in pieces]]))
     assert_same_steps(
         metrics, tessera.train("--steps 3 --batch 6", model=model, data=data, out="2")

@@ -1,5 +1,6 @@
 """prepare_tokens.py --pack."""
 
+import itertools
 import random
 
 import pytest
@@ -28,7 +29,7 @@ def test_rows_hold_every_conversation_whole_and_little_padding(tmp_path):
     found = []
     for row in packed.rows():
         starts = [*(row[2] == 0).nonzero()[0], row.shape[1]]
-        for begin, end in zip(starts, starts[1:]):
+        for begin, end in itertools.pairwise(starts):
             assert row[2, begin:end].tolist() == [*range(end - begin)]
             if row[0, begin:end].any():
                 found.append(row[:2, begin:end].tolist())

@@ -89,6 +89,7 @@ VARIANTS = {
     ),
     "mistral-no-window": config("mistral", sliding_window=None, hidden_act="gelu_new"),
     "mistral-layer-types": config("mistral", sliding_window=2, layer_types=[FULL, SLIDING]),
+    "ministral": config("ministral", head_dim=6, sliding_window=3, layer_types=[SLIDING, FULL]),
     "qwen2-unused-window": config("qwen2", sliding_window=5, max_window_layers=0),
     "qwen2-late-window": config("qwen2", use_sliding_window=True, sliding_window=5),
     "qwen3-layer-types": config(
@@ -119,6 +120,13 @@ VARIANTS = {
         rope_parameters={FULL: YARN, SLIDING: {"rope_type": "linear", "factor": 2.0}},
         attn_logit_softcapping=0.1,
         final_logit_softcapping=1.5,
+    ),
+    "gemma3-both-spellings": config(
+        "gemma3_text",
+        sliding_window=5,
+        layer_types=[FULL, SLIDING],
+        rope_scaling={"rope_type": "linear", "factor": 8.0},
+        rope_parameters={FULL: {"rope_type": "linear", "factor": 2.0, "rope_theta": 300.0}},
     ),
     "phi3-plain": phi3(partial_rotary_factor=1.0, num_key_value_heads=None, embd_pdrop=0.5),
     "phi3-short-factors": phi3(rope_scaling={"type": "su"} | FACTORS, **{ORIGINAL: 32}),
