@@ -192,6 +192,8 @@ class TrainJob {
     if (history.has_checkpoint) {
       TESSERA_ASSIGN_OR_RETURN(steps_done, LoadCheckpoint());
     }
+    // The run may have stopped there when it had more steps to go.
+    const bool must_be_evaluated = steps_done == *flags_.steps;
     // Such a run is finished, though no checkpoint says so.
     if (flags_.no_save && history.last_logged_step == *flags_.steps) steps_done = *flags_.steps;
     if (steps_done == 0 && history.has_results) {
@@ -200,7 +202,7 @@ class TrainJob {
                      " has no checkpoint to go on from; put one back if it was moved, or choose "
                      "another --out");
     }
-    TESSERA_ASSIGN_OR_RETURN(start_, folder_.ReadProgress(world_, steps_done));
+    TESSERA_ASSIGN_OR_RETURN(start_, folder_.ReadProgress(world_, steps_done, must_be_evaluated));
     if (task_.eval_data == nullptr) start_.unevaluated.reset();
     return absl::OkStatus();
   }

@@ -116,11 +116,13 @@ absl::StatusOr<RunFolder::History> RunFolder::ReadHistory(World& world) const {
   return History{values[0], values[1], values[2]};
 }
 
-absl::StatusOr<RunProgress> RunFolder::ReadProgress(World& world, int64_t steps_done) const {
+absl::StatusOr<RunProgress> RunFolder::ReadProgress(World& world, int64_t steps_done,
+                                                    bool must_be_evaluated) const {
   const auto read = [&]() -> absl::StatusOr<nlohmann::json> {
     int64_t non_finite = 0;
     int64_t skipped = 0;
     int64_t last = 0;
+    nlohmann::json last_line;
     const auto count = [&](const StepMetrics& metrics) {
       non_finite = metrics.is_finite() ? 0 : non_finite + 1;
       skipped += metrics.skipped ? 1 : 0;
@@ -128,11 +130,15 @@ absl::StatusOr<RunProgress> RunFolder::ReadProgress(World& world, int64_t steps_
     };
     TESSERA_RETURN_IF_ERROR(ForEachMetricsLine(folder_ / kMetrics, [&](const MetricsLine& line) {
       if (line.step > 0 && line.step <= steps_done) count(StepMetrics::FromJson(line.fields));
+      if (line.step == steps_done) last_line = line.fields;
     }));
     nlohmann::json unevaluated =
         ParseJsonObject(ResumeNotes::Read(folder_).unevaluated, "").value_or(nullptr);
     if (unevaluated["step"] != steps_done) unevaluated = nullptr;
     if (!unevaluated.is_null() && last < steps_done) count(StepMetrics::FromJson(unevaluated));
+    if (must_be_evaluated && unevaluated.is_null() && !last_line.contains("eval_loss")) {
+      unevaluated = last_line;
+    }
     TESSERA_ASSIGN_OR_RETURN(const Best best, FindBest(folder_, steps_done));
     return nlohmann::json{non_finite, skipped < steps_done, unevaluated, best.saved.step,
                           best.saved.loss};

@@ -46,8 +46,10 @@ class RunFolder {
   absl::Status Take(World& world, const std::filesystem::path& folder);
 
   absl::StatusOr<History> ReadHistory(World& world) const;
-  // The run as its metrics and notes show it after step `steps_done`.
-  absl::StatusOr<RunProgress> ReadProgress(World& world, int64_t steps_done) const;
+  // The run as its metrics and notes show it after step `steps_done`. That step is unevaluated if
+  // a stop cut its evaluation short, or if it `must_be_evaluated` and never was.
+  absl::StatusOr<RunProgress> ReadProgress(World& world, int64_t steps_done,
+                                           bool must_be_evaluated) const;
 
   // Writes the config and the notes, and sets aside the metrics of steps after `start`.
   absl::Status Begin(const std::string& config, ResumeNotes notes, const RunProgress& start,

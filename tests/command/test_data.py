@@ -5,6 +5,7 @@ import gzip
 import json
 import lzma
 import os
+import pickle
 import struct
 from array import array
 
@@ -67,6 +68,12 @@ BAD = {
     "header.npy": (b"\x93NUMPY\2\0\xff\xff\xff\x7f" + bytes(99), "64 KiB"),
     "text.npy": (bytes(TOKENS), "signature"),
     "chats.npy": (npy([1] * 19 + [131], shape=(2, 2, 5)), "token 131"),
+    "padded.bin": (struct.pack("<1024I", *([*range(5, 45)] + [0] * 216) * 4), "32- or 64-bit"),
+    "brief.bin": (struct.pack("<40I", *range(5, 45)), "32- or 64-bit"),
+    "prose.bin": (b"Plain words.\n" * 100, "holds text"),
+    "pickle.bin": (pickle.dumps([*range(999)], protocol=4), "pickle"),
+    "tensors.bin": ((FIXTURES / "llama/model.safetensors").read_bytes(), "safetensors"),
+    "random.tokens": (bytes(range(1, 256)) * 16, "is not text"),
     "negative.npy": (npy([-1] * 99), "token -1"),
 }
 

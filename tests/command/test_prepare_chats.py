@@ -180,6 +180,13 @@ def test_a_template_that_knows_no_reasoning_keeps_it_as_content(prepare):
     assert prepare.chat([user("Q"), assistant(said)]).masked() == turn("user", "Q") + target(said)
 
 
+def test_words_before_the_reasoning_are_content(tmp_path):
+    said = "First. <think>Hm.</think>Yes."
+    messages = [user("Q"), assistant(said)] * 2
+    assert Preparer(tmp_path).chat(messages).masked() == (turn("user", "Q") + target(said)) * 2
+    Preparer(tmp_path, chat_template=REASONING).chat(messages).assert_refused('"First."')
+
+
 def test_trimming_is_reported(tmp_path):
     prepare = Preparer(tmp_path, chat_template=template("{{ m.content | trim }}"))
     result = prepare.chat([user(" Q "), assistant("\nA\n")])
@@ -212,6 +219,12 @@ def test_what_the_template_drops_or_changes_is_refused(tmp_path, source, message
         ({"messages": ASKED, "system": "Other"}, '"system"'),
         ({"messages": ASKED, "images": ["a.png"]}, '"images"'),
         ({"instruction": "Q"}, '"output"'),
+        ({"instruction": "Q", "output": None}, '"output"'),
+        ({"messages": ASKED, "train": False}, '"train"'),
+        ({"prompt": "Q", "completion": "A", "label": False}, '"label"'),
+        ([user("Q"), assistant("A", mask=True)], '"mask"'),
+        ([user("Q"), assistant("A", train_detail=[{"train": False}])], '"train_detail"'),
+        ([user("Q"), {"from": "Function_call", "value": json.dumps(CALL)}], "tool call"),
         ({"text": "Q"}, "has no turns"),
         ([user("Q"), assistant("A", weight=0.5)], '"weight"'),
         ([user("Q"), assistant(None)], "missing or null"),
@@ -241,6 +254,12 @@ def test_a_tools_description_that_the_template_leaves_out_is_reported(tmp_path):
     tools = [{"function": {"name": "tide", "description": "Gives tides."}}]
     prepare = Preparer(tmp_path, chat_template=with_tools("c.function.arguments"))
     assert '"description"' in prepare.chat({"tools": tools, "messages": ASKED}).errors
+
+
+def test_a_tools_parameter_that_the_template_leaves_out_is_reported(tmp_path):
+    tools = [{"function": {"name": "tide", "parameters": {"properties": {"port": {}}}}}]
+    prepare = Preparer(tmp_path, chat_template=with_tools("c.function.arguments"))
+    assert "a parameter" in prepare.chat({"tools": tools, "messages": ASKED}).errors
 
 
 def test_a_line_above_the_limit_is_read_no_further_unless_it_can_be_skipped(prepare):

@@ -80,3 +80,13 @@ def test_a_single_file_wins_over_an_index_but_not_in_a_run_that_began_with_the_s
     flip_bit(model / "shard.safetensors", -1)
     assert_fails(tessera.run("train --resume"), 2, "shard.safetensors has changed")
     tessera.resume("--steps 2", out="new")
+
+
+def test_a_step_that_becomes_the_last_is_evaluated(tessera):
+    flags = ["--eval-data", TEXT]
+    assert tessera.try_train(*flags, "--time-limit 0.001").returncode == 75
+    steps = ["--steps", len(tessera.metrics())]
+    expected = tessera.train(*flags, *steps, out="unbroken")
+    metrics = tessera.resume(*steps)
+    assert curve(metrics) == curve(expected)
+    assert metrics[-1]["eval_loss"] == expected[-1]["eval_loss"]

@@ -74,6 +74,9 @@ def check_fields(rendering: Rendering, report: Report) -> None:
         for path, value in walk(rendering.conversation.variables.get(name)):
             if path[-1:] == (key,) and isinstance(value, str) and not _occurs(value, rendering):
                 report.warn(f'the chat template leaves out a "{key}" of the {name}')
+    for path, _ in walk(rendering.conversation.variables.get("tools")):
+        if path[-2:-1] == ("properties",) and not _occurs(str(path[-1]), rendering):
+            report.warn("the chat template leaves out a parameter of the tools")
     for message in rendering.conversation.messages:
         for key, value in message.items():
             is_unmarked = key != "tool_calls" and not isinstance(value, str)

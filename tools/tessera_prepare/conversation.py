@@ -21,10 +21,12 @@ WEIGHT_KEYS = {
     **dict.fromkeys(("weight", "train", "training", "trainable", "loss", "loss_mask"), True),
     "masked": False,
 }
+# Trainers disagree on which value of "mask" trains, and the others mask a part of a turn.
+UNSUPPORTED_TURN_KEYS = ("mask", "train_detail", "training_detail", "loss_scale")
 # These are never mere metadata, so a line that has one where it cannot be used is refused.
 MEANINGFUL_KEYS = {
     *REASONING_KEYS,
-    *("weight", "history", "context", "input", "rejected", "tool_calls"),
+    *("history", "context", "input", "rejected", "tool_calls"),
     *("image", "images", "audio", "audios", "video", "videos"),
 }
 
@@ -87,7 +89,7 @@ def _alpaca_turns(fields: dict[str, Any]) -> list[Message]:
     instruction = _string(fields.pop("instruction"), '"instruction"')
     more = _pop_one(fields, "input", "context")
     parts = [instruction, "" if more is None else _string(more, '"input"')]
-    if not fields.keys() & {"output", "response"}:
+    if fields.get("output") is None and fields.get("response") is None:
         raise Refusal('has an "instruction" but no "output"')
     output = _pop_one(fields, "output", "response")
     return [
@@ -169,7 +171,9 @@ def _read_turn(turn: dict[str, Any], options: ChatOptions, report: Report) -> tu
     has_content = "content" in turn or "value" in turn
     content = _pop_one(turn, "content", "value")
     calls = _pop_one(turn, "tool_calls", "function_call")
-    if name == "function_call" and calls is None:  # ShareGPT's, with the call as its value.
+    if (
+        name.strip().lower() == "function_call" and calls is None
+    ):  # ShareGPT's; the value is the call.
         calls, content = content, None
     if isinstance(calls, str):
         calls = parse_embedded(calls, "a tool call")
@@ -194,6 +198,11 @@ def _read_turn(turn: dict[str, Any], options: ChatOptions, report: Report) -> tu
     if reasoning is not None:
         message["reasoning_content"] = _string(reasoning, "reasoning")
 
+    for key in UNSUPPORTED_TURN_KEYS:
+        if not _is_blank(turn.get(key)):
+            raise Refusal(
+                f'has a turn with {quote(key)}; use a "weight" of 0 or 1, or --ignore-key'
+            )
     weight = _pop_weight(turn)
     if weight and role != "assistant":
         report.warn(
@@ -239,9 +248,10 @@ def read_conversation(line: dict[str, Any], options: ChatOptions, report: Report
     variables = _pop_variables(fields)
 
     for key, value in fields.items():
-        if _is_blank(value) or (key == "weight" and value == 1):
+        if _is_blank(value) or (key in WEIGHT_KEYS and value == WEIGHT_KEYS[key]):
             continue
-        if key in MEANINGFUL_KEYS:
+        # KTO's "label" is false for an answer to avoid. A number there is more often a class.
+        if key in MEANINGFUL_KEYS or key in WEIGHT_KEYS or (key == "label" and value is False):
             raise Refusal(f"has {quote(key)}, which cannot be used here; see --ignore-key")
         report.warn(f"the key {quote(key)} is not used")
     return Conversation(messages, is_target, variables)

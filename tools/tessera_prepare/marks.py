@@ -97,7 +97,10 @@ def _turn_fields(message: Message, path: Path) -> Iterator[Field]:
         yield _whole(Kind.REASONING, (*path, "reasoning_content"), reasoning).stripped()
     if message["role"] == "assistant" and "</think>" in content.string:
         thought, tag, _ = content.string.rpartition("</think>")
-        begin = len(thought) - len(thought.lstrip().removeprefix("<think>"))
+        before, opening, _ = thought.partition("<think>")
+        begin = len(before + opening) if opening else 0
+        if opening and before.strip():
+            yield replace(content, end=len(before)).stripped()
         yield Field(Kind.REASONING, content.path, content.string, begin, len(thought)).stripped()
         content = replace(content, begin=len(thought + tag)).stripped()
     if content.text or "tool_calls" not in message:

@@ -4,10 +4,16 @@
 #include <array>
 
 #include "tessera/runtime/data/formats/formats.h"
+#include "tessera/tensor/arithmetic.h"
 
 namespace tessera::token_formats {
 
 absl::StatusOr<TokenLayout> AsBareUint16(const Candidate& file) {
+  // Tokens below 2,304 have a control character for their upper byte, and real data has many.
+  if (file.size >= kKiB && IsPlainText(file.head)) {
+    return Refusal(file.path,
+                   " holds text, but a .bin is read as uint16 tokens; rename it to .txt");
+  }
   if (file.size % 2 != 0) {
     return Refusal(file.path, " is cut short: uint16 tokens cannot have an odd size");
   }
@@ -41,9 +47,14 @@ absl::StatusOr<TokenLayout> AsText(const Candidate& file) {
         path, " is in UTF-16; save it as UTF-8. If it holds uint16 tokens, end its name with .bin");
   }
   // A file of nothing but zeros is text with a hole in it.
-  if (const size_t all = fewer + more; all > head.size() / 512 &&
-                                       head.find_first_not_of('\0') != std::string_view::npos &&
-                                       head.find_last_not_of('\0') > head.find('\0')) {
+  const bool has_zeros = fewer + more > head.size() / 512 &&
+                         head.find_first_not_of('\0') != std::string_view::npos &&
+                         head.find_last_not_of('\0') > head.find('\0');
+  // A tenth of random bytes are such, even if none is zero. Logs have escapes and backspaces.
+  const size_t controls = std::ranges::count_if(head, [](char byte) {
+    return byte != '\0' && byte != '\x1b' && byte != '\b' && !IsPlainText({&byte, 1});
+  });
+  if (has_zeros || controls > std::max<size_t>(16, head.size() / 20)) {
     return Refusal(path, " is not text; a file of tokens has a name that ends with .bin or .npy");
   }
   return TokenLayout{.count = file.size, .is_text = true};

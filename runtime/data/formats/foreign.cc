@@ -22,6 +22,12 @@ bool IsLitdataChunk(const Candidate& file) {
   return file.file.Read(table_end - 4, 4, &size).ok() && size >= file.size;
 }
 
+// A uint64 with the size of what follows, which tokens are unlikely to spell.
+bool HasLengthAt(const Candidate& file, size_t offset) {
+  return file.head.size() >= offset + 8 &&
+         Load<uint64_t>(file.head, offset) <= file.size - offset - 8;
+}
+
 }  // namespace
 
 absl::Status RefuseForeignFormats(const Candidate& file) {
@@ -55,7 +61,11 @@ absl::Status RefuseForeignFormats(const Candidate& file) {
     return Refusal(path, " is compressed with bzip2", kUnpack);
   }
   if (file.Is(".parquet")) return Refusal(path, " is a Parquet file", kConvert);
-  if (!file.Is(".bin") && (head.starts_with("\x80\x04\x95") || head.starts_with("\x80\x05\x95"))) {
+  if (HasLengthAt(file, 0) && head.substr(8).starts_with("{\"")) {
+    return Refusal(path, " is a safetensors file; save its tokens as .npy");
+  }
+  if ((head.starts_with("\x80\x04\x95") || head.starts_with("\x80\x05\x95")) &&
+      (!file.Is(".bin") || HasLengthAt(file, 3))) {
     return Refusal(path, " is a Python pickle, not text or tokens");
   }
   if (IsLitdataChunk(file)) {

@@ -9,9 +9,11 @@ namespace tessera::token_formats {
 namespace {
 
 // Whether every second value is below `small`, and a third of the others are at least `large`.
+// Zeros may be padding, and do not count.
 bool Alternates(std::string_view bytes, int width, uint64_t small, uint64_t large) {
   const auto pairs = std::ssize(bytes) / (2 * width);
   int64_t found = 0;
+  int64_t not_zero = 0;
   for (int64_t i = 0; i < pairs; ++i) {
     uint64_t low = 0;
     uint64_t high = 0;
@@ -19,8 +21,9 @@ bool Alternates(std::string_view bytes, int width, uint64_t small, uint64_t larg
     std::memcpy(&high, &bytes[(2 * i + 1) * width], width);
     if (high >= small) return false;
     if (low >= large) ++found;
+    if (low > 0) ++not_zero;
   }
-  return found >= 64 && found > pairs / 3;
+  return found >= 16 && found > not_zero / 3;
 }
 
 constexpr const char* kStale = "; one of the two is cut short, or left over from other data";
