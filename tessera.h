@@ -1,6 +1,7 @@
 // All of Tessera but the built-in models and tensor/cuda/kernel.cuh. See docs/library.md.
 #pragma once
 
+#include "tessera/autograd/call.h"
 #include "tessera/autograd/fused.h"
 #include "tessera/autograd/gradient_check.h"
 #include "tessera/autograd/layers/embedding.h"
@@ -32,6 +33,7 @@
 #include "tessera/runtime/data/batch_loader.h"
 #include "tessera/runtime/data/sample_order.h"
 #include "tessera/runtime/data/token_data.h"
+#include "tessera/runtime/optim/muon.h"
 #include "tessera/runtime/optim/sgd.h"
 #include "tessera/runtime/train/schedule.h"
 #include "tessera/tensor/launch.h"

@@ -9,7 +9,7 @@ set(public_headers
   tensor/status.h tensor/step_decision.h tensor/storage.h tensor/stream.h tensor/stream_checker.h
   tensor/tensor.h tensor/transfer.h
   collectives/communicator.h collectives/mesh.h collectives/placement.h collectives/world.h
-  autograd/fused.h autograd/lora.h
+  autograd/call.h autograd/fused.h autograd/lora.h
   autograd/gradient_check.h autograd/hooks.h autograd/init.h autograd/loss.h autograd/model.h
   autograd/module.h autograd/node.h autograd/parameter.h autograd/random_scope.h autograd/saved.h
   autograd/variable.h
@@ -25,7 +25,8 @@ set(public_headers
   runtime/sharding/options.h runtime/state.h runtime/task.h runtime/train/schedule.h
   runtime/data/batch_loader.h runtime/data/data_source.h runtime/data/sample_order.h
   runtime/data/token_data.h
-  runtime/optim/adamw.h runtime/optim/optimizer.h runtime/optim/sgd.h runtime/optim/step_result.h)
+  runtime/optim/adamw.h runtime/optim/matrix_rule.h runtime/optim/muon.h runtime/optim/optimizer.h
+  runtime/optim/rule.h runtime/optim/sgd.h runtime/optim/step_result.h)
 foreach(header IN LISTS public_headers)
   cmake_path(GET header PARENT_PATH folder)
   install(FILES ${header} DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/tessera/${folder})

@@ -18,6 +18,7 @@ constexpr const char* NameOfKind(CollectiveKind kind) {
     case CollectiveKind::kReduceScatter: return "reduce-scatter";
     case CollectiveKind::kAllReduce: return "all-reduce";
     case CollectiveKind::kAllToAll: return "all-to-all";
+    case CollectiveKind::kUnevenAllToAll: return "uneven all-to-all";
   }
   return "";
 }
@@ -32,6 +33,8 @@ struct Collective {
   void RunOnCpu(const KernelContext& context) const { transport->Run(context, kKind, transfers); }
   void RunOnCuda(const KernelContext& context) const { transport->Run(context, kKind, transfers); }
 };
+
+int64_t BytesOf(const Tensor& tensor) { return tensor ? tensor.bytes() : 0; }
 
 bool Overlap(const Tensor& a, const Tensor& b) {
   return a.storage() == b.storage() && a.byte_offset() < b.byte_offset() + b.bytes() &&
@@ -89,17 +92,20 @@ void Communicator::Issue(const std::string& label, std::span<const Segment> segm
     return;
   }
 
-  Collective<kKind> collective{.transport = transport_.get()};
   int64_t bytes = 0;
-  for (const auto& [send, receive] : segments) {
-    collective.transfers.push_back({send, receive});
-    bytes += std::max(send.bytes(), receive.bytes());
-  }
+  for (const auto& [send, receive] : segments) bytes += std::max(send.bytes(), receive.bytes());
   const int rounds = kKind == CollectiveKind::kAllReduce ? 2 : 1;
   stream_.device().work().sent_bytes += rounds * (bytes - bytes / size_);
+  Queue<kKind>(label, absl::StrCat(bytes, " bytes in ", segments.size(), " pieces"), segments);
+}
+
+template <CollectiveKind kKind>
+void Communicator::Queue(const std::string& label, const std::string& sizes,
+                         std::span<const Segment> segments) {
+  Collective<kKind> collective{.transport = transport_.get()};
+  for (const auto& [send, receive] : segments) collective.transfers.push_back({send, receive});
   if (transport_ == nullptr) return Launch(stream_, std::move(collective));
-  log_->Enter(absl::StrCat(NameOfKind(kKind), " of ", label, " (", bytes, " bytes in ",
-                           segments.size(), " pieces, ", size_, " ranks)"),
+  log_->Enter(absl::StrCat(NameOfKind(kKind), " of ", label, " (", sizes, ", ", size_, " ranks)"),
               stream_.Record());
   Event end;
   const absl::Cleanup leave = [&] { log_->Leave(std::move(end)); };
@@ -117,6 +123,21 @@ void Communicator::ReduceScatter(const std::string& label, std::span<const Segme
 
 void Communicator::AllToAll(const std::string& label, std::span<const Segment> segments) {
   Issue<CollectiveKind::kAllToAll>(label, segments);
+}
+
+void Communicator::UnevenAllToAll(const std::string& label, std::span<const Segment> segments) {
+  TESSERA_CHECK(segments.size() % size_ == 0, "an uneven all-to-all on ", size_,
+                " ranks needs a segment for each, not ", segments.size());
+  std::vector<Segment> remote(segments.begin(), segments.end());
+  for (size_t i = rank_; i < remote.size(); i += size_) {
+    const auto [send, receive] = std::exchange(remote[i], {});
+    TESSERA_CHECK(BytesOf(send) == BytesOf(receive), "an uneven all-to-all cannot send ",
+                  send.Describe(), " to its own rank and receive ", receive.Describe());
+    if (BytesOf(send) > 0) Launch(stream_, kernels::Copy{send, receive});
+  }
+  if (size_ == 1) return;
+  for (const Segment& segment : remote) stream_.device().work().sent_bytes += BytesOf(segment.send);
+  Queue<CollectiveKind::kUnevenAllToAll>(label, absl::StrCat(segments.size(), " pieces"), remote);
 }
 
 void Communicator::AllReduce(const std::string& label, std::span<const Tensor> tensors) {

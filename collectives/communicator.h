@@ -47,6 +47,10 @@ class Communicator {
   void ReduceScatter(const std::string& label, std::span<const Segment> segments);
   // Part r of `receive` becomes part `rank()` of rank r's `send`. The two must not overlap.
   void AllToAll(const std::string& label, std::span<const Segment> segments);
+  // Segment r sends to rank r and receives from it, as PyTorch's `all_to_all` on lists. Further
+  // segments go round the ranks again. Each side has any size and dtype, or is undefined, but must
+  // have the bytes of its counterpart on that rank. What is received overlaps nothing else.
+  void UnevenAllToAll(const std::string& label, std::span<const Segment> segments);
   // Sums in place. All ranks get the same bits.
   void AllReduce(const std::string& label, std::span<const Tensor> tensors);
 
@@ -59,6 +63,9 @@ class Communicator {
 
   template <CollectiveKind kKind>
   void Issue(const std::string& label, std::span<const Segment> segments);
+  // `sizes` are compared among ranks, with the label.
+  template <CollectiveKind kKind>
+  void Queue(const std::string& label, const std::string& sizes, std::span<const Segment> segments);
 
   Stream& stream_;
   int rank_ = 0;

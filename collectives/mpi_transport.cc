@@ -74,6 +74,7 @@ class MpiTransport : public Transport {
 
   void Run(const KernelContext& /*context*/, CollectiveKind kind,
            std::span<const Transfer> transfers) override {
+    if (kind == CollectiveKind::kUnevenAllToAll) return ExchangeUneven(transfers);
     if (kind == CollectiveKind::kReduceScatter || kind == CollectiveKind::kAllReduce) {
       for (const Transfer& transfer : transfers) Reduce(transfer, kind);
       FinishRound();
@@ -142,6 +143,18 @@ class MpiTransport : public Transport {
     // std::ranges::copy would be a plain loop, which reads each line before it overwrites it.
     std::byte* place = parts[rank_].data();
     if (!own.empty() && own.data() != place) std::memcpy(place, own.data(), own.size());
+  }
+
+  void ExchangeUneven(std::span<const Transfer> transfers) {
+    for (; !transfers.empty(); transfers = transfers.subspan(size_)) {
+      ForPeers([&](int peer) {
+        const auto& [send, receive] = transfers[peer];
+        if (receive)
+          Receive({receive.data<std::byte>(), static_cast<size_t>(receive.bytes())}, peer);
+        if (send) Send({send.data<std::byte>(), static_cast<size_t>(send.bytes())}, peer);
+      });
+    }
+    AwaitRequests(requests_);
   }
 
   // Sums this rank's part, in rounds that fill the scratch. Small transfers share a round.

@@ -57,10 +57,13 @@ class NcclTransport : public Transport {
            std::span<const Transfer> transfers) override {
     CheckNccl(ncclGroupStart(), "start an NCCL group");
     ncclResult_t result = ncclSuccess;
-    for (const Transfer& transfer : transfers) {
-      // Sizes agree on all ranks, so all of them leave out the same transfers.
-      if (result != ncclSuccess || transfer.send.elements() == 0) continue;
-      result = Enqueue(kind, transfer, cuda::StreamOf(context));
+    cudaStream_t stream = cuda::StreamOf(context);
+    for (int i = 0; i < std::ssize(transfers) && result == ncclSuccess; ++i) {
+      if (kind == CollectiveKind::kUnevenAllToAll) {
+        result = SendAndReceive(transfers[i], i % size_, stream);
+      } else if (transfers[i].send.elements() > 0) {  // All ranks leave out the same ones.
+        result = Enqueue(kind, transfers[i], stream);
+      }
     }
     // The NCCL group is closed even after a failure, or it would swallow this thread's later calls.
     const ncclResult_t closed = ncclGroupEnd();
@@ -89,7 +92,8 @@ class NcclTransport : public Transport {
       case CollectiveKind::kAllReduce:
         return ncclAllReduce(send.data(), receive.data(), send.elements(), type, ncclSum,
                              communicator_, stream);
-      case CollectiveKind::kAllToAll: break;
+      case CollectiveKind::kAllToAll:
+      case CollectiveKind::kUnevenAllToAll: break;
     }
     return Exchange(transfer, stream);
   }
@@ -108,6 +112,17 @@ class NcclTransport : public Transport {
                         communicator_, stream);
     }
     return result;
+  }
+
+  ncclResult_t SendAndReceive(const Transfer& transfer, int peer, cudaStream_t stream) const {
+    const auto& [send, receive] = transfer;
+    if (send && send.bytes() > 0) {
+      const ncclResult_t result =
+          ncclSend(send.data(), send.bytes(), ncclUint8, peer, communicator_, stream);
+      if (result != ncclSuccess) return result;
+    }
+    if (!receive || receive.bytes() == 0) return ncclSuccess;
+    return ncclRecv(receive.data(), receive.bytes(), ncclUint8, peer, communicator_, stream);
   }
 
   int size_;

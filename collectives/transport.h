@@ -9,12 +9,15 @@
 
 namespace tessera {
 
-// With n ranks, and sizes that are the same on all of them:
+// With n ranks. Except in the last, sizes are the same on all of them:
 enum class CollectiveKind : uint8_t {
   kAllGather,      // `receive` is n times `send`, which may be this rank's part of it.
   kReduceScatter,  // `send` is n times `receive`, which may be this rank's part of it. Sums.
   kAllReduce,      // The same size, in place. Sums.
   kAllToAll,       // The same size, no overlap. Part j of rank i becomes part i of rank j.
+  // Transfer i is with rank i % n. Its sizes are free, if the two ranks agree, and it is empty if
+  // that is this rank.
+  kUnevenAllToAll,
 };
 
 // One piece of a collective. Both sides have one dtype: fp32, bf16 or int64. They may be empty.

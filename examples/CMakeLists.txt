@@ -8,10 +8,11 @@ endif()
 
 add_executable(mlp mlp.cc)
 add_executable(moe moe.cc)
+add_executable(nanogpt nanogpt.cc)
 add_executable(lora lora.cc)
 add_executable(custom custom.cc)
 tessera_kernels(custom lion.cu squared_relu.cu)
 
-foreach(example IN ITEMS mlp moe lora custom)
+foreach(example IN ITEMS mlp moe nanogpt lora custom)
   target_link_libraries(${example} PRIVATE tessera::tessera)
 endforeach()

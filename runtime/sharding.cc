@@ -18,7 +18,7 @@ std::vector<ShardUnit*> UnitsOf(ShardingEngine& engine, const std::vector<const 
 LocalRows HandOut(ShardingEngine& engine, Tensor rows, const GroupWeights& weights, size_t index) {
   rows.device().compute().Wait(engine.mesh()->device().compute().Record(),
                                "the caller touches offloaded rows after the device has");
-  return {std::move(rows), weights.layout().first_row(index), weights.primary()};
+  return weights.AsLocalRows(std::move(rows), index);
 }
 
 }  // namespace
@@ -43,6 +43,18 @@ void Sharding::SetGradientSync(GradientSync sync) {
                 "a reproducible run cannot accumulate without sync: the order of the sum would "
                 "depend on the number of ranks");
   engine_->scheduler().set_sync(sync);
+}
+
+void Sharding::SetReshardAfterForward(const Module& module, tessera::Reshard policy,
+                                      int neighbours) {
+  engine_->CheckReshard(policy, neighbours);
+  GroupOptions& options = engine_->UnitOf(module).options;
+  options.reshard_after_forward = policy;
+  options.neighbours = neighbours;
+}
+
+void Sharding::SetAllReduceHook(const Module& module, AllReduceHook hook) {
+  engine_->UnitOf(module).all_reduce_hook = std::move(hook);
 }
 
 void Sharding::SetReshardAfterBackward(const Module& module, bool reshard) {

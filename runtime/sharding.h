@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
+#include <span>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -42,11 +44,22 @@ class Sharding {
   absl::Status Materialize();
 
   void SetGradientSync(GradientSync sync);
+  // Changes these two of the module's `GroupOptions`, from its next forward on.
+  void SetReshardAfterForward(const Module& module, tessera::Reshard policy, int neighbours = 0);
   // If false, the module's parameters stay unsharded from its backward to its next forward or step.
   void SetReshardAfterBackward(const Module& module, bool reshard);
   // The modules to start all-gathering when this module's forward or backward begins.
   void SetForwardPrefetch(const Module& module, const std::vector<const Module*>& targets);
   void SetBackwardPrefetch(const Module& module, const std::vector<const Module*>& targets);
+
+  // Gets the communication stream, and this rank's fp32 gradient shards of one parameter group,
+  // flat and padded to one size on all ranks. It may queue collectives and kernels there that
+  // change them.
+  using AllReduceHook = std::function<void(Stream& stream, std::span<const Tensor> gradients)>;
+  // `Optimizer::Step` calls the hook once the module's gradients are summed over all ranks and
+  // micro-batches, before it takes their norm. Replicas must end up with the same values. An empty
+  // hook removes it.
+  void SetAllReduceHook(const Module& module, AllReduceHook hook);
 
   // Starts the all-gather of the module's parameter group, which then stays unsharded until the
   // module's next call, the next optimizer step or `Reshard`.

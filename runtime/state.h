@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <map>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "tessera/tensor/tensor.h"
@@ -15,6 +16,23 @@ struct LocalRows {
       rows;  // On the host if offloaded. A parameter's are [rows, elements in a row]; maybe none.
   int64_t first_row = 0;
   bool primary = true;  // Of the ranks that hold the same rows, this is true on one.
+  // The tensor's dimension that the rows are slices of. It has been moved to the front, so with 1
+  // the rows of a matrix's shard are those of its transpose.
+  int dimension = 0;
+
+  // A structured binding takes the first three members.
+  template <size_t kIndex>
+  auto& get() & {
+    return std::get<kIndex>(std::tie(rows, first_row, primary));
+  }
+  template <size_t kIndex>
+  auto& get() const& {
+    return std::get<kIndex>(std::tie(rows, first_row, primary));
+  }
+  template <size_t kIndex>
+  auto&& get() && {
+    return std::move(get<kIndex>());
+  }
 };
 
 // A named tensor that is sharded over the ranks. A scalar has one row.
@@ -45,3 +63,9 @@ struct TrainingState {
 inline constexpr const char* kWeightsPrefix = "weights/";
 
 }  // namespace tessera
+
+template <>
+struct std::tuple_size<tessera::LocalRows> : std::integral_constant<size_t, 3> {};
+template <size_t kIndex>
+struct std::tuple_element<kIndex, tessera::LocalRows>
+    : std::tuple_element<kIndex, std::tuple<tessera::Tensor, int64_t, bool>> {};

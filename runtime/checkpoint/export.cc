@@ -76,8 +76,10 @@ std::map<std::string, ExportedTensor> SavedWeights(CheckpointReader& reader) {
   for (const auto& [key, tensor] : reader.manifest().tensors) {
     if (!key.starts_with(kWeightsPrefix) || tensor.dtype != kFloat32) continue;
     const std::string name(absl::StripPrefix(key, kWeightsPrefix));
-    weights[name] = {name, tensor.shape,
-                     std::bind_front(&CheckpointReader::Read, &reader, key, 0, tensor.rows())};
+    const int64_t rows = tensor.shape.rank() == 0 ? 1 : tensor.shape[0];
+    weights[name] = {name, tensor.shape, [&reader, key = key, rows](const auto& consume) {
+                       return reader.Read(key, 0, rows, consume);
+                     }};
   }
   return weights;
 }

@@ -31,6 +31,12 @@ Manifest::Tensor ReadManifestTensor(const nlohmann::json& entry) {
   std::vector<int64_t> extents;
   for (const nlohmann::json& extent : entry.at("shape")) extents.push_back(ReadCount(extent));
   Manifest::Tensor tensor{*dtype, Shape(extents)};
+  if (entry.contains("dimension")) {
+    const int64_t dimension = ReadCount(entry["dimension"]);
+    if (dimension >= tensor.shape.rank())
+      throw std::invalid_argument("a dimension is out of range");
+    tensor.dimension = static_cast<int>(dimension);
+  }
   for (const nlohmann::json& piece : entry.at("pieces")) {
     tensor.pieces.push_back({piece.at(0), ReadCount(piece.at(1)), ReadCount(piece.at(2)),
                              ReadCount(piece.at(3)), piece.at(4)});
@@ -40,7 +46,7 @@ Manifest::Tensor ReadManifestTensor(const nlohmann::json& entry) {
 
 Manifest ReadManifest(const nlohmann::json& root) {
   Manifest manifest{.notes = root.at("notes")};
-  if (root.at("version") != 1) root.at("base").get_to(manifest.base);
+  if (root.contains("base")) root.at("base").get_to(manifest.base);
   for (const auto& item : root.at("files").items()) {
     const nlohmann::json& file = item.value();
     manifest.files[item.key()] = {ReadCount(file.at("bytes")), ReadCount(file.at("head_bytes")),
@@ -59,6 +65,11 @@ bool IsStorableName(const std::string& name) {
     if (part.empty() || part == "." || part == ".." || part == Manifest::kFileName) return false;
   }
   return name.find('\0') == std::string::npos;
+}
+
+int Manifest::version() const {
+  const auto is_by_rows = [](const auto& entry) { return entry.second.dimension == 0; };
+  return base.empty() && std::ranges::all_of(tensors, is_by_rows) ? 1 : 2;
 }
 
 void Manifest::Merge(Manifest part) {
@@ -132,9 +143,11 @@ std::string Manifest::Encode() const {
       pieces.push_back({piece.file, piece.offset, piece.first_row, piece.rows, piece.checksums});
     }
     const auto extents = tensor.shape.extents();
-    add_line(name, {{"dtype", NameOf(tensor.dtype)},
-                    {"shape", std::vector(extents.begin(), extents.end())},
-                    {"pieces", std::move(pieces)}});
+    nlohmann::json entry = {{"dtype", NameOf(tensor.dtype)},
+                            {"shape", std::vector(extents.begin(), extents.end())},
+                            {"pieces", std::move(pieces)}};
+    if (tensor.dimension > 0) entry["dimension"] = tensor.dimension;
+    add_line(name, entry);
   }
   text += "}";
   return text + TrailerFor(text);

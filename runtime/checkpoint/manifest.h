@@ -38,8 +38,9 @@ struct Manifest {
     DType dtype = kFloat32;
     Shape shape;
     std::vector<Piece> pieces;
+    int dimension = 0;  // As in `LocalRows`.
 
-    int64_t rows() const { return shape.rank() == 0 ? 1 : shape[0]; }
+    int64_t rows() const { return shape.rank() == 0 ? 1 : shape[dimension]; }
     int64_t row_bytes() const {
       return rows() == 0 ? 0 : shape.elements() / rows() * SizeOf(dtype);
     }
@@ -51,7 +52,7 @@ struct Manifest {
   std::map<std::string, std::string> base;  // As in `TrainingState`.
 
   // The oldest that can hold it, so that as many releases as possible can open it.
-  int version() const { return base.empty() ? 1 : 2; }
+  int version() const;
 
   // Adds another rank's files and pieces.
   void Merge(Manifest part);

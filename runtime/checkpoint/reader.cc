@@ -22,6 +22,32 @@ absl::StatusOr<T> OrDamage(absl::StatusOr<T> result) {
   return Damage(result.status().message());
 }
 
+// Converts the indices of a tensor's elements to and from those with one dimension moved to the
+// front.
+class MovedToFront {
+ public:
+  MovedToFront(const Shape& shape, int dimension) : length_(shape[dimension]) {
+    for (int i = 0; i < shape.rank(); ++i) {
+      if (i != dimension) (i < dimension ? outer_ : inner_) *= shape[i];
+    }
+  }
+
+  int64_t row_elements() const { return outer_ * inner_; }
+  int64_t FromOwnOrder(int64_t index) const { return Swap(index, outer_, length_); }
+  int64_t ToOwnOrder(int64_t index) const { return Swap(index, length_, outer_); }
+
+ private:
+  // From [first, second, inner] to [second, first, inner].
+  int64_t Swap(int64_t index, int64_t first, int64_t second) const {
+    const int64_t line = index / inner_;
+    return (line % second * first + line / second) * inner_ + index % inner_;
+  }
+
+  int64_t outer_ = 1;
+  int64_t length_;
+  int64_t inner_ = 1;
+};
+
 absl::Status Discard(int64_t /*offset*/, std::string_view /*bytes*/) { return absl::OkStatus(); }
 
 }  // namespace
@@ -102,8 +128,9 @@ absl::StatusOr<std::shared_ptr<File>> CheckpointReader::FileOf(const Manifest::P
 }
 
 absl::Status CheckpointReader::Read(const std::string& name, int64_t first_row, int64_t rows,
-                                    const Consumer& consume) {
+                                    const Consumer& consume, int dimension) {
   const Manifest::Tensor& tensor = manifest_.tensors.at(name);
+  if (dimension != tensor.dimension) return ReadAcross(name, first_row, rows, consume, dimension);
   const int64_t begin = first_row * tensor.row_bytes();
   const int64_t end = begin + rows * tensor.row_bytes();
   for (const Manifest::Piece& piece : tensor.pieces) {
@@ -133,6 +160,27 @@ absl::Status CheckpointReader::Read(const std::string& name, int64_t first_row, 
   return absl::OkStatus();
 }
 
+absl::Status CheckpointReader::ReadAcross(const std::string& name, int64_t first_row, int64_t rows,
+                                          const Consumer& consume, int dimension) {
+  const Manifest::Tensor& tensor = manifest_.tensors.at(name);
+  if (rows == 0 || tensor.shape.elements() == 0) return absl::OkStatus();
+  const MovedToFront stored(tensor.shape, tensor.dimension);
+  const MovedToFront wanted(tensor.shape, dimension);
+  const int64_t width = SizeOf(tensor.dtype);
+  const int64_t begin = first_row * wanted.row_elements();
+  const int64_t count = rows * wanted.row_elements();
+  std::string values(count * width, '\0');
+  const auto pick = [&](int64_t offset, std::string_view bytes) {
+    for (int64_t at = 0; at < std::ssize(bytes); at += width) {
+      const int64_t place = wanted.FromOwnOrder(stored.ToOwnOrder((offset + at) / width)) - begin;
+      if (place >= 0 && place < count) bytes.copy(&values[place * width], width, at);
+    }
+    return absl::OkStatus();
+  };
+  TESSERA_RETURN_IF_ERROR(Read(name, 0, tensor.rows(), pick, tensor.dimension));
+  return consume(0, values);
+}
+
 absl::StatusOr<std::map<std::string, std::string>> CheckpointReader::ReadAttachments() const {
   std::map<std::string, std::string> attachments;
   for (const auto& [name, file] : manifest_.files) {
@@ -152,7 +200,7 @@ absl::Status CheckpointReader::ReadOwnRows(const StateTensor& tensor, const Cons
                    stored->second.shape.ToString(), ", not ", NameOf(dtype),
                    tensor.shape.ToString());
   }
-  return Read(tensor.name, tensor.local.first_row, rows, consume);
+  return Read(tensor.name, tensor.local.first_row, rows, consume, tensor.local.dimension);
 }
 
 absl::Status CheckpointReader::Verify(const std::vector<StateTensor>& tensors) {
@@ -172,7 +220,7 @@ absl::Status CheckpointReader::Load(const std::vector<StateTensor>& tensors) {
 
 absl::Status CheckpointReader::VerifyAll() {
   for (const auto& [name, tensor] : manifest_.tensors) {
-    TESSERA_RETURN_IF_ERROR(Read(name, 0, tensor.rows(), Discard));
+    TESSERA_RETURN_IF_ERROR(Read(name, 0, tensor.rows(), Discard, tensor.dimension));
   }
   return ReadAttachments().status();
 }

@@ -31,9 +31,10 @@ class CheckpointReader {
   const Manifest& manifest() const { return manifest_; }
   int64_t bytes_read() const { return bytes_read_; }  // Of tensors.
 
-  // Reads only the blocks that hold these rows.
+  // Reads only the blocks that hold these rows, if the tensor was saved along this `dimension`; see
+  // `LocalRows`. Otherwise it reads all, and holds the rows in memory.
   absl::Status Read(const std::string& name, int64_t first_row, int64_t rows,
-                    const Consumer& consume);
+                    const Consumer& consume, int dimension = 0);
   // The files that are not tensors, by name.
   absl::StatusOr<std::map<std::string, std::string>> ReadAttachments() const;
 
@@ -48,6 +49,8 @@ class CheckpointReader {
   absl::StatusOr<std::shared_ptr<File>> OpenChecked(const std::string& name,
                                                     std::string& head) const;
   absl::StatusOr<std::shared_ptr<File>> FileOf(const Manifest::Piece& piece);
+  absl::Status ReadAcross(const std::string& name, int64_t first_row, int64_t rows,
+                          const Consumer& consume, int dimension);
   absl::Status ReadOwnRows(const StateTensor& tensor, const Consumer& consume);
 
   std::filesystem::path folder_;

@@ -94,11 +94,19 @@ bool WritesRows(const StateTensor& tensor) {
   return tensor.local.primary && tensor.local.rows.elements() > 0;
 }
 
+Shape ShapeOfLocalRows(const StateTensor& tensor) {
+  if (tensor.shape.rank() == 0) return tensor.shape;
+  std::vector<int64_t> extents(tensor.shape.extents().begin(), tensor.shape.extents().end());
+  extents.erase(extents.begin() + tensor.local.dimension);
+  return Shape(extents).Prepend(*CountLocalRows(tensor));
+}
+
 // What this rank puts into `file`, as yet without offsets and checksums.
 Manifest Outline(const TrainingState& state, const std::string& file) {
   Manifest manifest;
   for (const StateTensor& tensor : state.tensors) {
-    auto& entry = manifest.tensors[tensor.name] = {tensor.local.rows.dtype(), tensor.shape};
+    auto& entry = manifest.tensors[tensor.name] = {
+        tensor.local.rows.dtype(), tensor.shape, {}, tensor.local.dimension};
     if (!WritesRows(tensor)) continue;
     entry.pieces.push_back(
         {.file = file, .first_row = tensor.local.first_row, .rows = *CountLocalRows(tensor)});
@@ -151,10 +159,8 @@ absl::Status CheckpointWriter::Start(const TrainingState& state, bool in_backgro
   std::vector<Tensor> sources;
   for (const StateTensor& tensor : state.tensors) {
     if (!WritesRows(tensor)) continue;
-    const Shape& whole = tensor.shape;
     part.headings.push_back({tensor.name, StoredName(tensor.local.rows.dtype()),
-                             whole.rank() == 0 ? whole : whole.With(0, *CountLocalRows(tensor)),
-                             tensor.local.rows.bytes()});
+                             ShapeOfLocalRows(tensor), tensor.local.rows.bytes()});
     sources.push_back(AsBytes(tensor.local.rows));
   }
 

@@ -113,6 +113,10 @@ std::vector<Flag> LaterFlags(TrainFlags& f) {
     flag.show = [show = flag.show] { return show() == "false" ? "" : show(); };
     flag.may_change = true;
   }
+  Flag& optimizer = flags.emplace_back(ChoiceFlag(
+      "optimizer", "With muon, the blocks' matrices take Muon and the rest AdamW (adamw)",
+      f.optimizer, {"adamw", "muon"}));
+  optimizer.show = [&f] { return f.optimizer == "adamw" ? "" : TomlString(f.optimizer); };
   std::ranges::move(f.lora.List(), std::back_inserter(flags));
   return flags;
 }
@@ -264,7 +268,8 @@ Setting TrainFlags::ToSetting(const DeviceTraits& traits, int ranks) const {
                              .reproducible = reproducible,
                              .seed = static_cast<uint64_t>(seed)},
                 .eval_at_start = eval_at_start,
-                .lora = lora.ToOptions()};
+                .lora = lora.ToOptions(),
+                .muon = optimizer == "muon"};
   for (const Offload mode : {Offload::kOptimizer, Offload::kAll}) {
     if (offload == NameOf(mode)) recipe.sharding.offload = mode;
   }

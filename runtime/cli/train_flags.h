@@ -32,6 +32,7 @@ struct TrainFlags {
   std::optional<int64_t> warmup;
   std::optional<double> min_lr;
   std::optional<int64_t> decay_steps;
+  std::string optimizer = "adamw";
   double weight_decay = 0.1;
   double clip = 1.0;
   double beta1 = 0.9;

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "tessera/runtime/optim/optimizer.h"
+#include "tessera/runtime/optim/rule.h"
 
 namespace tessera {
 
@@ -17,14 +17,17 @@ struct AdamWOptions {
 
 class AdamW : public Optimizer {
  public:
-  AdamW(const std::vector<ParameterSet>& sets, const AdamWOptions& options);
+  AdamW(const std::vector<ParameterSet>& sets, const AdamWOptions& options)
+      : Optimizer(sets, {"adamw", options.lr, options.weight_decay, options.clip, /*moments=*/2,
+                         /*writes_copies=*/true}),
+        rule_(options.beta1, options.beta2, options.eps) {}
   AdamW(const std::vector<Parameter>& parameters, const AdamWOptions& options)
       : AdamW({ParameterSet{parameters}}, options) {}
 
  private:
-  void Update(const StepUpdate& update) const override;
+  void Update(const StepUpdate& update) const override { rule_.Update(update); }
 
-  AdamWOptions options_;
+  optim::AdamWRule rule_;
 };
 
 }  // namespace tessera

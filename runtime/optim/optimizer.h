@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "tessera/autograd/parameter.h"
@@ -12,8 +13,15 @@
 namespace tessera {
 
 class Mesh;
+class Optimizer;
 namespace internal {
 class StepCoordinator;
+// For each rank, a number that is equal among those that own matrices of the same shapes. It is
+// empty if no rule needs whole matrices.
+std::vector<uint64_t> WorkOfRanks(const Optimizer& optimizer);
+}  // namespace internal
+namespace optim {
+class Rule;
 }
 
 // Parameters with settings of their own.
@@ -23,6 +31,8 @@ struct ParameterSet {
   // If unset, the optimizer's applies to parameters of two or more dimensions, and none to the
   // rest.
   std::optional<double> weight_decay;
+  // If set, it updates these parameters in place of the optimizer's own rule; see rule.h.
+  std::shared_ptr<const optim::Rule> rule;
 };
 
 // This rank's shard of one parameter, in a step. All tensors have one size, and all but `copy` are
@@ -35,6 +45,11 @@ struct ShardUpdate {
   int64_t index = 0;            // Into `update_numbers`.
   float lr = 0;
   float weight_decay = 0;
+  // Which rows of which parameter these are; see `LocalRows`.
+  std::string name;
+  Shape shape;  // Unsharded.
+  int64_t first_row = 0;
+  int dimension = 0;
 };
 
 // What an update rule gets. All of it is on one device: the mesh's, or with offload the host.
@@ -84,6 +99,8 @@ class Optimizer {
   virtual void Update(const StepUpdate& update) const = 0;
 
  private:
+  friend std::vector<uint64_t> internal::WorkOfRanks(const Optimizer& optimizer);
+
   double lr_;
   std::unique_ptr<internal::StepCoordinator> coordinator_;
 };

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "tessera/runtime/optim/optimizer.h"
+#include "tessera/runtime/optim/rule.h"
 
 namespace tessera {
 
@@ -15,14 +15,17 @@ struct SgdOptions {
 
 class Sgd : public Optimizer {
  public:
-  Sgd(const std::vector<ParameterSet>& sets, const SgdOptions& options);
+  Sgd(const std::vector<ParameterSet>& sets, const SgdOptions& options)
+      : Optimizer(sets, {"sgd", options.lr, options.weight_decay, options.clip,
+                         /*moments=*/options.momentum > 0 ? 1 : 0, /*writes_copies=*/true}),
+        rule_(options.momentum) {}
   Sgd(const std::vector<Parameter>& parameters, const SgdOptions& options)
       : Sgd({ParameterSet{parameters}}, options) {}
 
  private:
-  void Update(const StepUpdate& update) const override;
+  void Update(const StepUpdate& update) const override { rule_.Update(update); }
 
-  float momentum_;
+  optim::SgdRule rule_;
 };
 
 }  // namespace tessera

@@ -1,6 +1,7 @@
 #include "tessera/runtime/optim/step_coordinator.h"
 
 #include <algorithm>
+#include <map>
 #include <set>
 #include <utility>
 
@@ -35,21 +36,25 @@ StepUpdate UpdateFrom(const Tensor& decision) {
 
 }  // namespace
 
-StepCoordinator::StepCoordinator(const std::vector<ParameterSet>& sets, UpdateRule rule,
+StepCoordinator::StepCoordinator(const std::vector<ParameterSet>& sets, double weight_decay,
                                  double clip)
-    : rule_(std::move(rule)), clip_(clip) {
+    : clip_(clip) {
   const std::shared_ptr<ShardingEngine> engine = EngineOf(sets);
   TESSERA_CHECK(engine->optimizer.expired(),
                 "this Sharding has an optimizer already; give that one several ParameterSets");
   engine_ = engine;
   mesh_ = engine->mesh();
-  AllocateState(*engine, sets);
+  const bool offloads = engine->options().offload != Offload::kNone;
+  AllocateState(*engine, sets, weight_decay);
+  matrices_.emplace(*mesh_, states_, offloads);
 
   Device& device = mesh_->device();
   const MemoryTag tag{.category = MemoryCategory::kOptimizerState};
   update_counts_ = Tensor::Full(device, {parameter_count_}, kInt64, 0, tag);
   decision_ = Tensor::Empty(device, {StepDecision::kWords + parameter_count_}, kInt64, tag);
-  if (engine->options().offload != Offload::kNone) {
+  if (!matrices_->WorkOfRanks().empty())
+    gradient_scale_ = Tensor::Empty(device, {1}, kFloat32, tag);
+  if (offloads) {
     host_decision_ = Tensor::Empty(device.host(), decision_.shape(), kInt64, tag);
     host_squares_ = Tensor::Empty(device.host(), {ExactSum::kWords}, kInt64, tag);
   }
@@ -57,24 +62,32 @@ StepCoordinator::StepCoordinator(const std::vector<ParameterSet>& sets, UpdateRu
   engine->optimizer = lifetime_;
 }
 
-void StepCoordinator::AllocateState(ShardingEngine& engine, const std::vector<ParameterSet>& sets) {
-  using GroupEntries = std::pair<ParameterGroup*, std::vector<RuleState::Entry>>;
-  std::vector<GroupEntries> groups;
+void StepCoordinator::AllocateState(ShardingEngine& engine, const std::vector<ParameterSet>& sets,
+                                    double weight_decay) {
+  struct Members {
+    ParameterGroup* group;
+    std::shared_ptr<const optim::Rule> rule;
+    std::vector<RuleState::Entry> entries;
+  };
+  std::vector<Members> all;
   std::set<const void*> seen;
   for (const ParameterSet& set : sets) {
     for (const Parameter& parameter : set.parameters) {
       TESSERA_CHECK(seen.insert(parameter.id()).second, "the optimizer was given parameter ",
                     parameter.name(), " twice");
-      const auto [group, index] = engine.Locate(parameter);
-      if (index >= group->trainable()) continue;
-      auto found = std::ranges::find(groups, group, &GroupEntries::first);
-      if (found == groups.end()) found = groups.insert(found, {group, {}});
-      const double usual_decay = parameter.shape().rank() >= 2 ? rule_.weight_decay : 0;
-      found->second.push_back(
-          {index, parameter_count_++, set.lr_scale, set.weight_decay.value_or(usual_decay)});
+      const ShardingEngine::Location at = engine.Locate(parameter);
+      if (at.index >= at.group->trainable()) continue;
+      auto found = std::ranges::find(all, at.group, &Members::group);
+      while (found != all.end() && found->group == at.group && found->rule != set.rule) ++found;
+      if (found == all.end() || found->group != at.group) {
+        found = all.insert(found, {at.group, set.rule});
+      }
+      const double usual_decay = parameter.shape().rank() >= 2 ? weight_decay : 0;
+      found->entries.push_back(
+          {at.index, parameter_count_++, set.lr_scale, set.weight_decay.value_or(usual_decay)});
     }
   }
-  for (auto& [group, entries] : groups) states_.emplace_back(rule_, *group, std::move(entries));
+  for (auto& [group, rule, entries] : all) states_.emplace_back(rule, *group, std::move(entries));
 }
 
 std::shared_ptr<ShardingEngine> StepCoordinator::LockEngine() const {
@@ -87,6 +100,7 @@ StepResult StepCoordinator::Step(double lr) {
   const std::shared_ptr<ShardingEngine> engine = LockEngine();
   const NameScope scope(MakeName("the optimizer"));
   engine->FinishGradients();
+  engine->RunAllReduceHooks();
   engine->scheduler().ReleaseAll();
 
   const Tensor totals = AllReduceTotals(*engine);
@@ -97,11 +111,13 @@ StepResult StepCoordinator::Step(double lr) {
                              .update_counts = update_counts_,
                              .update_numbers = decided.update_numbers,
                              .decision = decided.decision,
-                             .clip = clip_});
+                             .clip = clip_,
+                             .gradient_scale = gradient_scale_});
+  matrices_->Run(decided.update_numbers, gradient_scale_);
   if (host_decision_) {
     UpdateOnHost(lr);
   } else {
-    UpdateOnDevice(lr);
+    Apply(states_, decision_, lr, /*on_host=*/false);
   }
   StepResult result =
       readback_->Post(decided.decision, totals.Narrow(0, uses_at), engine->totals().metric_names());
@@ -115,6 +131,7 @@ std::vector<StateTensor> StepCoordinator::State() {
   for (const RuleState& state : states_) {
     state.AppendState(update_counts_, /*saves_counts=*/mesh_->world().rank() == 0, tensors);
   }
+  matrices_->AppendState(tensors);
   return tensors;
 }
 
@@ -173,16 +190,28 @@ void StepCoordinator::AddSquaredNorm(const Tensor& totals, bool on_host) {
   Launch(compute, kernels::Copy{host_squares_, sum});
 }
 
-void StepCoordinator::UpdateOnDevice(double lr) {
-  StepUpdate update = UpdateFrom(decision_);
-  std::vector<const RuleState*> stay_current;
-  for (const RuleState& state : states_) {
+// Calls each rule once. `states` has all of those of its parameter groups.
+void StepCoordinator::Apply(std::span<const RuleState> states, const Tensor& decision, double lr,
+                            bool on_host) {
+  using RuleUpdate = std::pair<const optim::Rule*, StepUpdate>;
+  std::vector<RuleUpdate> updates;
+  // A rule casts only what it updates, so the weights' copy must have been current before.
+  std::map<GroupWeights*, bool> stays_current;
+  for (const RuleState& state : states) {
     if (!state.gradients().present()) continue;
-    state.AppendShards(lr, /*on_host=*/false, update);
-    if (state.KeepsCopyCurrent()) stay_current.push_back(&state);
+    auto update = std::ranges::find(updates, &state.rule(), &RuleUpdate::first);
+    if (update == updates.end()) {
+      update = updates.insert(update, {&state.rule(), UpdateFrom(decision)});
+    }
+    state.AppendShards(lr, on_host, update->second);
+    GroupWeights& weights = state.group().weights();
+    bool& stays = stays_current.try_emplace(&weights, weights.copy_is_current()).first->second;
+    stays = stays && state.rule().settings().writes_copies;
   }
-  rule_.update(update);
-  for (const RuleState* state : stay_current) state->MarkCopyCurrent();
+  for (const auto& [rule, update] : updates) rule->Update(update);
+  for (const auto& [weights, stays] : stays_current) {
+    if (stays) weights->MarkCopyCurrent();
+  }
 }
 
 // One parameter group at a time, so that three things overlap: the download of later gradients, the
@@ -194,15 +223,12 @@ void StepCoordinator::UpdateOnHost(double lr) {
   copies.Wait(host.Record(), "a download overwrites what the last update on the host reads");
   copies.Wait(compute.Record(), "a download reads the decision");
   Launch(copies, kernels::Copy{decision_, host_decision_});
-  for (const RuleState& state : states_) {
-    if (!state.gradients().present()) continue;
-    state.gradients().Download();
+  for (auto first = states_.begin(), last = first; first != states_.end(); first = last) {
+    while (last != states_.end() && &last->group() == &first->group()) ++last;
+    if (!first->gradients().present()) continue;
+    first->gradients().Download();
     host.Wait(copies.Record(), "the update on the host reads a download");
-    StepUpdate update = UpdateFrom(host_decision_);
-    state.AppendShards(lr, /*on_host=*/true, update);
-    const bool stays_current = state.KeepsCopyCurrent();
-    rule_.update(update);
-    if (stays_current) state.MarkCopyCurrent();
+    Apply({first, last}, host_decision_, lr, /*on_host=*/true);
   }
   compute.Wait(copies.Record(), "compute frees or overwrites what a download reads");
 }

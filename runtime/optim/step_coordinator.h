@@ -1,9 +1,11 @@
 #pragma once
 
 #include <memory>
+#include <optional>
+#include <span>
 #include <vector>
 
-#include "tessera/runtime/optim/rule_state.h"
+#include "tessera/runtime/optim/matrix_exchange.h"
 #include "tessera/runtime/optim/step_readback.h"
 #include "tessera/runtime/sharding/engine.h"
 
@@ -13,8 +15,9 @@ namespace tessera::internal {
 // clipping, the decision to skip, and CPU offload. Only the training thread may call it.
 class StepCoordinator {
  public:
-  // `clip` bounds the global norm; 0 for none.
-  StepCoordinator(const std::vector<ParameterSet>& sets, UpdateRule rule, double clip);
+  // Each set has a rule. `weight_decay` is for the matrices of those that name none. `clip` bounds
+  // the global norm; 0 for none.
+  StepCoordinator(const std::vector<ParameterSet>& sets, double weight_decay, double clip);
   StepCoordinator(const StepCoordinator&) = delete;
   StepCoordinator& operator=(const StepCoordinator&) = delete;
 
@@ -22,24 +25,28 @@ class StepCoordinator {
   StepResult Step(double lr);
   void ZeroGrad();
   std::vector<StateTensor> State();
+  std::vector<uint64_t> WorkOfRanks() const { return matrices_->WorkOfRanks(); }
 
  private:
-  void AllocateState(ShardingEngine& engine, const std::vector<ParameterSet>& sets);
+  void AllocateState(ShardingEngine& engine, const std::vector<ParameterSet>& sets,
+                     double weight_decay);
   std::shared_ptr<ShardingEngine> LockEngine() const;
   Tensor AllReduceTotals(ShardingEngine& engine);
   void AddSquaredNorm(const Tensor& totals, bool on_host);
-  void UpdateOnDevice(double lr);
+  static void Apply(std::span<const RuleState> states, const Tensor& decision, double lr,
+                    bool on_host);
   void UpdateOnHost(double lr);
 
-  UpdateRule rule_;
   double clip_;
   std::weak_ptr<ShardingEngine> engine_;
   std::shared_ptr<Mesh> mesh_;
-  std::vector<RuleState> states_;
+  std::vector<RuleState> states_;  // Those of one parameter group are adjacent.
+  std::optional<MatrixExchange> matrices_;
   int64_t parameter_count_ = 0;
   Tensor update_counts_;
-  Tensor decision_;       // The `StepDecision`, and then each parameter's update number.
-  Tensor host_decision_;  // These two only with offload.
+  Tensor decision_;        // The `StepDecision`, and then each parameter's update number.
+  Tensor gradient_scale_;  // In fp32, if a rule needs whole matrices.
+  Tensor host_decision_;   // These two only with offload.
   Tensor host_squares_;
   std::unique_ptr<StepReadback> readback_;  // Destroyed first, as it waits for the last step.
   std::shared_ptr<const void> lifetime_ = std::make_shared<char>();

@@ -67,6 +67,7 @@ absl::StatusOr<Plan> RunDry(const Task& task, const Setting& setting, int rank) 
   for (const Parameter& parameter : trainer->model().Parameters()) {
     plan.row_counts.insert(parameter.shape().rank() == 0 ? 1 : parameter.shape()[0]);
   }
+  plan.optimizer_work = internal::WorkOfRanks(trainer->optimizer());
   plan.peak_bytes = device->memory().peak_bytes;
   plan.reserved_bytes = device->memory().peak_reserved_bytes;
   plan.pinned_bytes = device->host().memory().peak_reserved_bytes;
@@ -88,6 +89,9 @@ std::vector<int64_t> TraitsOfRank(const Task& task, const Setting& setting, cons
   for (const int64_t rows : first.row_counts) {
     const int64_t chunk = CeilDiv(rows, shards);
     traits.push_back(std::clamp<int64_t>(rows - rank % shards * chunk, 0, chunk));
+  }
+  if (!first.optimizer_work.empty()) {
+    traits.push_back(static_cast<int64_t>(first.optimizer_work[rank]));
   }
   return traits;
 }

@@ -34,7 +34,8 @@ struct Plan {
   Work step;
   std::map<std::string, KernelWork> kernels;  // The same step, by kernel name.
   MemoryProfile memory;
-  std::set<int64_t> row_counts;  // Of the model's parameters.
+  std::set<int64_t> row_counts;          // Of the model's parameters.
+  std::vector<uint64_t> optimizer_work;  // See `internal::WorkOfRanks`.
 };
 
 // Gives ResourceExhausted if the job exceeds its memory limit, and FailedPrecondition if the model

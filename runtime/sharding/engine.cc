@@ -30,6 +30,15 @@ absl::Status CheckNamesDiffer(const std::vector<std::vector<Parameter>>& assigne
   return absl::OkStatus();
 }
 
+int ShardDimensionOf(const Parameter& parameter, const GroupOptions& options) {
+  if (!options.shard_dimension || parameter.is_buffer()) return 0;
+  const int dimension = options.shard_dimension(parameter);
+  const int rank = std::max(parameter.shape().rank(), 1);
+  TESSERA_CHECK(dimension >= -rank && dimension < rank, "cannot shard ", parameter.name(),
+                " of shape ", parameter.shape().ToString(), " along dimension ", dimension);
+  return (dimension + rank) % rank;
+}
+
 ShardingOptions WithOverrides(ShardingOptions options, const GroupOptions& group) {
   options.compute_dtype = group.compute_dtype.value_or(options.compute_dtype);
   options.reduce_dtype = group.reduce_dtype.value_or(options.reduce_dtype);
@@ -57,11 +66,7 @@ void ShardingEngine::AddUnit(std::span<Module* const> modules, GroupOptions opti
   TESSERA_CHECK(!modules.empty(), "FullyShard needs at least one module");
   const ShardingOptions resolved = WithOverrides(options_, options);
   CheckPrecision(resolved.compute_dtype, resolved.reduce_dtype);
-  const int shards = mesh_->shards().size();
-  TESSERA_CHECK(options.reshard_after_forward != Reshard::kToNeighbours ||
-                    (options.neighbours > 0 && shards % options.neighbours == 0),
-                "cannot reshard to ", options.neighbours, " neighbours: that must divide the ",
-                shards, " shards");
+  CheckReshard(options.reshard_after_forward, options.neighbours);
   const auto label = [](std::string* out, const Module* module) {
     out->append(module->path().empty() ? "the root module" : module->path());
   };
@@ -87,6 +92,13 @@ void ShardingEngine::AddUnit(std::span<Module* const> modules, GroupOptions opti
     for (const Parameter& parameter : module->Parameters())
       internal::SetOwner(parameter, weak_from_this());
   }
+}
+
+void ShardingEngine::CheckReshard(Reshard policy, int neighbours) const {
+  const int shards = mesh_->shards().size();
+  TESSERA_CHECK(policy != Reshard::kToNeighbours || (neighbours > 0 && shards % neighbours == 0),
+                "cannot reshard to ", neighbours, " neighbours: that must divide the ", shards,
+                " shards");
 }
 
 // The unit owns the hooks, so they cannot outlive what they capture.
@@ -154,46 +166,52 @@ absl::Status ShardingEngine::BuildGroups() {
   }
   for (size_t i = 0; i < units_.size(); ++i) {
     ShardUnit& unit = units_[i];
-    std::vector<Parameter> sharded;
+    std::map<int, std::vector<Parameter>> sharded;  // By dimension.
     std::vector<Parameter> replicated;
     std::vector<Parameter> buffers;
     for (const Parameter& parameter : assigned[i]) {
       const bool is_ignored = ignored.contains(parameter.id());
-      (parameter.is_buffer() ? buffers : is_ignored ? replicated : sharded).push_back(parameter);
+      (parameter.is_buffer() ? buffers
+       : is_ignored          ? replicated
+                             : sharded[ShardDimensionOf(parameter, unit.options)])
+          .push_back(parameter);
     }
     ShardingOptions options = WithOverrides(options_, unit.options);
-    AddGroups(unit, options, std::move(sharded));
+    for (auto& [dimension, parameters] : sharded) {
+      AddGroups(unit, {unit.name, options, *mesh_, dimension}, std::move(parameters));
+    }
     options.zero_stage = 0;
-    AddGroups(unit, options, std::move(replicated));
+    AddGroups(unit, {unit.name, options, *mesh_}, std::move(replicated));
     // Each buffer has its own storage, or a write to one would bump the version of all.
     for (const Parameter& buffer : buffers) {
-      AddGroup(unit, {.zero_stage = 0, .seed = options_.seed}, {buffer});
+      AddGroup(unit, {unit.name, {.zero_stage = 0, .seed = options_.seed}, *mesh_}, {buffer});
     }
   }
   return absl::OkStatus();
 }
 
 // A group's master weights are one buffer, so parameters that have none are a group of their own.
-void ShardingEngine::AddGroups(ShardUnit& unit, ShardingOptions options,
+void ShardingEngine::AddGroups(ShardUnit& unit, GroupSetup setup,
                                std::vector<Parameter> parameters) {
-  if (options.frozen_without_master) {
+  if (setup.options.frozen_without_master) {
     std::vector<Parameter> frozen;
     std::ranges::copy_if(parameters, std::back_inserter(frozen), &Parameter::frozen);
     std::erase_if(parameters, std::mem_fn(&Parameter::frozen));
     // Nothing updates them on the host, so they go there only if that frees device memory.
-    ShardingOptions own = options;
-    if (own.offload != Offload::kAll || own.zero_stage < 3) own.offload = Offload::kNone;
+    GroupSetup own = setup;
+    if (own.options.offload != Offload::kAll || own.options.zero_stage < 3) {
+      own.options.offload = Offload::kNone;
+    }
     AddGroup(unit, own, std::move(frozen));
-    options.frozen_without_master = false;
+    setup.options.frozen_without_master = false;
   }
-  AddGroup(unit, options, std::move(parameters));
+  AddGroup(unit, setup, std::move(parameters));
 }
 
-void ShardingEngine::AddGroup(ShardUnit& unit, const ShardingOptions& options,
+void ShardingEngine::AddGroup(ShardUnit& unit, const GroupSetup& setup,
                               std::vector<Parameter> parameters) {
   if (parameters.empty()) return;
-  ParameterGroup& group = unit.groups.emplace_back(GroupSetup{unit.name, options, *mesh_},
-                                                   std::move(parameters), pending_);
+  ParameterGroup& group = unit.groups.emplace_back(setup, std::move(parameters), pending_);
   for (size_t index = 0; index < group.parameters().size(); ++index) {
     locations_[group.parameters()[index].id()] = {&group, index};
   }
@@ -207,9 +225,11 @@ std::string ShardingEngine::Describe(const std::vector<std::vector<Parameter>>& 
   for (size_t i = 0; i < units_.size(); ++i) {
     const DType dtype = WithOverrides(options_, units_[i].options).compute_dtype;
     for (const Parameter& parameter : assigned[i]) {
+      const int dimension = ShardDimensionOf(parameter, units_[i].options);
       absl::StrAppend(&lines, "\n", parameter.name(), " ", NameOf(dtype),
                       parameter.shape().ToString(), parameter.frozen() ? ", frozen," : "", " in ",
-                      *units_[i].name);
+                      *units_[i].name,
+                      dimension > 0 ? absl::StrCat(", along dimension ", dimension) : "");
     }
   }
   return lines;
@@ -254,6 +274,14 @@ void ShardingEngine::FinishGradients() {
                 "gradients cannot be used during forward or backward");
   for (ShardUnit& unit : units_) {
     unit.ForGradients([](GroupGradients& gradients) { gradients.Reduce(GradientSync::kFull); });
+  }
+  pending_.RetireAll();
+}
+
+void ShardingEngine::RunAllReduceHooks() {
+  for (ShardUnit& unit : units_) {
+    if (!unit.all_reduce_hook) continue;
+    unit.ForGradients([&](GroupGradients& gradients) { gradients.RunHook(unit.all_reduce_hook); });
   }
   pending_.RetireAll();
 }

@@ -25,6 +25,7 @@ class ShardingEngine : public internal::ParameterOwner,
   ~ShardingEngine() override;
 
   void AddUnit(std::span<Module* const> modules, GroupOptions options);
+  void CheckReshard(Reshard policy, int neighbours) const;
   absl::Status Materialize();
   // The same, but throws.
   void RequireMaterialized();
@@ -38,6 +39,8 @@ class ShardingEngine : public internal::ParameterOwner,
 
   // Completes the step's reductions, and makes compute wait for them.
   void FinishGradients();
+  // Once in a step, after that.
+  void RunAllReduceHooks();
   // Starts a new step: clears the gradients and the accumulated losses.
   void ClearGradients();
   const LossTotals& totals() const { return *totals_; }
@@ -49,8 +52,8 @@ class ShardingEngine : public internal::ParameterOwner,
   ModuleHooks HooksFor(ShardUnit& unit);
   void EndBackward(const BackwardEnd& end);
   absl::Status BuildGroups();
-  void AddGroups(ShardUnit& unit, ShardingOptions options, std::vector<Parameter> parameters);
-  void AddGroup(ShardUnit& unit, const ShardingOptions& options, std::vector<Parameter> parameters);
+  void AddGroups(ShardUnit& unit, GroupSetup setup, std::vector<Parameter> parameters);
+  void AddGroup(ShardUnit& unit, const GroupSetup& setup, std::vector<Parameter> parameters);
   std::string Describe(const std::vector<std::vector<Parameter>>& assigned) const;
   void DestroyGroups();
 

@@ -18,7 +18,7 @@ GroupGradients::GroupGradients(GroupSetup setup, std::span<const Parameter> para
                                PendingReductions& pending)
     : setup_(std::move(setup)),
       layout_(parameters, setup_.shards().rank(), setup_.shards().size(),
-              setup_.options.compute_dtype),
+              setup_.options.compute_dtype, setup_.dimension),
       pending_(pending),
       reducer_(Reducer::For(setup_)),
       written_(parameters.size()),
@@ -95,6 +95,7 @@ void GroupGradients::ResumeInPlace() {
     ZeroUnlessEmpty(slot.Narrow(0, before));
     ZeroUnlessEmpty(slot.Narrow(before + kept, slot.elements() - before - kept));
   }
+  for (size_t i = 0; i < layout_.size(); ++i) layout_.PutInOwnOrder(unsharded_, i);
   state_ = State::kEmpty;
   unreduced_ = true;
 }
@@ -108,6 +109,7 @@ Destination GroupGradients::Claim(size_t index) {
 // Zeroes what backward has not written, and returns the buffer to send.
 FlatBuffer GroupGradients::CompleteUnsharded() {
   for (size_t i = 0; i < layout_.size(); ++i) {
+    if (written_[i]) layout_.PutInShardOrder(unsharded_, i);
     ZeroUnlessEmpty(written_[i] ? layout_.Padding(unsharded_, i) : unsharded_.slots[i]);
     written_[i] = true;
   }
@@ -154,6 +156,20 @@ void GroupGradients::Reduce(GradientSync sync) {
   if (!shard_) CopySlots(stream, sum, on_host_);
   reduced_ = stream.Record();
   pending_.Add({.storages = {unsharded.storage, scratch.storage, sum.storage}, .event = reduced_});
+}
+
+void GroupGradients::RunHook(const AllReduceHook& hook) {
+  if (!present()) return;
+  const FlatBuffer sum = shard_ ? shard_
+                                : layout_.Allocate(setup_.device(), 1, kFloat32,
+                                                   setup_.Tag(MemoryCategory::kWorkspace));
+  Stream& stream = setup_.communication();
+  stream.Wait(setup_.compute().Record(), "an all-reduce hook follows its buffer's last user");
+  if (!shard_) CopySlots(stream, on_host_, sum);
+  hook(stream, sum.slots);
+  if (!shard_) CopySlots(stream, sum, on_host_);
+  pending_.Add({.storages = {sum.storage}, .event = stream.Record()});
+  pending_.MakeRoom();
 }
 
 void GroupGradients::Clear() {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <span>
 #include <vector>
@@ -8,6 +9,8 @@
 #include "tessera/runtime/sharding/reducer.h"
 
 namespace tessera {
+
+using AllReduceHook = std::function<void(Stream&, std::span<const Tensor>)>;
 
 // The gradients of a parameter group's trainable parameters. Backward writes unsharded gradients
 // into one contiguous buffer. `Reduce` sums that over the ranks into this rank's shard, where
@@ -33,6 +36,8 @@ class GroupGradients {
   void MarkVisited();
   // Queues as much of the outstanding reduction as `sync` asks for.
   void Reduce(GradientSync sync);
+  // Gives the finished shard to `hook`, as one more reduction.
+  void RunHook(const AllReduceHook& hook);
   // Clears the step's gradients. No reduction may be pending.
   void Clear();
 

@@ -10,6 +10,7 @@ struct GroupSetup {
   Name name;
   ShardingOptions options;  // With the group's own overrides applied.
   Mesh& mesh;
+  int dimension = 0;  // Along which its parameters are sharded.
 
   Device& device() const { return mesh.device(); }
   Stream& compute() const { return device().compute(); }

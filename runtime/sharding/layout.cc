@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "tessera/autograd/ops/strided.h"
+#include "tessera/autograd/ops/view.h"
 #include "tessera/tensor/kernels/copy.h"
 #include "tessera/tensor/kernels/elementwise.h"
 #include "tessera/tensor/kernels/gemm.h"
@@ -35,16 +37,17 @@ void CopySlots(Stream& stream, const FlatBuffer& source, const FlatBuffer& desti
   }
 }
 
-Layout::Layout(std::span<const Parameter> parameters, int rank, int shards, DType compute_dtype)
-    : rank_(rank), shards_(shards) {
+Layout::Layout(std::span<const Parameter> parameters, int rank, int shards, DType compute_dtype,
+               int dimension)
+    : rank_(rank), shards_(shards), dimension_(dimension) {
   for (const Parameter& parameter : parameters) {
     constexpr int64_t kFewestPaddedRows = 64;  // Shorter matrices are padded by a copy, if at all.
     const Shape& shape = shapes_.emplace_back(parameter.shape());
-    const int64_t rows = shape.rank() == 0 ? 1 : shape[0];
+    const int64_t rows = shape.rank() == 0 ? 1 : shape[dimension];
     cuts_.push_back({.rows = rows,
                      .row_elements = rows == 0 ? 0 : shape.elements() / rows,
                      .chunk_rows = CeilDiv(rows, shards),
-                     .gemm_padding_rows = rows < kFewestPaddedRows
+                     .gemm_padding_rows = rows < kFewestPaddedRows || dimension > 0
                                               ? 0
                                               : kernels::GemmPaddingRows(shape, compute_dtype)});
   }
@@ -102,6 +105,39 @@ Tensor Layout::OwnRows(const FlatBuffer& shard, size_t index) const {
 
 int64_t Layout::first_row(size_t index) const {
   return std::min(cuts_[index].rows, rank_ * cuts_[index].chunk_rows);
+}
+
+Tensor Layout::RowsOfShard(const Tensor& whole, size_t index, int shard) const {
+  const Cut& cut = cuts_[index];
+  const int64_t first = std::min(cut.rows, shard * cut.chunk_rows);
+  return whole.Reshape({cut.rows, cut.row_elements})
+      .Narrow(first, std::min(cut.chunk_rows, cut.rows - first));
+}
+
+Tensor Layout::ToShardOrder(const Tensor& whole) const {
+  if (dimension_ == 0) return whole;
+  return ops::Transpose(ops::Around(whole, dimension_), 0, 1).tensor();
+}
+
+Tensor Layout::FromShardOrder(const Tensor& whole, size_t index) const {
+  const Tensor shaped = whole.Reshape(shapes_[index]);
+  if (dimension_ == 0) return shaped;
+  const Shape around = ops::Around(shaped, dimension_).shape();
+  return ops::Transpose(whole.Reshape({around[1], around[0], around[2]}), 0, 1)
+      .tensor()
+      .Reshape(shapes_[index]);
+}
+
+void Layout::PutInShardOrder(const FlatBuffer& unsharded, size_t index) const {
+  const Tensor whole = Unsharded(unsharded, index);
+  const Tensor moved = ToShardOrder(whole);
+  if (!moved.Aliases(whole)) Launch(kernels::Copy{moved, whole});
+}
+
+void Layout::PutInOwnOrder(const FlatBuffer& unsharded, size_t index) const {
+  const Tensor whole = Unsharded(unsharded, index);
+  const Tensor moved = FromShardOrder(whole, index);
+  if (!moved.Aliases(whole)) Launch(kernels::Copy{moved, whole});
 }
 
 int64_t Layout::RoomOf(const Cut& cut, int chunks) const {

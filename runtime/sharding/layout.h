@@ -32,6 +32,9 @@ void CopySlots(Stream& stream, const FlatBuffer& source, const FlatBuffer& desti
 // Chunks are padded to one size and lie back to back in an unsharded buffer, so collectives need no
 // copy-in or copy-out.
 //
+// A group may be split along another `dimension` instead. Its shards, and all that collectives
+// move, then have that dimension moved to the front, which is called shard order.
+//
 // The slots of matrices come before all others, so that neighbouring layers' weights can be one
 // operand of a GEMM, and their biases too.
 class Layout {
@@ -39,10 +42,11 @@ class Layout {
   // In an unsharded buffer, a tall matrix is followed by room for the padding rows that fast GEMMs
   // in `compute_dtype` need: a vocabulary size is seldom a multiple of 8.
   Layout(std::span<const Parameter> parameters, int rank, int shards,
-         DType compute_dtype = kFloat32);
+         DType compute_dtype = kFloat32, int dimension = 0);
 
   int rank() const { return rank_; }
   int shards() const { return shards_; }
+  int dimension() const { return dimension_; }
   size_t size() const { return shapes_.size(); }
 
   // A buffer whose slots hold `chunks` chunks each: 1 for a shard, `shards()` if unsharded.
@@ -62,6 +66,15 @@ class Layout {
   // This rank's rows in a shard's buffer, as a matrix without the padding.
   Tensor OwnRows(const FlatBuffer& shard, size_t index) const;
   int64_t first_row(size_t index) const;
+  // The rows of any shard, in a whole parameter that is in shard order.
+  Tensor RowsOfShard(const Tensor& whole, size_t index, int shard) const;
+
+  // For a whole parameter. Along dimension 0 they copy nothing.
+  Tensor ToShardOrder(const Tensor& whole) const;
+  Tensor FromShardOrder(const Tensor& whole, size_t index) const;
+  // The same in place, for a parameter in an unsharded buffer.
+  void PutInShardOrder(const FlatBuffer& unsharded, size_t index) const;
+  void PutInOwnOrder(const FlatBuffer& unsharded, size_t index) const;
 
  private:
   struct Cut {
@@ -77,6 +90,7 @@ class Layout {
 
   int rank_;
   int shards_;
+  int dimension_;
   std::vector<Shape> shapes_;
   std::vector<Cut> cuts_;
 };

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <vector>
 
@@ -45,6 +46,10 @@ struct GroupOptions {
   std::optional<DType> reduce_dtype;
   // Not sharded: every rank holds a full copy, and their gradients are all-reduced.
   std::vector<Parameter> ignored;
+  // FSDP2's `shard_placement_fn`: the dimension along which to shard a parameter, or -1 for its
+  // last. Any but 0 costs a transposing copy after each all-gather and before each reduce-scatter,
+  // and such a parameter is resharded after use in every ZeRO stage.
+  std::function<int(const Parameter&)> shard_dimension;
 };
 
 // How far a backward pass reduces its gradients. `Optimizer::Step` does whatever is left.

@@ -23,13 +23,14 @@ struct ShardUnit {
   GroupOptions options;
   bool is_root = false;  // Whether it is its model's root module.
   // The sharded parameters, the ignored ones, and each buffer. Those without master weights are
-  // apart.
+  // apart, and so are those of each shard dimension.
   std::deque<ParameterGroup> groups;
 
   // The user's controls. Without a list, the next unit in order is prefetched.
   std::optional<std::vector<ShardUnit*>> forward_prefetch;
   std::optional<std::vector<ShardUnit*>> backward_prefetch;
   bool reshard_after_backward = true;
+  AllReduceHook all_reduce_hook;
 
   // The scheduler's state.
   std::vector<ShardUnit*> forward_order;  // Of the last forward that began with this unit.

@@ -42,7 +42,7 @@ absl::Status InitializeOn(Device& device, const Parameter& parameter, const Tens
 GroupWeights::GroupWeights(GroupSetup setup, std::span<const Parameter> parameters)
     : setup_(std::move(setup)),
       layout_(parameters, setup_.shards().rank(), setup_.shards().size(),
-              setup_.options.compute_dtype) {
+              setup_.options.compute_dtype, setup_.dimension) {
   const DType dtype = setup_.options.compute_dtype;
   const bool offloads_all = setup_.options.offload == Offload::kAll;
   const int shards = layout_.shards();
@@ -50,7 +50,9 @@ GroupWeights::GroupWeights(GroupSetup setup, std::span<const Parameter> paramete
     return layout_.Allocate(device, 1, type, setup_.Tag(MemoryCategory::kParameterShard));
   };
 
-  resident_ = setup_.options.zero_stage < 3 || (shards == 1 && !offloads_all);
+  // A resident buffer holds the shard, which therefore must be in the same order.
+  resident_ =
+      (setup_.options.zero_stage < 3 || (shards == 1 && !offloads_all)) && setup_.dimension == 0;
   unsharded_ =
       layout_.Declare(setup_.device(), shards, dtype,
                       setup_.Tag(resident_ && shards == 1 ? MemoryCategory::kParameterShard
@@ -71,11 +73,25 @@ absl::Status GroupWeights::Initialize(std::span<const Parameter> parameters) {
     const Tensor rows = master(i);
     const Tensor& slot = master_.slots[i];
     Launch(kernels::Fill{.out = slot.Narrow(rows.elements(), slot.elements() - rows.elements())});
-    TESSERA_RETURN_IF_ERROR(InitializeOn(setup_.device(), parameters[i], rows,
-                                         layout_.first_row(i) * rows.shape()[1],
-                                         setup_.options.seed));
+    TESSERA_RETURN_IF_ERROR(InitializeRows(parameters[i], i));
   }
   RefreshCopy();
+  return absl::OkStatus();
+}
+
+absl::Status GroupWeights::InitializeRows(const Parameter& parameter, size_t index) {
+  const Tensor rows = master(index);
+  const int64_t first_row = layout_.first_row(index);
+  const uint64_t seed = setup_.options.seed;
+  if (layout_.dimension() == 0) {
+    return InitializeOn(setup_.device(), parameter, rows, first_row * rows.shape()[1], seed);
+  }
+  if (rows.elements() == 0) return absl::OkStatus();
+  // An init rule fills consecutive elements, so each rank makes the parameter, one at a time.
+  const Tensor whole = Tensor::Empty(rows.device(), parameter.shape(), rows.dtype());
+  TESSERA_RETURN_IF_ERROR(InitializeOn(setup_.device(), parameter, whole, 0, seed));
+  const Tensor ordered = layout_.ToShardOrder(whole);
+  Launch(kernels::Copy{layout_.RowsOfShard(ordered, index, layout_.rank()), rows});
   return absl::OkStatus();
 }
 
@@ -99,6 +115,7 @@ void GroupWeights::StartAllGather() {
   all_gather_ = {.storages = {std::exchange(kept_by_neighbours_, {}).storage},
                  .event = stream.Record()};
   unsharded_version_ = copy_version_;
+  in_shard_order_ = true;
   // Weights saved for backward stay valid if the all-gather restores the same values. In a resident
   // buffer, the write that changed the shard has already bumped the version.
   if (unchanged || resident_) internal::SetVersion(*unsharded_.storage, contents);
@@ -128,9 +145,22 @@ void GroupWeights::AllGatherFromShards() {
 
 void GroupWeights::FinishAllGather() {
   all_gather_.Retire(setup_.compute(), "compute uses or frees what an all-gather writes");
+  Reorder(/*to_shard_order=*/false);
+}
+
+// The values stay the same, so weights that were saved for backward stay valid.
+void GroupWeights::Reorder(bool to_shard_order) {
+  if (std::exchange(in_shard_order_, to_shard_order) == to_shard_order) return;
+  if (layout_.dimension() == 0) return;
+  const int64_t contents = unsharded_.storage->version();
+  for (size_t i = 0; i < layout_.size(); ++i) {
+    to_shard_order ? layout_.PutInShardOrder(unsharded_, i) : layout_.PutInOwnOrder(unsharded_, i);
+  }
+  internal::SetVersion(*unsharded_.storage, contents);
 }
 
 void GroupWeights::Release() {
+  in_shard_order_ = false;  // Nothing will read it.
   FinishAllGather();
   kept_by_neighbours_ = {};
   if (!resident_) unsharded_.storage->Release();
@@ -140,6 +170,7 @@ void GroupWeights::ReleaseToNeighbours(int neighbours) {
   if (resident_ || neighbours == layout_.shards()) return Release();
   FlatBuffer kept = layout_.Allocate(setup_.device(), layout_.shards() / neighbours,
                                      setup_.options.compute_dtype, unsharded_.storage->tag());
+  Reorder(/*to_shard_order=*/true);
   CopySlots(setup_.compute(), unsharded_.Part(layout_.rank() % neighbours, neighbours), kept);
   Release();
   kept_by_neighbours_ = std::move(kept);

@@ -5,6 +5,7 @@
 
 #include "tessera/runtime/sharding/group_setup.h"
 #include "tessera/runtime/sharding/layout.h"
+#include "tessera/runtime/state.h"
 #include "tessera/tensor/in_flight.h"
 
 namespace tessera {
@@ -24,8 +25,12 @@ class GroupWeights {
   absl::Status Initialize(std::span<const Parameter> parameters);
 
   const Layout& layout() const { return layout_; }
-  // Whether this rank is the first of the replicas that hold this shard.
-  bool primary() const { return setup_.replicas().rank() == 0; }
+  // Says where `rows`, which are sharded as a parameter is, belong. The first replica's are
+  // primary.
+  LocalRows AsLocalRows(Tensor rows, size_t index) const {
+    return {std::move(rows), layout_.first_row(index), setup_.replicas().rank() == 0,
+            layout_.dimension()};
+  }
   // If false, the group is frozen, and `master` gives its rows in the compute dtype.
   bool has_master() const { return !setup_.options.frozen_without_master; }
   // What the model computes with. Its storage is allocated only while the group is unsharded.
@@ -49,7 +54,9 @@ class GroupWeights {
   void MarkCopyCurrent();
 
  private:
+  absl::Status InitializeRows(const Parameter& parameter, size_t index);
   void RefreshCopy();
+  void Reorder(bool to_shard_order);
   void AllocateUnsharded();
   void AllGatherFromShards();
 
@@ -62,6 +69,7 @@ class GroupWeights {
   FlatBuffer master_;
   FlatBuffer kept_by_neighbours_;
   int neighbours_ = 0;
+  bool in_shard_order_ = false;  // Of `unsharded_`, from an all-gather until it is finished.
 
   int64_t copy_version_ = -1;
   int64_t shard_version_ = -1;

@@ -1,6 +1,9 @@
 #include "tessera/runtime/train/trainer.h"
 
+#include <set>
+
 #include "tessera/autograd/random_scope.h"
+#include "tessera/runtime/optim/muon.h"
 #include "tessera/tensor/status.h"
 
 namespace tessera {
@@ -26,8 +29,7 @@ absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Create(std::shared_ptr<Mesh> m
   trainer->sharding_.FullyShard(model);
   TESSERA_RETURN_IF_ERROR(trainer->sharding_.Materialize());
   if (recipe.only_evaluates) return trainer;
-  trainer->optimizer_ = task.optimizer ? task.optimizer(model, recipe.adamw)
-                                       : std::make_unique<AdamW>(model.Parameters(), recipe.adamw);
+  TESSERA_ASSIGN_OR_RETURN(trainer->optimizer_, trainer->NewOptimizer());
   if (task.companion) trainer->companion_ = task.companion(model, trainer->sharding_);
   return trainer;
 }
@@ -55,6 +57,29 @@ absl::Status Trainer::PrepareParameters() {
     if (recipe_.only_evaluates && !base_) parameter.set_frozen(true);
   }
   return absl::OkStatus();
+}
+
+absl::StatusOr<std::unique_ptr<Optimizer>> Trainer::NewOptimizer() {
+  if (task_.optimizer) {
+    if (recipe_.muon) return Refusal("--optimizer cannot go with this program's own optimizer");
+    return task_.optimizer(*model_, recipe_.adamw);
+  }
+  if (!recipe_.muon) return std::make_unique<AdamW>(model_->Parameters(), recipe_.adamw);
+  std::set<const void*> in_blocks;
+  for (const Module* block : model_->blocks()) {
+    for (const Parameter& parameter : block->Parameters()) in_blocks.insert(parameter.id());
+  }
+  ParameterSet matrices{.rule = std::make_shared<optim::Muon>()};
+  ParameterSet others;
+  for (const Parameter& parameter : model_->Parameters()) {
+    const bool suits = parameter.shape().rank() == 2 && !parameter.frozen();
+    (suits && in_blocks.contains(parameter.id()) ? matrices : others)
+        .parameters.push_back(parameter);
+  }
+  if (matrices.parameters.empty()) {
+    return Refusal("--optimizer muon found no trainable matrix in the model's blocks");
+  }
+  return std::make_unique<AdamW>(std::vector{others, matrices}, recipe_.adamw);
 }
 
 absl::Status Trainer::Stage(int64_t step) {

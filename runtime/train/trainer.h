@@ -25,6 +25,7 @@ struct Recipe {
   bool eval_at_start = false;   // Also evaluates before the first step.
   bool only_evaluates = false;  // Allocates no gradients and no optimizer state.
   std::optional<lora::Options> lora;
+  bool muon = false;  // For the matrices of the blocks.
 };
 
 // A task's model, sharded by its blocks, and the steps that train it. A run and its plan both go
@@ -49,6 +50,7 @@ class Trainer {
 
   Mesh& mesh() const { return *mesh_; }
   const Model& model() const { return *model_; }
+  const Optimizer& optimizer() const { return *optimizer_; }
   const Recipe& recipe() const { return recipe_; }
   // A step's samples times the elements of their first field.
   int64_t tokens_per_step() const;
@@ -61,6 +63,7 @@ class Trainer {
  private:
   Trainer(std::shared_ptr<Mesh> mesh, const Task& task, const Recipe& recipe);
   absl::Status PrepareParameters();
+  absl::StatusOr<std::unique_ptr<Optimizer>> NewOptimizer();
 
   std::shared_ptr<Mesh> mesh_;
   const Task& task_;

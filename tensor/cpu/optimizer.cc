@@ -52,7 +52,8 @@ void RunAdamWUpdate(const kernels::AdamWUpdate& k, const KernelContext& context)
 }
 
 void RunSgdUpdate(const kernels::SgdUpdate& k, const KernelContext& context) {
-  const auto scale = static_cast<float>(k.decision.data<StepDecision>()->gradient_scale);
+  const auto scale =
+      static_cast<float>(k.scales_gradients ? k.decision.data<StepDecision>()->gradient_scale : 1);
   for (const kernels::UpdateItem& item : k.items) {
     if (k.update_numbers.data<int64_t>()[item.index] == 0) continue;
     const kernels::SgdFactors factors{scale, item.learning_rate, item.weight_decay, k.momentum};
@@ -79,10 +80,16 @@ TESSERA_CPU_DISPATCH(SgdUpdate)
 void kernels::DecideStep::RunOnCpu(const KernelContext& /*context*/) const {
   const StepDecision result = kernels::Decide(*totals.data<StepTotals>(), clip);
   *decision.data<StepDecision>() = result;
+  if (gradient_scale) *gradient_scale.data<float>() = static_cast<float>(result.gradient_scale);
   for (int64_t i = 0; i < uses.elements(); ++i) {
     const bool updates = result.applies != 0 && uses.data<int64_t>()[i] != 0;
     update_numbers.data<int64_t>()[i] = updates ? ++update_counts.data<int64_t>()[i] : 0;
   }
+}
+
+void kernels::CopyIfUpdated::RunOnCpu(const KernelContext& /*context*/) const {
+  if (*update_number.data<int64_t>() == 0) return;
+  std::copy_n(source.data<float>(), source.elements(), destination.data<float>());
 }
 
 }  // namespace tessera

@@ -11,12 +11,22 @@ namespace {
 // Every thread computes the decision, which is faster than broadcasting it.
 __global__ void DecideStepKernel(const kernels::StepTotals* totals, double clip,
                                  const int64_t* uses, int64_t parameters, int64_t* update_counts,
-                                 int64_t* update_numbers, StepDecision* decision) {
+                                 int64_t* update_numbers, StepDecision* decision,
+                                 float* gradient_scale) {
   const StepDecision result = kernels::Decide(*totals, clip);
   if (threadIdx.x == 0) *decision = result;
+  if (threadIdx.x == 0 && gradient_scale != nullptr) {
+    *gradient_scale = static_cast<float>(result.gradient_scale);
+  }
   Team::OfBlock().ForEach(parameters, [&](int64_t i) {
     update_numbers[i] = result.applies != 0 && uses[i] != 0 ? ++update_counts[i] : 0;
   });
+}
+
+__global__ void CopyIfUpdatedKernel(const int64_t* update_number, const float* source,
+                                    float* destination, int64_t elements) {
+  if (*update_number == 0) return;
+  Team::OfGrid().ForEach(elements, [&](int64_t i) { destination[i] = source[i]; });
 }
 
 // An `UpdateItem` as a kernel takes it.
@@ -91,12 +101,13 @@ __global__ void AdamWKernel(const __grid_constant__ Batch<Shard> batch,
 }
 
 __global__ void SgdKernel(const __grid_constant__ Batch<Shard> batch, const StepDecision* decision,
-                          const int64_t* update_numbers, float momentum) {
+                          const int64_t* update_numbers, float momentum, bool scales_gradients) {
   const auto share = batch.OfThisBlock();
   const Shard& shard = share.item;
   if (update_numbers[shard.index] == 0) return;
-  const kernels::SgdFactors factors{static_cast<float>(decision->gradient_scale),
-                                    shard.learning_rate, shard.weight_decay, momentum};
+  const kernels::SgdFactors factors{
+      scales_gradients ? static_cast<float>(decision->gradient_scale) : 1.0F, shard.learning_rate,
+      shard.weight_decay, momentum};
   float* buffer = shard.first_moment;
   UpdateMasterWeights(shard, share.block,
                       [&]<int N>(At<N> at, Vector<N>& master, Vector<N> gradient) {
@@ -115,7 +126,15 @@ namespace tessera::kernels {
 void DecideStep::RunOnCuda(const KernelContext& context) const {
   cuda::LaunchKernel(context, cuda::DecideStepKernel, {.blocks = 1}, totals.data<StepTotals>(),
                      clip, uses.data<int64_t>(), uses.elements(), update_counts.data<int64_t>(),
-                     update_numbers.data<int64_t>(), decision.data<StepDecision>());
+                     update_numbers.data<int64_t>(), decision.data<StepDecision>(),
+                     gradient_scale.data<float>());
+}
+
+void CopyIfUpdated::RunOnCuda(const KernelContext& context) const {
+  if (source.elements() == 0) return;
+  cuda::LaunchKernel(context, cuda::CopyIfUpdatedKernel, cuda::GridFor(source.elements()),
+                     update_number.data<int64_t>(), source.data<float>(), destination.data<float>(),
+                     source.elements());
 }
 
 void AdamWUpdate::RunOnCuda(const KernelContext& context) const {
@@ -125,7 +144,8 @@ void AdamWUpdate::RunOnCuda(const KernelContext& context) const {
 
 void SgdUpdate::RunOnCuda(const KernelContext& context) const {
   cuda::LaunchBatches(context, cuda::SgdKernel, items, cuda::Shard::From,
-                      decision.data<StepDecision>(), update_numbers.data<int64_t>(), momentum);
+                      decision.data<StepDecision>(), update_numbers.data<int64_t>(), momentum,
+                      scales_gradients);
 }
 
 }  // namespace tessera::kernels

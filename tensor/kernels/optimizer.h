@@ -45,7 +45,16 @@ struct DecideStep {
   Out update_numbers;   // int64 [parameters].
   Out decision;         // StepDecision.
   double clip = 0;
-  TESSERA_KERNEL(DecideStep, totals, uses, update_counts, update_numbers, decision);
+  Out gradient_scale;  // Optional: the decision's, in fp32.
+  TESSERA_KERNEL(DecideStep, totals, uses, update_counts, update_numbers, decision, gradient_scale);
+};
+
+// Copies fp32 optimizer state, unless its parameter is left as it is in this step.
+struct CopyIfUpdated {
+  In update_number;  // One int64.
+  In source;
+  InOut destination;
+  TESSERA_KERNEL(CopyIfUpdated, update_number, source, destination);
 };
 
 // One parameter's shard in an update. All tensors have the same size, and all but `copy` are fp32.
@@ -108,6 +117,7 @@ struct SgdUpdate {
   In update_numbers;
   std::vector<UpdateItem> items;
   float momentum = 0;
+  bool scales_gradients = true;  // If not, they are taken as they are.
   Out workspace;
   int64_t WorkspaceBytes(const DeviceTraits& device) const;
   TESSERA_KERNEL(SgdUpdate, decision, update_numbers, items, workspace);

@@ -115,6 +115,28 @@ TEST_P(Collectives, AllToAll) {
   }
 }
 
+TEST_P(Collectives, UnevenAllToAll) {
+  const auto count = [](int from, int to, int turn) { return kCounts[(2 * from + to + turn) % 5]; };
+  const Tensor own = Own(2000);
+  std::vector<Segment> segments;
+  for (int turn = 0; turn < 2; ++turn) {
+    for (int peer = 0; peer < size_; ++peer) {
+      const int64_t sent = count(rank_, peer, turn);
+      segments.push_back(
+          {sent > 0 ? own.Narrow(peer, sent) : Tensor(), Blank(count(peer, rank_, turn))});
+    }
+  }
+  Between([&](Communicator& all) { all.UnevenAllToAll("a test", segments); });
+  for (int i = 0; i < 2 * size_; ++i) {
+    EXPECT_EQ(ToFloats(segments[i].receive),
+              Tabulate(count(i % size_, rank_, i / size_),
+                       [&](int64_t at) { return ValueOf(i % size_, rank_ + at); }));
+  }
+  segments[rank_] = {Own(1), Blank(2)};
+  EXPECT_THAT(ErrorOf([&] { mesh_->all().UnevenAllToAll("a test", segments); }),
+              HasSubstr("to its own rank"));
+}
+
 TEST_P(Collectives, SizesThatDoNotFitAreRefusedBeforeAnythingIsSent) {
   const std::vector<Segment> segments = {{Own(3), Blank(3 * size_ + 1)}};
   EXPECT_THAT(ErrorOf([&] { mesh_->all().AllGather("a test", segments); }),

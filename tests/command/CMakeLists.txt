@@ -2,7 +2,7 @@
 # installed package; here, one is linked to the emulated GPU, and the linter gets to see the others.
 set(examples ${PROJECT_SOURCE_DIR}/examples)
 add_library(examples_to_lint OBJECT EXCLUDE_FROM_ALL
-  ${examples}/lora.cc ${examples}/mlp.cc ${examples}/moe.cc)
+  ${examples}/lora.cc ${examples}/mlp.cc ${examples}/moe.cc ${examples}/nanogpt.cc)
 tessera_configure(examples_to_lint)
 set_target_properties(examples_to_lint PROPERTIES UNITY_BUILD OFF)
 if(TARGET tessera_emulated)

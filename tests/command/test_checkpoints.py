@@ -5,6 +5,7 @@ import os
 import random
 import resource
 import shutil
+import struct
 import signal
 import subprocess
 import time
@@ -211,6 +212,13 @@ def test_a_run_of_format_version_1_opens_whole(tessera):
     assert tessera.weights().keys() == read_safetensors(FIXTURES / "gpt2/model.safetensors").keys()
     metrics = tessera.resume("--steps 20 --model", FIXTURES / "gpt2", "--data", TEXT, ranks=3)
     assert_follows_reference(metrics, "gpt2")
+
+
+def test_a_checkpoint_that_is_sharded_along_dimension_1_opens_whole(tessera):
+    """Two ranks saved 0, 1, ... 23. Every release must pass this with the files as they are."""
+    assert "format version 2" in tessera.succeed("inspect --verify", FIXTURES / "columns-v2")
+    expected = ("F32", [2, 3, 4], struct.pack("<24f", *range(24)))
+    assert tessera.weights(FIXTURES / "columns-v2") == {"cube": expected}
 
 
 def test_checkpoints_that_are_out_of_reach_do_not_restart_the_run(tessera):

@@ -119,6 +119,19 @@ def test_moe_matches_its_pytorch_twin(examples):
         assert {field: ours[field] for field in twin} == pytest.approx(twin, rel=1e-5)
 
 
+@pytest.mark.parametrize("rule", ["muon", "shampoo"])
+def test_nanogpt_matches_its_pytorch_twin_across_a_resume(examples, rule):
+    flags = "--batch 12 --lr 1e-3 --schedule constant --warmup 0 --no-shuffle --check-streams"
+    shampoo = f"--shampoo={rule == 'shampoo'}"
+    examples.succeed("train --steps 9", flags, shampoo, "--data", TEXT, program="nanogpt", ranks=3)
+    examples.succeed("train --resume --steps 20 --offload all", program="nanogpt", ranks=2)
+    twin = read_lines(FIXTURES / f"nanogpt-{rule}.jsonl")
+    for ours, theirs in zip(examples.metrics(), twin, strict=True):
+        assert {field: ours[field] for field in theirs} == pytest.approx(theirs, rel=1e-4)
+    refused = examples.run("plan --optimizer muon --data", TEXT, program="nanogpt")
+    assert_fails(refused, 2, "this program's own optimizer")
+
+
 def test_a_custom_model_takes_lora_and_exports_both_ways(examples):
     flags = "--steps 12 --lora-rank 2 --lr 0.01"
     one, three = losses_on_one_and_three_ranks(examples, "custom", flags)

@@ -70,6 +70,27 @@ TEST(Checkpoint, GoesFromAnyLayoutToAnyOtherAndToOneRank) {
   }
 }
 
+TEST(Checkpoint, GoesFromAnyShardDimensionToAnyOther) {
+  const Scratch scratch;
+  const auto by_columns = [](Sharding& sharding, Toy& toy) {
+    sharding.FullyShard(toy, {.shard_dimension = [](const Parameter&) { return -1; }});
+  };
+  for (int options = 1; options < 4; ++options) {
+    const auto path = scratch / absl::StrCat(options);
+    Rig first({.shard = (options & 1) != 0 ? +by_columns : ShardByBlocks});
+    first.Step();
+    const Weights saved = first.weights();
+    ASSERT_EQ(Save(first, path), absl::OkStatus());
+    EXPECT_EQ(CheckpointReader::Open(path)->manifest().version(), (options & 1) != 0 ? 2 : 1);
+    const Outcome expected{{}, {0}, AfterAStep(first)};
+    Rig second(
+        {.sharding = {.seed = 7}, .shard = (options & 2) != 0 ? +by_columns : ShardByBlocks});
+    ASSERT_EQ(Load(second, path), absl::OkStatus());
+    EXPECT_EQ(second.weights(), saved);
+    EXPECT_TRUE(Agree({{}, {0}, AfterAStep(second)}, expected, 1e-6)) << options;
+  }
+}
+
 TEST(Checkpoint, WeightsAloneUpdateTheMasterWeightsAndComputeCopiesOfALiveModel) {
   const Scratch scratch;
   Rig source({.sharding = {.compute_dtype = kBFloat16, .seed = 1}});

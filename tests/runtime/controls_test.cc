@@ -1,6 +1,9 @@
 // The library's controls, none of which may change what a model learns.
 #include "gmock/gmock.h"
+#include "tessera/autograd/call.h"
+#include "tessera/autograd/ops/activation.h"
 #include "tessera/tensor/kernels/copy.h"
+#include "tessera/tensor/kernels/elementwise.h"
 #include "tessera/tensor/launch.h"
 #include "tessera/tensor/transfer.h"
 #include "tessera/tests/runtime/journal.h"
@@ -50,6 +53,73 @@ TEST_F(Controls, ReshardAfterForwardTradesAllGathersForMemory) {
   EXPECT_EQ(CountInAStep("all-gather", always), 4 + 4);
   EXPECT_EQ(CountInAStep("all-gather", ShardByBlocks), 4 + 2);
   EXPECT_EQ(CountInAStep("all-gather", never), 4);
+}
+
+TEST_F(Controls, ReshardAfterForwardMayChangeLater) {
+  const Shard shard = ByBlocksAnd([](Sharding& sharding, Toy& toy) {
+    EXPECT_TRUE(sharding.Materialize().ok());
+    sharding.SetReshardAfterForward(toy.block(0), Reshard::kNo);
+    EXPECT_THAT(ErrorOf([&] { sharding.SetReshardAfterForward(toy, Reshard::kToNeighbours, 7); }),
+                HasSubstr("7 neighbours"));
+  });
+  EXPECT_TRUE(Matches({.shard = shard}));
+  EXPECT_EQ(CountInAStep("all-gather", shard), 4 + 1);
+}
+
+TEST_F(Controls, AnotherMethodThanForwardIsShardedAndRecomputed) {
+  const auto there_and_back = [](ToyBlock& block, const Variable& x) {
+    const Variable hidden = ops::Gelu(ops::Linear(x, block.up()));
+    return ops::Linear(hidden, block.up(), {}, ops::WeightLayout::kInputsByOutputs);
+  };
+  const Route route = [&](Toy& toy, const Variable& x) {
+    return toy.block(2)(modules::Call(toy.block(0), there_and_back, toy.block(1)(x)));
+  };
+  for (const bool recompute : {false, true}) {
+    EXPECT_TRUE(Matches({.model = {.route = route}, .recompute = recompute}));
+  }
+}
+
+TEST_F(Controls, AnAllReduceHookChangesTheWholeStepsGradientOnce) {
+  for (const Mode& mode : AllModes()) {
+    std::vector<double> norms;
+    for (const float factor : {1.0F, 4.0F}) {
+      Rig rig({.sharding = mode.sharding,
+               .mesh = {.mesh = {.replicas = mode.replicas}},
+               .shard = [](Sharding& sharding, Toy& toy) { sharding.FullyShard(toy); }});
+      rig.sharding->SetAllReduceHook(*rig.model, [&](Stream& stream, auto gradients) {
+        for (const Tensor& each : gradients) {
+          Launch(stream, kernels::ScaleAdd{.x = each, .factor = factor, .out = each});
+        }
+      });
+      rig.Forward().Backward();
+      norms.push_back(rig.Step().Wait().gradient_norm);
+    }
+    EXPECT_NEAR(norms[1], 4 * norms[0], 1e-6 * norms[1]) << mode.name;
+  }
+}
+
+TEST(ShardDimension, ChangesNoResult) {
+  const auto last = [](const Parameter&) { return -1; };
+  const Shard shard = EveryGroupWith({.shard_dimension = last});
+  EXPECT_TRUE(MatchesInAllModes({.model = {.tied_head = true}, .shard = shard}));
+  // Here a buffer that was reduced in place takes more gradients.
+  EXPECT_TRUE(Matches({.batch = 17,
+                       .sharding = {.zero_stage = 1},
+                       .shard = shard,
+                       .accumulation = GradientSync::kFull,
+                       .recompute = true}));
+  EXPECT_TRUE(Matches({.shard = EveryGroupWith({.reshard_after_forward = Reshard::kToNeighbours,
+                                                .neighbours = 1,
+                                                .shard_dimension = last})}));
+  Rig rig({.shard = shard});
+  const LocalRows own = rig.sharding->Master(rig.model->block(0).up());
+  EXPECT_EQ(own.dimension, 1);
+  EXPECT_EQ(own.rows.shape()[1], 7);
+}
+
+TEST(ShardDimension, MustBeOneOfTheParameters) {
+  const Shard shard = EveryGroupWith({.shard_dimension = [](const Parameter&) { return 1; }});
+  EXPECT_THAT(ErrorOf([&] { Rig({.shard = shard}); }), HasSubstr("along dimension 1"));
 }
 
 TEST_F(Controls, ReshardingToNeighboursKeepsTheirShareOfACopy) {

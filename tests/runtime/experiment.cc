@@ -3,6 +3,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "tessera/autograd/ops/elementwise.h"
 #include "tessera/autograd/random_scope.h"
 #include "tessera/runtime/data/sample_order.h"
 #include "tessera/runtime/optim/adamw.h"
@@ -39,13 +40,23 @@ struct Models {
   std::vector<Parameter> parameters;
 };
 
+bool TakesMatrixRule(const Experiment& experiment, const Parameter& parameter) {
+  return experiment.matrix_rule != nullptr && parameter.shape().rank() == 2 &&
+         parameter.name().find(".blocks.") != std::string::npos;
+}
+
 std::unique_ptr<Optimizer> NewOptimizer(const Experiment& experiment, std::vector<Parameter> all) {
   std::vector<ParameterSet> sets;
   if (experiment.two_parameter_sets) {
     sets.push_back({.parameters = {all.front()}, .lr_scale = 0.5, .weight_decay = 3 * kDecay});
     all.erase(all.begin());
   }
-  sets.push_back({all});
+  ParameterSet matrices{.rule = experiment.matrix_rule};
+  ParameterSet others;
+  for (const Parameter& each : all) {
+    (TakesMatrixRule(experiment, each) ? matrices : others).parameters.push_back(each);
+  }
+  sets.insert(sets.end(), {matrices, others});
   if (experiment.sgd_momentum) {
     return std::make_unique<Sgd>(
         sets, SgdOptions{kRate, *experiment.sgd_momentum, kDecay, experiment.clip});
@@ -65,9 +76,28 @@ struct Plain {
   std::vector<double> second = first;
   int updates = 0;
   Variable leaf;
+  std::vector<Variable> state;
 
   std::vector<float> Gradient() const {
     return leaf.gradient() ? ToFloats(leaf.gradient()) : std::vector<float>();
+  }
+
+  // On the whole matrix, in this process.
+  void Update(double scale, const optim::MatrixRule& rule) {
+    if (!leaf.gradient()) return;
+    Device& device = leaf.device();
+    const Shape& shape = parameter.shape();
+    for (const Shape& each : updates == 0 ? rule.StateShapes(shape) : std::vector<Shape>()) {
+      state.emplace_back(Tensor::Full(device, each, kFloat32, 0));
+    }
+    optim::Matrix matrix{parameter.name(), ops::Mul(leaf.gradient(), scale),
+                         FromFloats(device, values, shape), state,
+                         Tensor::Full(device, {}, kInt64, static_cast<float>(++updates))};
+    const std::vector<float> direction = ToFloats(rule.Direction(matrix).tensor());
+    state = matrix.state;
+    for (size_t i = 0; i < values.size(); ++i) {
+      values[i] = static_cast<float>(values[i] - rate * (direction[i] + decay * values[i]));
+    }
   }
 
   void Update(double scale, std::optional<double> momentum) {
@@ -163,7 +193,13 @@ Outcome RunUnsharded(const Experiment& experiment) {
     }
     const double norm = std::sqrt(squares) / weight;
     const double scale = std::min(1.0, experiment.clip / (norm + 1e-6)) / weight;
-    for (Plain& plain : plains) plain.Update(scale, experiment.sgd_momentum);
+    for (Plain& plain : plains) {
+      if (TakesMatrixRule(experiment, plain.parameter)) {
+        plain.Update(scale, *experiment.matrix_rule);
+      } else {
+        plain.Update(scale, experiment.sgd_momentum);
+      }
+    }
     outcome.losses.push_back(static_cast<float>(sum / weight));
     outcome.norms.push_back(static_cast<float>(norm));
   }
@@ -191,7 +227,16 @@ Weights CollectWeights(World& world, Sharding& sharding, const std::vector<Param
   Weights weights;
   auto next = all.begin();
   for (const Parameter& parameter : parameters) {
-    weights[parameter.name()].assign(next, next + parameter.shape().elements());
+    const Shape& shape = parameter.shape();
+    const int dimension = sharding.Master(parameter).dimension;
+    int64_t inner = 1;
+    for (int i = dimension + 1; i < shape.rank(); ++i) inner *= shape[i];
+    const int64_t length = shape.rank() == 0 ? 1 : shape[dimension];
+    for (int64_t i = 0; i < shape.elements(); ++i) {
+      const int64_t row = i / inner % length;
+      const int64_t column = i / inner / length * inner + i % inner;
+      weights[parameter.name()].push_back(next[row * (shape.elements() / length) + column]);
+    }
     next += parameter.shape().elements();
   }
   return weights;

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "gtest/gtest.h"
+#include "tessera/runtime/optim/matrix_rule.h"
 #include "tessera/runtime/sharding.h"
 #include "tessera/tests/runtime/toy.h"
 #include "tessera/tests/support/job.h"
@@ -40,6 +41,8 @@ struct Experiment {
   double clip = 0.25;
   std::optional<double> sgd_momentum;  // AdamW if unset.
   bool two_parameter_sets = false;     // The first parameter gets half the rate and more decay.
+  // If set, it updates the blocks' matrices.
+  std::shared_ptr<const optim::MatrixRule> matrix_rule;
 
   // None of these may change the result.
   ShardingOptions sharding;

@@ -6,6 +6,7 @@
 #include "gmock/gmock.h"
 #include "tessera/runtime/all_gather.h"
 #include "tessera/runtime/data/batch_loader.h"
+#include "tessera/runtime/optim/muon.h"
 #include "tessera/tensor/kernels/copy.h"
 #include "tessera/tensor/launch.h"
 #include "tessera/tests/runtime/journal.h"
@@ -49,6 +50,17 @@ void TrainBriefly(const ShardingOptions& options, const std::shared_ptr<Journal>
     return toy.block(0)(toy.ThroughAllBlocks(x));
   };
   Rig rig({.model = {.route = route}, .sharding = options, .mesh = {.observer = journal}});
+  rig.optimizer.reset();
+  UseHostAllocator(rig.device());
+  const std::vector<Parameter> others = rig.model->block(2).Parameters();
+  const ParameterSet matrices{.parameters = {rig.model->block(0).up(), rig.model->block(1).up()},
+                              .rule = std::make_shared<optim::Muon>()};
+  rig.optimizer.emplace(std::vector{matrices, {others}}, AdamWOptions{});
+  rig.sharding->SetAllReduceHook(rig.model->block(2), [](Stream& stream, auto gradients) {
+    Launch(stream, kernels::Fill{.out = gradients[0]});
+  });
+  rig.Step();
+  rig.sharding->SetAllReduceHook(rig.model->block(2), {});
   rig.optimizer.reset();
   UseHostAllocator(rig.device());
   rig.optimizer.emplace(rig.model->Parameters(), AdamWOptions{});

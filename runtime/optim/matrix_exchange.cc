@@ -1,0 +1,226 @@
+#include "tessera/runtime/optim/matrix_exchange.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "tessera/autograd/ops/elementwise.h"
+#include "tessera/tensor/kernels/copy.h"
+#include "tessera/tensor/kernels/elementwise.h"
+#include "tessera/tensor/kernels/optimizer.h"
+#include "tessera/tensor/kernels/random.h"
+#include "tessera/tensor/launch.h"
+
+namespace tessera::internal {
+namespace {
+
+Tensor NewWorkspace(Device& device, const Shape& shape) {
+  return Tensor::Empty(device, shape, kFloat32, {.category = MemoryCategory::kWorkspace});
+}
+
+// The result of a rule, in fp32.
+Tensor Checked(const Variable& result, const Shape& shape, const optim::Rule& rule,
+               const char* what) {
+  TESSERA_CHECK(result && result.shape() == shape && IsFloating(result.dtype()), "the rule ",
+                rule.settings().name, " gave ", result.tensor().Describe(), " as ", what,
+                ", which must be a float tensor of shape ", shape.ToString());
+  return ops::Cast(result, kFloat32).tensor();
+}
+
+}  // namespace
+
+MatrixExchange::MatrixExchange(Mesh& mesh, const std::vector<RuleState>& states, bool offloads)
+    : mesh_(mesh), offloads_(offloads) {
+  std::vector<double> costs;
+  for (const RuleState& state : states) {
+    const auto* rule = dynamic_cast<const optim::MatrixRule*>(&state.rule());
+    if (rule == nullptr) continue;
+    for (const RuleState::Entry& entry : state.entries()) {
+      Item& item = items_.emplace_back(Item{rule, &state.group(), entry});
+      const NameScope scope(MakeName(item.parameter().name()));
+      item.state_shapes = rule->StateShapes(item.parameter().shape());
+      costs.push_back(rule->Cost(item.parameter().shape()));
+    }
+  }
+  rounds_ = AssignOwners(costs, mesh.world().size());
+  Device& home = offloads ? mesh.device().host() : mesh.device();
+  for (const std::vector<int>& round : rounds_) {
+    if (round[mesh.world().rank()] < 0) continue;
+    Item& item = items_[round[mesh.world().rank()]];
+    const MemoryTag tag{MemoryCategory::kOptimizerState, MakeName(item.parameter().name())};
+    for (const Shape& shape : item.state_shapes) {
+      item.state.push_back(Tensor::Full(home, shape, kFloat32, 0, tag));
+    }
+  }
+}
+
+void MatrixExchange::Run(const Tensor& update_numbers, const Tensor& gradient_scale) {
+  if (rounds_.empty()) return;
+  Stream& compute = mesh_.device().compute();
+  if (offloads_) {
+    mesh_.stream().Wait(mesh_.device().host().compute().Record(),
+                        "a matrix rule's upload follows the host's writes");
+  }
+  Round previous;
+  Round current = Gather(rounds_.front());
+  for (size_t i = 1; i <= rounds_.size(); ++i) {
+    Round next = i < rounds_.size() ? Gather(rounds_[i]) : Round();
+    current.in_flight.Retire(compute, "a matrix rule reads what its gather writes");
+    Compute(current, update_numbers, gradient_scale);
+    Scatter(current);
+    previous.in_flight.Retire(compute, "compute uses or frees what a matrix rule's scatter uses");
+    previous = std::exchange(current, std::move(next));
+  }
+  previous.in_flight.Retire(compute, "compute uses or frees what a matrix rule's scatter uses");
+}
+
+Tensor MatrixExchange::OnDevice(const Tensor& tensor, std::vector<Segment>& uploads) const {
+  if (&tensor.device() == &mesh_.device()) return tensor;
+  return uploads.emplace_back(Segment{tensor, NewWorkspace(mesh_.device(), tensor.shape())})
+      .receive;
+}
+
+Tensor MatrixExchange::RowsOf(const Tensor& whole, const Layout& layout, size_t index, int rank) {
+  return layout.RowsOfShard(whole, index, rank % layout.shards());
+}
+
+// An owner gathers from the ranks of its own replica.
+MatrixExchange::Round MatrixExchange::Gather(const std::vector<int>& matrices) {
+  const int rank = mesh_.world().rank();
+  const int ranks = mesh_.world().size();
+  Round round{.items = std::vector<const Item*>(ranks),
+              .gradient_rows = std::vector<Tensor>(ranks)};
+  std::vector<Segment> uploads;
+  std::vector<Segment> segments(2 * ranks);  // The gradients, and then the weights.
+  for (int owner = 0; owner < ranks; ++owner) {
+    if (matrices[owner] < 0 || !items_[matrices[owner]].group->gradients()->present()) continue;
+    const Item& item = *(round.items[owner] = &items_[matrices[owner]]);
+    round.gradient_rows[owner] = OnDevice(item.gradient_rows(), uploads);
+    if (owner / item.layout().shards() != rank / item.layout().shards()) continue;
+    segments[owner].send = round.gradient_rows[owner];
+    if (!item.rule->needs_weights()) continue;
+    segments[ranks + owner].send =
+        OnDevice(item.group->weights().master(item.entry.index), uploads);
+  }
+  if (const Item* own = round.items[rank]) {
+    const Shape shape = {own->parameter().shape().elements()};
+    round.gradient = NewWorkspace(mesh_.device(), shape);
+    if (own->rule->needs_weights()) round.weights = NewWorkspace(mesh_.device(), shape);
+    for (const Tensor& state : own->state) round.state.push_back(OnDevice(state, uploads));
+    const int shards = own->layout().shards();
+    for (int source = rank - rank % shards; source < rank - rank % shards + shards; ++source) {
+      segments[source].receive = RowsOf(round.gradient, own->layout(), own->entry.index, source);
+      if (!round.weights) continue;
+      segments[ranks + source].receive =
+          RowsOf(round.weights, own->layout(), own->entry.index, source);
+    }
+  }
+
+  Stream& stream = mesh_.stream();
+  stream.Wait(mesh_.device().compute().Record(),
+              "a matrix rule's gather follows its buffers' last users");
+  for (const auto& [host, device] : uploads) {
+    Launch(stream, kernels::Copy{host, device});
+    round.in_flight.storages.push_back(device.storage());
+  }
+  mesh_.all().UnevenAllToAll("gradients for their owners", segments);
+  round.in_flight.event = stream.Record();
+  return round;
+}
+
+void MatrixExchange::Compute(Round& round, const Tensor& update_numbers,
+                             const Tensor& gradient_scale) const {
+  const Item* item = round.items[mesh_.world().rank()];
+  if (item == nullptr) return;
+  const Layout& layout = item->layout();
+  const size_t index = item->entry.index;
+  const Parameter& parameter = item->parameter();
+  const NameScope scope(MakeName("the update of " + parameter.name()));
+  const NoGrad no_grad;
+  const Tensor update_number = update_numbers.Narrow(item->entry.number, 1);
+  Launch(kernels::ScaleAdd{.x = round.gradient, .scale = gradient_scale, .out = round.gradient});
+  optim::Matrix matrix{
+      .name = parameter.name(),
+      .gradient = layout.FromShardOrder(std::exchange(round.gradient, {}), index),
+      .weights =
+          round.weights ? layout.FromShardOrder(std::exchange(round.weights, {}), index) : Tensor(),
+      .state = {round.state.begin(), round.state.end()},
+      .update_number = update_number.Reshape({}),
+      .compute_dtype = item->group->weights().unsharded(index).dtype()};
+
+  const Variable direction = item->rule->Direction(matrix);
+  round.gradient =
+      layout.ToShardOrder(Checked(direction, parameter.shape(), *item->rule, "its direction"));
+  TESSERA_CHECK(matrix.state.size() == round.state.size(), "the rule ", item->rule->settings().name,
+                " changed the number of its state tensors");
+  // A result may be one of the old tensors, such as last step's momentum, which is about to change.
+  const auto apart_from_state = [&](Tensor tensor) {
+    if (std::ranges::count(round.state, tensor.storage(), &Tensor::storage) == 0) return tensor;
+    Tensor copy = Tensor::EmptyLike(tensor);
+    Launch(kernels::Copy{tensor, copy});
+    return copy;
+  };
+  round.gradient = apart_from_state(round.gradient);
+  std::vector<Segment> changes;
+  for (size_t i = 0; i < round.state.size(); ++i) {
+    const Tensor value = Checked(matrix.state[i], item->state_shapes[i], *item->rule, "its state");
+    if (!value.Aliases(round.state[i]))
+      changes.push_back({apart_from_state(value), round.state[i]});
+  }
+  for (const auto& [value, state] : changes) {
+    Launch(kernels::CopyIfUpdated{update_number, value, state});
+  }
+}
+
+// An owner scatters to all replicas.
+void MatrixExchange::Scatter(Round& round) {
+  const int ranks = mesh_.world().size();
+  const Item* own = round.items[mesh_.world().rank()];
+  std::vector<Segment> segments(ranks);
+  std::vector<Segment> downloads;
+  for (int peer = 0; peer < ranks; ++peer) {
+    if (own != nullptr) {
+      segments[peer].send = RowsOf(round.gradient, own->layout(), own->entry.index, peer);
+    }
+    if (round.items[peer] == nullptr) continue;
+    segments[peer].receive = round.gradient_rows[peer];
+    downloads.push_back({round.gradient_rows[peer], round.items[peer]->gradient_rows()});
+  }
+  for (size_t i = 0; i < round.state.size(); ++i)
+    downloads.push_back({round.state[i], own->state[i]});
+
+  Stream& stream = mesh_.stream();
+  stream.Wait(mesh_.device().compute().Record(), "a scatter reads what a matrix rule writes");
+  mesh_.all().UnevenAllToAll("directions from their owners", segments);
+  for (const auto& [device, home] : downloads) {
+    if (!device.Aliases(home)) Launch(stream, kernels::Copy{device, home});
+  }
+  round.in_flight.event = stream.Record();
+}
+
+void MatrixExchange::AppendState(std::vector<StateTensor>& tensors) const {
+  for (const Item& item : items_) {
+    for (size_t i = 0; i < item.state_shapes.size(); ++i) {
+      const Tensor rows =
+          item.state.empty() ? Tensor::Empty(mesh_.device(), {0}, kFloat32) : item.state[i];
+      tensors.push_back(
+          {MomentName(*item.rule, i, item.parameter()), item.state_shapes[i], {rows}});
+    }
+  }
+}
+
+std::vector<uint64_t> MatrixExchange::WorkOfRanks() const {
+  if (rounds_.empty()) return {};
+  std::vector<uint64_t> work(mesh_.world().size());
+  for (const std::vector<int>& round : rounds_) {
+    for (size_t rank = 0; rank < work.size(); ++rank) {
+      const Item* item = round[rank] < 0 ? nullptr : &items_[round[rank]];
+      work[rank] = kernels::Mix(
+          work[rank], item == nullptr
+                          ? "none"
+                          : item->rule->settings().name + item->parameter().shape().ToString());
+    }
+  }
+  return work;
+}
+
+}  // namespace tessera::internal
