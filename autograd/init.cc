@@ -26,20 +26,25 @@ auto RandomRule(kernels::Distribution distribution, float scale) {
 }  // namespace
 
 Init Init::Constant(float value) {
-  return Init([value](const Tensor& slice, int64_t /*first*/, uint64_t /*key*/) {
-    Launch(kernels::Fill{.out = slice, .value = value});
-    return absl::OkStatus();
-  });
+  return Init(absl::StrCat("Constant(", value, ")"),
+              [value](const Tensor& slice, int64_t /*first*/, uint64_t /*key*/) {
+                Launch(kernels::Fill{.out = slice, .value = value});
+                return absl::OkStatus();
+              });
 }
 
 Init Init::Normal(float deviation) {
-  return Init(RandomRule(kernels::Distribution::kNormal, deviation));
+  return Init(absl::StrCat("Normal(", deviation, ")"),
+              RandomRule(kernels::Distribution::kNormal, deviation));
 }
 
-Init Init::Uniform(float bound) { return Init(RandomRule(kernels::Distribution::kUniform, bound)); }
+Init Init::Uniform(float bound) {
+  return Init(absl::StrCat("Uniform(", bound, ")"),
+              RandomRule(kernels::Distribution::kUniform, bound));
+}
 
 Init Init::From(Reader reader, std::string source) {
-  Init init([reader](const Tensor& slice, int64_t first, uint64_t /*key*/) {
+  Init init(std::move(source), [reader](const Tensor& slice, int64_t first, uint64_t /*key*/) {
     if (slice.device().traits().dry) return absl::OkStatus();
     constexpr int64_t kBufferElements = kMiB;
     std::vector<float> buffer;
@@ -51,7 +56,6 @@ Init Init::From(Reader reader, std::string source) {
     return absl::OkStatus();
   });
   init.reader_ = std::move(reader);
-  init.source_ = std::move(source);
   return init;
 }
 

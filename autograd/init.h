@@ -25,6 +25,7 @@ class Init {
 
   // Empty unless the rule is from `From`.
   const Reader& reader() const { return reader_; }
+  // Where the values come from: what `From` was given, or such as "Normal(0.02)".
   const std::string& source() const { return source_; }
 
   // Random values are keyed by `seed`, by the parameter's `name` and by their own index.
@@ -34,7 +35,7 @@ class Init {
  private:
   using Rule = std::function<absl::Status(const Tensor& slice, int64_t first, uint64_t key)>;
 
-  explicit Init(Rule rule) : rule_(std::move(rule)) {}
+  Init(std::string source, Rule rule) : rule_(std::move(rule)), source_(std::move(source)) {}
 
   Rule rule_;
   Reader reader_;

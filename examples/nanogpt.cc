@@ -11,7 +11,7 @@ using namespace tessera;
 
 constexpr int64_t kVocabulary = 256, kLength = 32, kWidth = 48, kHeadDim = 16, kBlocks = 4;
 
-Variable Norm(const Variable& x) { return x * ops::Rsqrt(ops::Mean(x * x, -1, true) + 1e-6); }
+Variable Rms(const Variable& x) { return x * ops::Rsqrt(ops::Mean(x * x, -1, true) + 1e-6); }
 
 class Block : public Layer<Variable(Variable, Variable, Tensor)> {
  public:
@@ -20,12 +20,12 @@ class Block : public Layer<Variable(Variable, Variable, Tensor)> {
  private:
   Variable Forward(const Variable& input, const Variable& embedded, const Tensor& rope) override {
     Variable x = ops::Narrow(mix_, 0, 0, 1) * input + ops::Narrow(mix_, 0, 1, 1) * embedded;
-    const Variable h = Norm(x);
+    const Variable h = Rms(x);
     const auto heads = [&](const Variable& y) {
-      return ops::Rope(ops::Reshape(Norm(ops::Reshape(y, {-1, kHeadDim})), y.shape()), rope);
+      return ops::Rope(ops::Reshape(Rms(ops::Reshape(y, {-1, kHeadDim})), y.shape()), rope);
     };
     x = x + out_(ops::CausalAttention(heads(q_(h)), heads(k_(h)), v_(h), {.head_dim = kHeadDim}));
-    return x + down_(ops::Pow(ops::Relu(up_(Norm(x))), 2));
+    return x + down_(ops::Pow(ops::Relu(up_(Rms(x))), 2));
   }
 
   Parameter mix_ = AddParameter("mix", {2}, Init::Constant(0.5F));
@@ -46,7 +46,7 @@ class Gpt : public Model {
 
  private:
   Loss Forward(const Batch& batch) override {
-    const Variable embedded = Norm(embedding_(batch["tokens"]));
+    const Variable embedded = Rms(embedding_(batch["tokens"]));
     if (!rope_) {
       rope_ = ops::RopeTable(embedded.device(), ops::DefaultRope({kHeadDim}).frequencies, kLength);
     }
@@ -57,7 +57,7 @@ class Gpt : public Model {
       if (partner < i) x = x + ops::Narrow(skips_, 0, partner, 1) * outputs[partner];
       x = outputs.emplace_back(blocks_[i](x, embedded, rope_));
     }
-    return head_(Norm(x), batch["targets"]);
+    return head_(Rms(x), batch["targets"]);
   }
 
   Embedding embedding_{Child("embedding"), {kVocabulary, kWidth, Init::Normal(0.1F)}};

@@ -116,6 +116,10 @@ absl::StatusOr<ModelSource> OpenModel(const std::string& source, const OpenOptio
                    PresetNames(), ")");
   }
   const std::filesystem::path path = folder / "config.json";
+  if (!std::filesystem::exists(path, ignored) &&
+      std::filesystem::exists(folder / "adapter_config.json", ignored)) {
+    return Refusal(source, " is a peft adapter, not a model; use its run, or a merged export");
+  }
   TESSERA_ASSIGN_OR_RETURN(const std::string text, ReadTextFile(path, 16 * kMiB));
   TESSERA_ASSIGN_OR_RETURN(ModelSource opened, FromConfig(text, path, options.dropout));
   if (options.config_only) return opened;

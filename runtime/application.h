@@ -30,7 +30,8 @@ struct Application {
     // checkpoint, which holds the task's `files`.
     std::string folder;
     bool reads_weights = true;  // If not, a checkpoint supplies them.
-    bool reads_data = true;     // If not, the task needs none.
+    bool reads_data = true;     // If not, the task need not have it, and likewise for the next.
+    bool reads_eval_data = true;
   };
   // Optional. Without it those commands call `open`, with the flags that the checkpoint records.
   std::function<absl::StatusOr<Task>(const Request&)> reopen;

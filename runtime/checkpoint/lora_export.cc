@@ -33,14 +33,13 @@ void AddProduct(const Tensor& a, const Tensor& b, bool transposed, int64_t first
 }
 
 std::string PeftConfig(const std::vector<const lora::Adapter*>& adapters, const lora::Options& lora,
-                       const std::string& base_model) {
+                       const std::string& base_model, bool is_language_model) {
   std::set<std::string> targets(lora.targets.begin(), lora.targets.end());
   for (const lora::Adapter* adapter : adapters) {
     const std::string& path = adapter->path();
     if (lora.targets.empty()) targets.insert(path.substr(path.rfind('.') + 1));
   }
   nlohmann::json config = {{"peft_type", "LORA"},
-                           {"task_type", "CAUSAL_LM"},
                            {"r", lora.rank},
                            {"lora_alpha", lora.alpha.value_or(2 * lora.rank)},
                            // Without the digits that widening a float would add.
@@ -49,6 +48,7 @@ std::string PeftConfig(const std::vector<const lora::Adapter*>& adapters, const 
                            {"fan_in_fan_out", IsTransposed(*adapters.front())},
                            {"bias", "none"},
                            {"inference_mode", true}};
+  if (is_language_model) config["task_type"] = "CAUSAL_LM";
   if (!base_model.empty()) config["base_model_name_or_path"] = base_model;
   return DumpJson(config, 2) + "\n";
 }
@@ -147,8 +147,9 @@ absl::Status LoraExport::WriteAdapters(const std::filesystem::path& folder,
           ReadBase(parameter, nullptr, [](int64_t, std::string_view) { return absl::OkStatus(); }));
     }
     TESSERA_RETURN_IF_ERROR(CheckSameBase(reader_.manifest().base, base_.Record()));
-    out.files.erase("config.json");  // With it, transformers would look for a whole model.
-    out.files["adapter_config.json"] = PeftConfig(adapters, lora, base_model);
+    // With a config, transformers would look for a whole model.
+    const bool had_config = out.files.erase("config.json") > 0;
+    out.files["adapter_config.json"] = PeftConfig(adapters, lora, base_model, had_config);
     return WriteTensors(tensors, out.path / kAdapterWeightsFile, *out.dtype);
   });
 }

@@ -53,8 +53,8 @@ absl::StatusOr<bool> CheckpointStore::HasAny(const std::filesystem::path& folder
   });
 }
 
-std::filesystem::path CheckpointStore::PathOf(int64_t step) const {
-  return folder_ / absl::StrCat(kStepPrefix, step);
+std::filesystem::path CheckpointStore::PathIn(const std::filesystem::path& folder, int64_t step) {
+  return folder / absl::StrCat(kStepPrefix, step);
 }
 
 absl::StatusOr<CheckpointStore::Resumed> CheckpointStore::Resume(

@@ -57,7 +57,8 @@ class CheckpointStore {
   // Whether this object has committed a save.
   bool has_saved() const { return last_saved_ > 0; }
 
-  std::filesystem::path PathOf(int64_t step) const;
+  std::filesystem::path PathOf(int64_t step) const { return PathIn(folder_, step); }
+  static std::filesystem::path PathIn(const std::filesystem::path& folder, int64_t step);
 
  private:
   absl::Status SetAside(const std::filesystem::path& path, std::string& warning) const;

@@ -18,8 +18,13 @@ const std::set<std::string> kEvalFlags = {"micro-batch", "device",        "threa
 const std::set<std::string> kFlagsOfTheMachine = {
     "device", "threads", "zero-stage", "replicas", "offload", "check-streams", "memory-limit"};
 
-// The newest checkpoint of a run, or `path` itself if it is one; "" for any other folder.
-absl::StatusOr<std::string> FindCheckpoint(const std::filesystem::path& path) {
+// The newest or the best checkpoint of a run, or `path` itself if it is one; "" for any other
+// folder.
+absl::StatusOr<std::string> FindCheckpoint(const std::filesystem::path& path, bool best) {
+  if (best) {
+    TESSERA_ASSIGN_OR_RETURN(const auto found, OpenBest(path));
+    return found.first.string();
+  }
   TESSERA_ASSIGN_OR_RETURN(const auto checkpoints, CheckpointsAt(path));
   std::error_code missing;
   for (const char* file : {Manifest::kFileName, "rank-00000.safetensors"}) {
@@ -58,8 +63,11 @@ class EvalJob {
                     "RUN|CHECKPOINT|DIR --data FILE...",
                     1,
                     1};
-    if (std::ranges::count(command.flags, "json", &Flag::name) == 0) {
-      command.flags.push_back(SwitchFlag("json", "Print one JSON object", as_json_));
+    for (const Flag& flag :
+         {SwitchFlag("json", "Print one JSON object", as_json_),
+          SwitchFlag("best", "Take the run's checkpoint with the lowest eval_loss", best_)}) {
+      if (std::ranges::count(command.flags, flag.name, &Flag::name) == 0)
+        command.flags.push_back(flag);
     }
     for (const Flag& flag : all_flags_) {
       if (kEvalFlags.contains(flag.name)) command.flags.push_back(flag);
@@ -71,9 +79,16 @@ class EvalJob {
   // Everything that can refuse the job.
   absl::Status Prepare() {
     world_.set_timeout(flags_.timeout);
+    if (names_data() && parsed_.given.contains("eval-data")) {
+      return Refusal("give --data or --eval-data, not both");
+    }
+    if (parsed_.given.contains("data-weights")) {
+      return Refusal("--data-weights is for training; eval takes every sample once");
+    }
     const std::string& operand = parsed_.operands.front();
     TESSERA_ASSIGN_OR_RETURN(
-        checkpoint_, world_.Agree(world_.rank() == 0 ? FindCheckpoint(operand) : std::string()));
+        checkpoint_,
+        world_.Agree(world_.rank() == 0 ? FindCheckpoint(operand, best_) : std::string()));
     checkpoint_ = world_.Broadcast("the checkpoint", checkpoint_);
     std::optional<CheckpointReader> reader;
     if (!checkpoint_.empty()) {
@@ -134,10 +149,18 @@ class EvalJob {
     } else if (!flags_.lora.rank) {
       request = {.folder = checkpoint_, .reads_weights = false};
     }
+    request.reads_data = names_data();
+    request.reads_eval_data = !names_data();
+    if (!request.folder.empty() && invocation_.application.reopen &&
+        parsed_.given.contains("model")) {
+      return Refusal("--model is only for the base of a LoRA run, but ", request.folder,
+                     " has a whole model");
+    }
     TESSERA_ASSIGN_OR_RETURN(Task task,
                              OpenTask(invocation_.application, Purpose::kTrain, request));
     if (names_data()) task.eval_data = task.data;
     if (task.eval_data == nullptr) return Refusal("there is nothing to evaluate on; give --data");
+    task.data = task.eval_data;  // The trainer takes its samples' fields from there.
     return task;
   }
 
@@ -145,6 +168,7 @@ class EvalJob {
   World& world_;
   TrainFlags flags_;
   bool as_json_ = false;
+  bool best_ = false;
   std::vector<Flag> all_flags_;
   Parsed parsed_;
   std::string checkpoint_;  // Empty for a model's folder.

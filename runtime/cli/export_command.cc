@@ -25,6 +25,8 @@ class ExportJob {
     // These say where the inputs of a LoRA run are now.
     for (Flag flag : application_.flags) {
       if (!flag.may_change || std::ranges::count(flags, flag.name, &Flag::name) > 0) continue;
+      // A program that can reopen its model alone needs no data.
+      if (application_.reopen && flag.arity == Flag::Arity::kMany) continue;
       flag.help = "Of a LoRA run, in place of the value that it had";
       moved_.insert(flag.name);
       flags.push_back(std::move(flag));
@@ -38,19 +40,26 @@ class ExportJob {
     std::erase_if(moved_, [&](const auto& name) { return !parsed.given.contains(name); });
     const std::string& source = parsed.operands[0];
     const std::string& folder = parsed.operands[1];
+    if (best_) {
+      TESSERA_ASSIGN_OR_RETURN(auto best, OpenBest(source));
+      return Export(best.second, best.first, folder);
+    }
     return WithCheckpoints(source, [&](const auto& checkpoints) -> absl::Status {
-      TESSERA_ASSIGN_OR_RETURN(const std::filesystem::path checkpoint,
-                               best_ ? BestCheckpointOf(source) : checkpoints.back());
-      TESSERA_ASSIGN_OR_RETURN(CheckpointReader reader, OpenAndHold(checkpoint));
-      TESSERA_RETURN_IF_ERROR(reader.manifest().base.empty()
-                                  ? ExportFullRun(reader, checkpoint, folder)
-                                  : ExportLoraRun(reader, checkpoint, folder));
-      Print(absl::StrCat("exported ", checkpoint.string(), " to ", folder, "\n"));
-      return absl::OkStatus();
+      TESSERA_ASSIGN_OR_RETURN(CheckpointReader reader, OpenAndHold(checkpoints.back()));
+      return Export(reader, checkpoints.back(), folder);
     });
   }
 
  private:
+  absl::Status Export(CheckpointReader& reader, const std::string& checkpoint,
+                      const std::string& folder) const {
+    TESSERA_RETURN_IF_ERROR(reader.manifest().base.empty()
+                                ? ExportFullRun(reader, checkpoint, folder)
+                                : ExportLoraRun(reader, checkpoint, folder));
+    Print(absl::StrCat("exported ", checkpoint, " to ", folder, "\n"));
+    return absl::OkStatus();
+  }
+
   ExportOptions Options() const {
     ExportOptions options{.max_shard_bytes = max_shard_size_.value_or(INT64_MAX)};
     for (const HubDType& each : HubDTypes()) {
@@ -75,7 +84,7 @@ class ExportJob {
     std::set<std::string> given = moved_;
     TESSERA_RETURN_IF_ERROR(ApplyConfig(FlagsAsToml(notes, flags), checkpoint, flags, given));
     const absl::StatusOr<Task> task =
-        OpenTask(application_, Purpose::kTrain, {{.reads_data = false}});
+        OpenTask(application_, Purpose::kTrain, {{.reads_data = false, .reads_eval_data = false}});
     const std::optional<lora::Options> options = run.lora.ToOptions();
     if (!task.ok() || !options) {
       return Refusal("cannot open the base model of ", checkpoint, ": ",

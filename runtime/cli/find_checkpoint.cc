@@ -4,6 +4,11 @@
 #include "tessera/runtime/train/run_folder.h"
 
 namespace tessera {
+namespace {
+
+constexpr int kMostTries = 100;
+
+}  // namespace
 
 absl::StatusOr<std::vector<std::filesystem::path>> CheckpointsAt(
     const std::filesystem::path& path) {
@@ -35,7 +40,6 @@ bool WasPruned(const std::filesystem::path& checkpoint, const std::filesystem::p
 absl::Status WithCheckpoints(
     const std::filesystem::path& where,
     const std::function<absl::Status(const std::vector<std::filesystem::path>&)>& use) {
-  constexpr int kMostTries = 100;
   for (int tries = 1;; ++tries) {
     TESSERA_ASSIGN_OR_RETURN(const auto checkpoints, CheckpointsAt(where));
     absl::Status status = use(checkpoints);
@@ -43,18 +47,27 @@ absl::Status WithCheckpoints(
   }
 }
 
-absl::StatusOr<std::filesystem::path> BestCheckpointOf(const std::filesystem::path& run) {
-  TESSERA_ASSIGN_OR_RETURN(const auto best, RunFolder::FindBest(run));
-  if (best.saved.step == 0) {
-    return Refusal("--best needs a run in which some checkpoint was evaluated, and ", run.string(),
-                   " is not one; train with --eval-data and --keep-best");
+absl::StatusOr<std::pair<std::filesystem::path, CheckpointReader>> OpenBest(
+    const std::filesystem::path& run) {
+  for (int tries = 1;; ++tries) {
+    TESSERA_ASSIGN_OR_RETURN(const auto best, RunFolder::FindBest(run));
+    if (best.saved.step == 0) {
+      return Refusal("--best needs a run in which some checkpoint was evaluated, and ",
+                     run.string(), " is not one; train with --eval-data and --keep-best");
+    }
+    const auto path = CheckpointStore::PathIn(run / RunFolder::kCheckpoints, best.saved.step);
+    absl::StatusOr<CheckpointReader> reader = OpenAndHold(path);
+    if (!reader.ok() && WasPruned(path, run) && tries < kMostTries) continue;
+    TESSERA_RETURN_IF_ERROR(reader.status());
+    if (best.any.loss < best.saved.loss) {
+      PrintWarning(
+          best.any.step == 0
+              ? "the model had a lower eval_loss before training than at any checkpoint"
+              : absl::StrCat("step ", best.any.step, " had a lower eval_loss, but has no ",
+                             "checkpoint; it is still being saved, or --keep-best was off"));
+    }
+    return std::pair(path, *std::move(reader));
   }
-  if (best.any.step != best.saved.step) {
-    PrintWarning(absl::StrCat(
-        "step ", best.any.step,
-        " had a lower eval_loss, but has no checkpoint; --keep-best saves and keeps it"));
-  }
-  return CheckpointStore::List(run / RunFolder::kCheckpoints)[best.saved.step];
 }
 
 }  // namespace tessera

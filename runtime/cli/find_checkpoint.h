@@ -8,8 +8,9 @@ namespace tessera {
 // A run's checkpoints, the newest last; or else `path` itself.
 absl::StatusOr<std::vector<std::filesystem::path>> CheckpointsAt(const std::filesystem::path& path);
 
-// The one with the lowest eval_loss.
-absl::StatusOr<std::filesystem::path> BestCheckpointOf(const std::filesystem::path& run);
+// The one with the lowest eval_loss, with its files held.
+absl::StatusOr<std::pair<std::filesystem::path, CheckpointReader>> OpenBest(
+    const std::filesystem::path& run);
 
 // See `CheckpointReader::HoldFiles`.
 absl::StatusOr<CheckpointReader> OpenAndHold(const std::filesystem::path& path);

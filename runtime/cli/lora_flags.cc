@@ -1,5 +1,7 @@
 #include "tessera/runtime/cli/lora_flags.h"
 
+#include <algorithm>
+
 #include "tessera/runtime/cli/list_flag.h"
 #include "tessera/tensor/status.h"
 
@@ -20,6 +22,8 @@ std::vector<Flag> LoraFlags::List() {
 
 absl::Status LoraFlags::Resolve() {
   if (rank) {
+    if (targets == std::vector<std::string>{"all-linear"}) targets.clear();  // peft's word.
+    std::ranges::sort(targets);
     alpha = alpha.value_or(2 * *rank);
     return absl::OkStatus();
   }

@@ -16,6 +16,7 @@ namespace {
 
 constexpr std::string_view kInputKey = "input/";
 constexpr std::string_view kDataKey = "data/";
+constexpr const char* kEvalDataKey = "eval_data";
 
 // Reads all of a file within `budget`, and of a larger one blocks from its start to its very end.
 absl::StatusOr<std::string> Fingerprint(const std::string& path, int64_t budget) {
@@ -35,7 +36,7 @@ absl::StatusOr<std::string> Fingerprint(const std::string& path, int64_t budget)
 }
 
 // So that a task need not list the files of `OpenTokens`, or know of their loss masks.
-absl::Status DescribeTokenFiles(const DataSource& data, RunRecord& record) {
+absl::Status DescribeTokenFiles(const DataSource& data, std::string_view key, RunRecord& record) {
   const std::vector<const TokenFile*> files = TokenFilesOf(data);
   for (size_t i = 0; i < files.size(); ++i) {
     const int64_t budget = 64 * kMiB / std::ssize(files);
@@ -44,7 +45,7 @@ absl::Status DescribeTokenFiles(const DataSource& data, RunRecord& record) {
       TESSERA_ASSIGN_OR_RETURN(const std::string of_mask, Fingerprint(mask, budget));
       fingerprint = Checksum(fingerprint + of_mask);
     }
-    record[std::string(kDataKey) + std::to_string(i + 1)] = fingerprint + " " + files[i]->path();
+    record[std::string(key) + std::to_string(i + 1)] = fingerprint + " " + files[i]->path();
   }
   return absl::OkStatus();
 }
@@ -107,7 +108,14 @@ absl::StatusOr<RunRecord> DescribeRun(const Task& task, const std::vector<Flag>&
                                                                 : Checksum(input.identity));
     record[std::string(kInputKey) + input.role] = fingerprint + " " + input.path;
   }
-  TESSERA_RETURN_IF_ERROR(DescribeTokenFiles(*task.data, record));
+  TESSERA_RETURN_IF_ERROR(DescribeTokenFiles(*task.data, kDataKey, record));
+  if (task.eval_data != nullptr) {
+    RunRecord files;
+    TESSERA_RETURN_IF_ERROR(DescribeTokenFiles(*task.eval_data, "", files));
+    std::string sums = absl::StrCat(task.eval_data->size());
+    for (const auto& [number, file] : files) sums += file.substr(0, kChecksumDigits);
+    record[kEvalDataKey] = Checksum(sums);
+  }
   return record;
 }
 
@@ -148,6 +156,10 @@ absl::Status CheckSameRun(const RunRecord& saved, const RunRecord& now,
   if (ValueIn(saved, "samples") == ValueIn(now, "samples")) return absl::OkStatus();
   return Refusal("the data had ", ValueIn(saved, "samples"), " samples, and has ",
                  ValueIn(now, "samples"), kWayOut);
+}
+
+bool EvalDataHasChanged(const RunRecord& saved, const RunRecord& now) {
+  return saved.contains(kEvalDataKey) && saved.at(kEvalDataKey) != ValueIn(now, kEvalDataKey);
 }
 
 std::string ChangedFlags(const RunRecord& saved, const std::vector<Flag>& flags) {

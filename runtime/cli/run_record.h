@@ -15,8 +15,8 @@ using RunRecord = std::map<std::string, std::string>;
 
 // "flag/<name>" has a flag's value. "input/<role>" has a fingerprint, a space, and the path. Of
 // large files the fingerprint takes the size and samples, so that its cost has a bound.
-// "data/<number>" has the same for each file of `OpenTokens`.
-// `saved` is the record of the run that is resumed, if any; it matters if the task
+// "data/<number>" has the same for each file of `OpenTokens`, and "eval_data" one fingerprint of
+// all of that. `saved` is the record of the run that is resumed, if any; it matters if the task
 // `HasAlternatives`.
 absl::StatusOr<RunRecord> DescribeRun(const Task& task, const std::vector<Flag>& flags,
                                       const RunRecord& saved);
@@ -31,6 +31,8 @@ absl::Status CheckSameRun(const RunRecord& saved, const RunRecord& now,
 
 // The same for only those of the task's inputs that have an `identity`, such as a model's config.
 absl::Status CheckSameIdentities(const RunRecord& saved, const Task& task);
+
+bool EvalDataHasChanged(const RunRecord& saved, const RunRecord& now);
 
 // "--lr 0.001 -> 0.0005, ...".
 std::string ChangedFlags(const RunRecord& saved, const std::vector<Flag>& flags);

@@ -23,7 +23,7 @@ std::string Contents(const std::filesystem::path& path, const Manifest& manifest
   }
   if (!manifest.base.empty()) text += "base model, which it does not hold\n";
   for (const auto& [name, entry] : manifest.base) {
-    absl::StrAppendFormat(&text, "  %-64s %s\n", name, entry.empty() ? "from the seed" : entry);
+    absl::StrAppendFormat(&text, "  %-64s %s\n", name, entry);
   }
   text += "tensors\n";
   for (const auto& [name, tensor] : manifest.tensors) {

@@ -1,3 +1,4 @@
+#include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
 #include "tessera/runtime/cli/commands.h"
 #include "tessera/runtime/cli/config_file.h"
@@ -218,7 +219,13 @@ class TrainJob {
                        *flags_.steps, ", which is the total");
       }
       if (HasAlternatives(task_)) TESSERA_RETURN_IF_ERROR(DescribeRunOnRankZero(saved));
-      return leads() ? CheckSameRun(saved, record_, flags) : absl::OkStatus();
+      if (!leads()) return absl::OkStatus();
+      if (flags_.keep_best && EvalDataHasChanged(saved, record_)) {
+        return Refusal(
+            "--keep-best cannot compare losses on other --eval-data than the run had; "
+            "undo that, or give --keep-best=false");
+      }
+      return CheckSameRun(saved, record_, flags);
     };
     TESSERA_ASSIGN_OR_RETURN(auto resumed, store_->Resume(trainer_->State(), accept));
     TESSERA_RETURN_IF_ERROR(
@@ -230,6 +237,12 @@ class TrainJob {
           absl::StrCat("the run keeps the files that it started with, though these have "
                        "changed since: ",
                        changed));
+    }
+    if (const int64_t left = *flags_.steps - resumed.step;
+        flags_.decay_steps > left && absl::StrContains(changes_, "--schedule ")) {
+      PrintWarning(absl::StrCat("the decay of ", *flags_.decay_steps, " steps starts before the ",
+                                "checkpoint, so the rate drops at once; --decay-steps ", left,
+                                " would start it here"));
     }
     task_.files = std::move(resumed.files);
     return loaded_step_ = resumed.step;

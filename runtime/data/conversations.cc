@@ -24,8 +24,8 @@ absl::Status CheckOnlyPaddingIsCut(const TokenFile& file, int64_t length) {
     if (needed == stored - 1) break;
   }
   if (needed == 0) return absl::OkStatus();
-  return Refusal(file.path(), " has conversations for --seq-len ", needed, ", which ", length,
-                 " would cut; give that, or prepare the file with a shorter one");
+  return Refusal(file.path(), " has conversations for --seq-len ", stored - 1, ", which ", length,
+                 " would cut; give at least ", needed, ", or prepare the file with a shorter one");
 }
 
 class Conversations : public TokenSource {

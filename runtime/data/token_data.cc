@@ -40,8 +40,8 @@ absl::StatusOr<std::shared_ptr<DataSource>> OpenTokens(const std::vector<std::st
     files.push_back(std::move(file));
     if (has_rows(files.back()) != has_rows(files.front())) {
       return Refusal("only one of ", resolved.front(), " and ", path,
-                     " has conversations; a run cannot mix them with other data, except with "
-                     "--data-weights");
+                     " has conversations; a run cannot mix them with other data, except in "
+                     "--data with --data-weights");
     }
   }
   const auto open = has_rows(files.front()) ? OpenConversations : OpenTokenStream;

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "absl/strings/str_format.h"
+#include "tessera/tensor/io/checksum.h"
 #include "tessera/tensor/kernels/random.h"
 #include "tessera/tensor/status.h"
 
@@ -17,14 +18,14 @@ uint64_t SumOfHashes(int64_t first, std::span<const float> values) {
 }
 
 std::string BaseEntry(const Parameter& parameter, uint64_t sum) {
-  if (!parameter.init().reader()) return "";
-  return absl::StrFormat("%016x %s", sum, parameter.init().source());
+  const Init& init = parameter.init();
+  return absl::StrCat(init.reader() ? absl::StrFormat("%016x", sum) : Checksum(init.source()), " ",
+                      init.source());
 }
 
 std::string ChecksumIn(const std::string& entry) { return entry.substr(0, entry.find(' ')); }
 
 std::string SourceIn(const std::string& entry) {
-  if (entry.empty()) return "random weights";
   const std::string source = entry.substr(entry.find(' ') + 1);
   return source.empty() ? "the program's init rule" : source;
 }

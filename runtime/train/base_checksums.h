@@ -10,8 +10,7 @@
 
 namespace tessera {
 
-// By parameter, a checksum, a space, and `Init::source`. It is empty for values that are generated
-// from the seed. docs/checkpoints.md defines the checksum.
+// By parameter, a checksum, a space, and `Init::source`. docs/checkpoints.md defines the checksum.
 using BaseRecord = std::map<std::string, std::string>;
 
 // Checksums the values that parameters' init rules read, as they are read. The sum does not depend

@@ -50,8 +50,7 @@ absl::StatusOr<RunFolder::Best> RunFolder::FindBest(const std::filesystem::path&
   Best best;
   TESSERA_RETURN_IF_ERROR(ForEachMetricsLine(folder / kMetrics, [&](const MetricsLine& line) {
     const auto loss = line.fields.find("eval_loss");
-    if (line.step < 1 || line.step > last_step || loss == line.fields.end() || !loss->is_number())
-      return;
+    if (line.step > last_step || loss == line.fields.end() || !loss->is_number()) return;
     const EvaluatedStep step{line.step, loss->get<double>()};
     if (step.loss < best.any.loss) best.any = step;
     if (step.loss < best.saved.loss && checkpoints.contains(step.step)) best.saved = step;

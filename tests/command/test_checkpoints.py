@@ -5,8 +5,8 @@ import os
 import random
 import resource
 import shutil
-import struct
 import signal
+import struct
 import subprocess
 import time
 

@@ -129,6 +129,7 @@ def test_a_base_that_has_moved_is_refused_until_its_new_place_is_given(tessera):
         tessera.succeed(*command)
     config = json.loads((tessera.folder / "adapter/adapter_config.json").read_text())
     assert config["base_model_name_or_path"] == str(moved)
+    assert_fails(tessera.run("eval adapter --data", TEXT), 2, "is a peft adapter")
 
 
 @pytest.mark.parametrize("change", ["a bit", "removed", "config"])

@@ -97,7 +97,7 @@ def test_seq_len_may_cut_padding_and_nothing_else(tessera, write):
     data = tessera.write("wide.npy", write(conversations(), 50))
     wide = tessera.train("--steps 2 --seq-len 50", data=data, out="wide")
     assert_same_steps(tessera.train("--steps 2", data=data), wide)
-    assert_fails(tessera.try_train("--seq-len 20 --out no", data=data), 2, "--seq-len 32")
+    assert_fails(tessera.try_train("--seq-len 20 --out no", data=data), 2, "at least 32")
 
 
 def test_packed_and_padded_files_go_together(tessera):

@@ -128,3 +128,31 @@ def test_the_best_checkpoint_outlives_pruning_and_a_resume(tessera):
 def test_best_needs_an_evaluation(tessera):
     tessera.train("--steps 1")
     assert_fails(tessera.run("export run out --best"), 2, "--best needs")
+
+
+def test_losses_on_other_data_are_not_compared(tessera):
+    tessera.train("--steps 1 --keep-best --eval-data", TEXT)
+    copy, other = tessera.write("copy.txt", TEXT.read_bytes()), FIXTURES / "chats.npy"
+    tessera.resume("--steps 2 --eval-data", copy)
+    assert_fails(tessera.run("train --resume --eval-data", other), 2, "cannot compare")
+    tessera.resume("--steps 3 --keep-best=false --eval-data", other)
+
+
+def test_a_best_checkpoint_that_is_worse_than_the_start_is_pointed_out(tessera):
+    flags = "--steps 2 --eval-every 1 --lr 10 --keep-best --eval-at-start --eval-data"
+    data = tessera.write("gone.txt", TEXT.read_bytes())
+    best = min(step["eval_loss"] for step in tessera.train(flags, TEXT, data=data)[1:])
+    data.unlink()
+    result = tessera.run("eval run --best --json")
+    assert json.loads(result.stdout)["loss"] == pytest.approx(best, rel=1e-5)
+    assert "lower eval_loss before training" in result.stderr
+
+
+def test_a_decay_that_starts_before_the_checkpoint_is_pointed_out(tessera):
+    tessera.train("--steps 18")
+    assert "--decay-steps 2 " in tessera.run("train --resume --steps 20 --schedule wsd").stderr
+
+
+@pytest.mark.parametrize("flag", ["--model tiny", "--eval-data other.txt", "--data-weights 1"])
+def test_eval_ignores_no_flag(tessera, flag):
+    assert_fails(tessera.run("eval", FIXTURES / "llama", "--data", TEXT, flag), 2, flag.split()[0])

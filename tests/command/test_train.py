@@ -19,7 +19,7 @@ def test_the_tiny_preset_learns(tessera):
     result = tessera.run("train --model tiny --steps 150 --seq-len 32 --data", TEXT, ranks=2)
     assert result.returncode == 0, result.stderr
     metrics = tessera.metrics()
-    assert set(metrics[0]) == FIELDS | MEMORY_FIELDS
+    assert set(metrics[0]) == FIELDS | MEMORY_FIELDS | {"target_tokens"}
     assert metrics[0]["loss"] == pytest.approx(math.log(256), rel=0.05)
     assert metrics[-1]["loss"] < 2
     assert metrics[-1]["tokens_per_s"] * metrics[-1]["step_s"] == pytest.approx(16 * 32)

@@ -23,7 +23,7 @@ TEST(Metrics, AreWrittenAsInTheFirstRelease) {
 }
 
 TEST(Metrics, OfAModelWinOverThoseThatTesseraHasGainedSince) {
-  const StepMetrics metrics{.own = {{"mine", 1}}, .later = {{"mine", 2}, {"new", 3}}};
+  const StepMetrics metrics{.step = 1, .own = {{"mine", 1}}, .later = {{"mine", 2}, {"new", 3}}};
   EXPECT_THAT(metrics.ToJson(), EndsWith(R"("max_rss_bytes": 0, "mine": 1, "new": 3})"
                                          "\n"));
 }

@@ -105,5 +105,17 @@ TEST_F(Training, ADataSourceThatIsCancelledIsAFailureAndNoStop) {
   EXPECT_THAT(std::string(end.status().message()), ::testing::HasSubstr("download was cancelled"));
 }
 
+TEST(BaseChecksums, TellOneInitRuleFromAnother) {
+  const auto record = [](const Init& init) {
+    const Linear layer({}, {.inputs = 2, .outputs = 2, .bias = false, .init = init});
+    layer.weight().set_frozen(true);
+    return BaseChecksums(layer).Record();
+  };
+  EXPECT_TRUE(CheckSameBase(record(Init::Normal(1)), record(Init::Normal(1))).ok());
+  EXPECT_THAT(
+      std::string(CheckSameBase(record(Init::Normal(1)), record(Init::Normal(3))).message()),
+      ::testing::HasSubstr("weight from Normal(3)"));
+}
+
 }  // namespace
 }  // namespace tessera::testing

@@ -45,23 +45,30 @@ void LoadBatches(Device& device) {
   }
 }
 
+// The matrices make at least four rounds, so that a later one reuses the memory of an earlier one.
+void StepWithMuonAndAHook(Rig& rig) {
+  ParameterSet matrices{.rule = std::make_shared<optim::Muon>(optim::MuonOptions{.steps = 0})};
+  for (const Parameter& each : rig.model->Parameters()) {
+    if (each.shape().rank() == 2) matrices.parameters.push_back(each);
+  }
+  AdamW optimizer({matrices}, {});
+  for (const StateTensor& state : optimizer.State()) Launch(kernels::Fill{.out = state.local.rows});
+  rig.sharding->SetAllReduceHook(rig.model->block(2), [](Stream& stream, auto gradients) {
+    Launch(stream, kernels::Fill{.out = gradients[0]});
+  });
+  rig.Forward().Backward();
+  optimizer.Step();
+  rig.sharding->SetAllReduceHook(rig.model->block(2), {});
+}
+
 void TrainBriefly(const ShardingOptions& options, const std::shared_ptr<Journal>& journal) {
   const Route route = [](Toy& toy, const Variable& x) {
     return toy.block(0)(toy.ThroughAllBlocks(x));
   };
-  Rig rig({.model = {.route = route}, .sharding = options, .mesh = {.observer = journal}});
+  Rig rig(
+      {.model = {.blocks = 4, .route = route}, .sharding = options, .mesh = {.observer = journal}});
   rig.optimizer.reset();
-  UseHostAllocator(rig.device());
-  const std::vector<Parameter> others = rig.model->block(2).Parameters();
-  const ParameterSet matrices{.parameters = {rig.model->block(0).up(), rig.model->block(1).up()},
-                              .rule = std::make_shared<optim::Muon>()};
-  rig.optimizer.emplace(std::vector{matrices, {others}}, AdamWOptions{});
-  rig.sharding->SetAllReduceHook(rig.model->block(2), [](Stream& stream, auto gradients) {
-    Launch(stream, kernels::Fill{.out = gradients[0]});
-  });
-  rig.Step();
-  rig.sharding->SetAllReduceHook(rig.model->block(2), {});
-  rig.optimizer.reset();
+  StepWithMuonAndAHook(rig);
   UseHostAllocator(rig.device());
   rig.optimizer.emplace(rig.model->Parameters(), AdamWOptions{});
   rig.Forward().Backward();

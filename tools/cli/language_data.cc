@@ -50,7 +50,9 @@ absl::Status SurveyFiles(const std::vector<std::string>& paths, const std::strin
     return Refusal(path, " is raw text, but ", model,
                    " has a tokenizer of its own. Make tokens first, and train on those:\n"
                    "  tools/prepare_tokens.py --model ",
-                   model, " --out tokens.bin ", path);
+                   model, " --out tokens.bin ", path,
+                   "\n  Installed, that script is tessera-prepare-tokens. For chats, add --chat "
+                   "and write a .npy.");
   }
   return absl::OkStatus();
 }

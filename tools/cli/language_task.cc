@@ -59,7 +59,13 @@ absl::StatusOr<Task> OpenLanguageTask(LanguageFlags& flags, Purpose purpose,
     task.inputs.push_back(
         {.role = role(path), .path = path, .instead_of = role(source.weight_files.front())});
   }
-  if (request.reads_data) TESSERA_RETURN_IF_ERROR(OpenLanguageData(flags, source, purpose, task));
+  if (!request.reads_eval_data) flags.eval_data.clear();
+  if (!request.reads_data) {
+    flags.data = flags.eval_data;
+    flags.data_weights.clear();
+    if (flags.data.empty()) return task;
+  }
+  TESSERA_RETURN_IF_ERROR(OpenLanguageData(flags, source, purpose, task));
   return task;
 }
 

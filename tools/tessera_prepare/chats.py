@@ -122,10 +122,10 @@ class ChatWriter:
         return (
             f"{self._conversations:,} conversations with {self._targets:,} targets; "
             f"{self._truncated:,} truncated to {limit}, "
-            f"{self._dropped:,} left out for having no target\n{self._describe_padding()}"
+            f"{self._dropped:,} left out for having no target"
         )
 
-    def _describe_padding(self) -> str:
+    def describe_padding(self) -> str:
         rows = self._rows.rows
         padding = 1 - self._tokens / (rows * (self._options.seq_len + 1))
         text = f"{rows:,} rows, of which {padding:.1%} is padding"

@@ -147,8 +147,10 @@ def _prepare(flags: argparse.Namespace, report: Report) -> str:
     finally:
         partial.unlink(missing_ok=True)
     skipped = f"; {report.skipped:,} invalid lines skipped" if report.skipped else ""
-    preview = writer.preview if isinstance(writer, ChatWriter) else ""
-    return f"{preview}{flags.out}: {summary}{skipped}"
+    line = f"{flags.out}: {summary}{skipped}"
+    if isinstance(writer, ChatWriter):
+        return f"{writer.preview}{line}\n{writer.describe_padding()}"
+    return line
 
 
 def run(arguments: list[str]) -> int:
