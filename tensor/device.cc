@@ -1,5 +1,6 @@
 #include "tessera/tensor/device.h"
 
+#include <atomic>
 #include <utility>
 
 #include "tessera/tensor/allocator.h"
@@ -15,6 +16,8 @@ std::shared_ptr<Device> internal::CreateDevice(std::unique_ptr<Backend> backend,
   std::shared_ptr<Device> device(
       new Device(std::move(backend), options.memory_limit, std::move(observers), "compute"));
   device->nondeterministic_ = options.nondeterministic;
+  static std::atomic<int> opened = 0;
+  device->label_ = absl::StrCat("device #", ++opened, ", ", device->Describe());
   return device;
 }
 
@@ -47,6 +50,7 @@ void Device::RequireValues(const char* reader) const {
 Device& Device::host() {
   if (host_ == nullptr) {
     host_.reset(new Device(backend_->NewHostBackend(), 0, observers_, "host"));
+    host_->label_ = absl::StrCat("the host of ", label_);
   }
   return *host_;
 }

@@ -47,6 +47,9 @@ class Device : public std::enable_shared_from_this<Device> {
   bool nondeterministic() const { return nondeterministic_; }
   DeviceKind kind() const { return traits_.kind; }
   std::string Describe() const;
+  // Unlike the description, it differs between any two devices of a process: "device #1, the CPU (4
+  // threads)", or "the host of" that. Devices are numbered in the order in which they were opened.
+  const std::string& label() const { return label_; }
   // Throws `ValueUnknown` in a dry run. `reader` names the caller in the message.
   void RequireValues(const char* reader) const;
 
@@ -78,6 +81,7 @@ class Device : public std::enable_shared_from_this<Device> {
   // In dependency order, so that the stream drains before any memory is freed.
   std::unique_ptr<Backend> backend_;
   DeviceTraits traits_;
+  std::string label_;
   bool nondeterministic_ = false;
   Work work_;
   std::shared_ptr<Observers> observers_;

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "absl/strings/str_cat.h"
+#include "tessera/tensor/shape.h"
 
 namespace tessera {
 
@@ -20,9 +21,21 @@ class ValueUnknown : public Error {
   using Error::Error;
 };
 
+namespace internal {
+
+// Older releases of Abseil cannot be taught to print a shape.
+inline std::string Printable(const Shape& shape) { return shape.ToString(); }
+template <typename Part>
+const Part& Printable(const Part& part) {
+  return part;  // NOLINT(bugprone-return-const-ref-from-parameter)
+}
+
+}  // namespace internal
+
+// A part is a `Shape`, or anything that `absl::StrCat` takes.
 template <typename... Parts>
 [[noreturn]] void Throw(const Parts&... parts) {
-  throw Error(absl::StrCat(parts...));
+  throw Error(absl::StrCat(internal::Printable(parts)...));
 }
 
 }  // namespace tessera

@@ -68,8 +68,8 @@ void Dispatcher::NotifyObservers(Device& device, const Stream* stream) {
     const Device& home = access.storage->device();
     if (&home != &device && crosses_devices_) device.work().copied_bytes += access.bytes;
     TESSERA_CHECK(&home == &device || (crosses_devices_ && device.IsHost(home)), name_, " runs on ",
-                  device.Describe(), " but was given a tensor on another device (", home.Describe(),
-                  ")");
+                  device.label(), ", but was given a tensor on another device: ", home.label(),
+                  ". The tensor is in ", access.storage->tag().ToString());
   }
   for (const auto& observer : device.observers()) observer->OnOperation(stream, name_, accesses_);
 }

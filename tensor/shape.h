@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdint>
 #include <initializer_list>
+#include <iosfwd>
 #include <span>
 #include <string>
 
@@ -33,6 +34,18 @@ class Shape {
 
   std::string ToString() const;
   bool operator==(const Shape&) const = default;
+
+  // A template, so that a program's own operator is preferred to it rather than ambiguous.
+  template <typename Traits>
+  friend std::basic_ostream<char, Traits>& operator<<(std::basic_ostream<char, Traits>& out,
+                                                      const Shape& shape) {
+    return out << shape.ToString();
+  }
+  // For `absl::StrCat`, from Abseil 20230125 on.
+  template <typename Text>
+  friend void AbslStringify(Text& text, const Shape& shape) {
+    text.Append(shape.ToString());
+  }
 
  private:
   int Index(int dimension) const;

@@ -30,10 +30,11 @@ Tensor ActivationOf(kernels::Activation activation, const Tensor& x, const Tenso
 
 Variable Activate(kernels::Activation activation, const Variable& x, const Variable& up) {
   const char* op = OpNameOf(activation);
+  RequireDefined(op, IsGated(activation) ? "gate" : "x", x);
+  if (IsGated(activation)) RequireDefined(op, "up", up);
   RequireFloating(op, x);
-  RequireCompatible(
-      !IsGated(activation) || (up && x.shape() == up.shape() && x.dtype() == up.dtype()), op, x,
-      up);
+  RequireCompatible(!IsGated(activation) || (x.shape() == up.shape() && x.dtype() == up.dtype()),
+                    op, x, up);
   const Saved saved_x(x.tensor());
   const Saved saved_up(up.tensor());
   const auto rule = [activation, saved_x, saved_up](Gradients& g) {

@@ -31,7 +31,8 @@ void CheckOptions(const char* op, const Variable& query, const AttentionOptions&
                 " takes `documents` as int32[", tokens[0], ", ", tokens[1],
                 "], an id for each token, not ", options.documents.Describe());
   TESSERA_CHECK(&options.documents.device() == &query.device(), op,
-                " needs `documents` on the same device as the query");
+                " needs `documents` on the same device as the query, which is on ",
+                query.device().label(), ", but it is on ", options.documents.device().label());
 }
 
 kernels::AttentionProblem CausalProblem(const char* op, const Variable& query, int64_t heads,
@@ -119,6 +120,9 @@ Variable AttendToSelf(const char* op, const Variable& qkv, int64_t heads, int64_
 
 Variable CausalAttention(const Variable& query, const Variable& key, const Variable& value,
                          const AttentionOptions& options) {
+  RequireDefined("CausalAttention", "query", query);
+  RequireDefined("CausalAttention", "key", key);
+  RequireDefined("CausalAttention", "value", value);
   const int64_t heads = CountHeads(query, options.head_dim, 1);
   const int64_t key_value_heads = key.shape().columns() / options.head_dim;
   RequireCompatible(key.dtype() == query.dtype() &&
@@ -132,6 +136,7 @@ Variable CausalAttention(const Variable& query, const Variable& key, const Varia
 }
 
 Variable CausalAttention(const Variable& packed, const AttentionOptions& options) {
+  RequireDefined("CausalAttention", "packed", packed);
   const int64_t heads = CountHeads(packed, options.head_dim, 3);
   return AttendToSelf("CausalAttention", packed, heads, heads, options);
 }

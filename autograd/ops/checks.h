@@ -6,6 +6,15 @@
 
 namespace tessera::ops {
 
+// `name` is the argument's, as in the op's declaration.
+inline void RequireDefined(const char* op, const char* name, const Tensor& argument) {
+  TESSERA_CHECK(argument, op, " was given an undefined tensor as `", name, "`");
+}
+
+inline void RequireDefined(const char* op, const char* name, const Variable& argument) {
+  RequireDefined(op, name, argument.tensor());
+}
+
 inline void RequireFloating(const char* op, const Variable& x) {
   TESSERA_CHECK(x && IsFloating(x.dtype()), op, " takes fp32 or bf16, not ", x.tensor().Describe());
 }

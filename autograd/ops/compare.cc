@@ -1,20 +1,27 @@
 #include "tessera/autograd/ops/compare.h"
 
+#include "tessera/autograd/ops/checks.h"
 #include "tessera/autograd/ops/strided.h"
 
 namespace tessera::ops {
 namespace {
 
-Variable Compare(const char* op, Formula formula, const VariableOrNumber& x,
-                 const VariableOrNumber& y) {
+enum class Operands : uint8_t { kInOrder, kSwapped };
+
+Variable Compare(const char* op, Formula formula, const Variable& x, const VariableOrNumber& y,
+                 Operands operands = Operands::kInOrder) {
+  RequireDefined(op, "x", x);
+  if (!y.is_number) RequireDefined(op, "y", y.variable);
   // A number is rounded as the tensor's own elements were, so that Eq(x, 0.1) can hold.
-  const DType dtype = (x.variable ? x : y).variable.dtype();
-  Number number = (x.variable ? y : x).number;
+  const DType dtype = x.dtype();
+  Number number = y.number;
   const auto rounded = static_cast<float>(number.real);
   if (IsFloating(dtype)) {
     WithFloatType(dtype, [&]<typename T>(T) { number = static_cast<float>(T(rounded)); });
   }
-  return Apply(op, formula, kUInt8, x.variable.tensor(), y.variable.tensor(), {}, number);
+  const bool swaps = operands == Operands::kSwapped;
+  return Apply(op, formula, kUInt8, (swaps ? y.variable : x).tensor(),
+               (swaps ? x : y.variable).tensor(), {}, number);
 }
 
 }  // namespace
@@ -32,10 +39,10 @@ Variable Le(const Variable& x, const VariableOrNumber& y) {
   return Compare("Le", Formula::kLe, x, y);
 }
 Variable Gt(const Variable& x, const VariableOrNumber& y) {
-  return Compare("Gt", Formula::kLt, y, x);
+  return Compare("Gt", Formula::kLt, x, y, Operands::kSwapped);
 }
 Variable Ge(const Variable& x, const VariableOrNumber& y) {
-  return Compare("Ge", Formula::kLe, y, x);
+  return Compare("Ge", Formula::kLe, x, y, Operands::kSwapped);
 }
 
 Variable LogicalAnd(const Variable& x, const Variable& y) {
@@ -44,10 +51,12 @@ Variable LogicalAnd(const Variable& x, const Variable& y) {
 Variable LogicalOr(const Variable& x, const Variable& y) {
   return Compare("LogicalOr", Formula::kOr, x, y);
 }
-Variable LogicalNot(const Variable& x) { return Eq(x, 0); }
+Variable LogicalNot(const Variable& x) { return Compare("LogicalNot", Formula::kEq, x, 0); }
 
 Variable Where(const Variable& condition, const VariableOrNumber& x, const VariableOrNumber& y) {
-  TESSERA_CHECK(condition, "Where was given an undefined condition");
+  RequireDefined("Where", "condition", condition);
+  if (!x.is_number) RequireDefined("Where", "x", x.variable);
+  if (!y.is_number) RequireDefined("Where", "y", y.variable);
   if (!x.variable && !y.variable) {
     return Where(condition,
                  Tensor::Full(condition.device(), {}, kFloat32, static_cast<float>(x.number.real)),

@@ -5,7 +5,6 @@
 #include <concepts>
 
 #include "tessera/autograd/variable.h"
-#include "tessera/tensor/error.h"
 #include "tessera/tensor/number.h"
 
 namespace tessera::ops {
@@ -16,13 +15,12 @@ struct VariableOrNumber {
   template <std::convertible_to<Number> Source>
   VariableOrNumber(Source number) : number(number) {}
   template <std::convertible_to<Variable> Source>
-  VariableOrNumber(const Source& source) : variable(source) {
-    TESSERA_CHECK(variable, "an op was given an undefined tensor");
-  }
+  VariableOrNumber(const Source& source) : variable(source), is_number(false) {}
   // NOLINTEND(google-explicit-constructor)
 
   Variable variable;
   Number number;
+  bool is_number = true;  // Tells a number from an undefined tensor.
 };
 
 Variable Eq(const Variable& x, const VariableOrNumber& y);

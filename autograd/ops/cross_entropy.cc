@@ -123,12 +123,15 @@ Loss LinearCrossEntropy(const Variable& hidden, const Variable& weight, const Te
 Loss LinearCrossEntropy(const Variable& hidden, const Variable& weight, const Tensor& targets,
                         const CrossEntropyOptions& options) {
   constexpr const char* kOp = "LinearCrossEntropy";
+  RequireDefined(kOp, "hidden", hidden);
+  RequireDefined(kOp, "weight", weight);
+  RequireDefined(kOp, "targets", targets);
   RequireFloating(kOp, hidden);
   RequireFloating(kOp, weight);
   RequireCompatible(hidden.shape().rank() >= 1 && weight.shape().rank() == 2 &&
                         weight.shape()[0] > 0 && weight.shape()[1] == hidden.shape()[-1],
                     kOp, hidden, weight);
-  RequireCompatible(targets && targets.elements() == hidden.shape().rows(), kOp, hidden, targets);
+  RequireCompatible(targets.elements() == hidden.shape().rows(), kOp, hidden, targets);
   TESSERA_CHECK(options.softcap == 0 || (options.softcap >= 1e-6F && options.softcap <= 1e6F), kOp,
                 " takes a softcap from 1e-6 to 1e6, or 0 for none, not ", options.softcap);
   TESSERA_CHECK(std::isfinite(options.z_loss) && options.z_loss >= 0, kOp,

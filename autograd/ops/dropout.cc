@@ -17,6 +17,7 @@ Tensor ApplyMask(const kernels::DropoutMask& mask, const Tensor& x, Tensor out) 
 }
 
 Variable Dropout(const Variable& x, float probability) {
+  RequireDefined("Dropout", "x", x);
   RequireFloating("Dropout", x);
   const kernels::DropoutMask mask = DrawMask(probability);
   if (mask.probability == 0 || x.tensor().elements() == 0) return x;

@@ -23,11 +23,13 @@ bool RepeatsAlong(const Variable& x, const Variable& y) {
 }
 
 Tensor WithNumber(const char* op, Formula formula, DType dtype, const Variable& x, Number number) {
+  RequireDefined(op, "x", x);
   return Apply(op, formula, dtype, x.tensor(), {}, {}, number);
 }
 
 Tensor Combined(const char* op, Formula formula, const Variable& x, const Variable& y) {
-  RequireCompatible(x && y, op, x, y);
+  RequireDefined(op, "x", x);
+  RequireDefined(op, "y", y);
   DType dtype = Promote(x, y);
   if (formula == Formula::kDiv && !IsFloating(dtype)) dtype = kFloat32;
   const bool adds = formula == Formula::kAdd;
@@ -177,9 +179,11 @@ void Assign(const Parameter& buffer, const Variable& value) {
 }
 
 void Assign(const Tensor& tensor, const Variable& value) {
+  RequireDefined("Assign", "tensor", tensor);
+  RequireDefined("Assign", "value", value);
   const Shape& shape = tensor.shape();
-  RequireCompatible(tensor && value && BroadcastShape("Assign", {tensor, value.tensor()}) == shape,
-                    "Assign", tensor, value);
+  RequireCompatible(BroadcastShape("Assign", {tensor, value.tensor()}) == shape, "Assign", tensor,
+                    value);
   CopyStrided(value.tensor(), StridesOf(value.shape(), shape), tensor, StridesOf(shape, shape),
               shape);
 }

@@ -11,6 +11,8 @@
 namespace tessera::ops {
 
 Variable Embedding(const Tensor& indices, const Variable& table, std::optional<int64_t> padding) {
+  RequireDefined("Embedding", "indices", indices);
+  RequireDefined("Embedding", "table", table);
   RequireFloating("Embedding", table);
   const Tensor rows = AsInt32("Embedding", indices);
   RequireCompatible(table.shape().rank() == 2, "Embedding", indices, table);

@@ -4,13 +4,18 @@
 
 #include "tessera/autograd/ops/checks.h"
 #include "tessera/autograd/ops/elementwise.h"
+#include "tessera/autograd/ops/embedding.h"
 #include "tessera/autograd/ops/strided.h"
+#include "tessera/autograd/ops/view.h"
+#include "tessera/tensor/kernels/embedding.h"
 #include "tessera/tensor/launch.h"
 
 namespace tessera::ops {
 namespace {
 
 int CheckIndices(const char* op, const Variable& x, int dimension, const Variable& indices) {
+  RequireDefined(op, "x", x);
+  RequireDefined(op, "indices", indices);
   dimension = DimensionIn(op, x.shape(), dimension);
   RequireCompatible((indices.dtype() == kInt32 || indices.dtype() == kInt64) &&
                         indices.shape().rank() == x.shape().rank() &&
@@ -25,17 +30,6 @@ Tensor Scattered(const Tensor& onto, int dimension, const Tensor& indices, const
   return onto;
 }
 
-// For a result whose elements are those of x at `indices`.
-Variable Picked(const char* op, const Tensor& out, const Variable& x, int dimension,
-                const Tensor& indices) {
-  return Record(op, out, {&x},
-                [dimension, shape = x.shape(), indices = Saved(indices)](Gradients& g) {
-                  const Tensor gradient = g.Take();
-                  g.Give(0, Scattered(Tensor::Full(gradient.device(), shape, kFloat32, 0),
-                                      dimension, indices.Get(), gradient));
-                });
-}
-
 }  // namespace
 
 Variable Gather(const Variable& x, int dimension, const Variable& indices) {
@@ -43,13 +37,52 @@ Variable Gather(const Variable& x, int dimension, const Variable& indices) {
   const Tensor out = Tensor::Empty(x.device(), indices.shape(), x.dtype());
   Launch(kernels::GatherAlong{Around(x.tensor(), dimension), Around(indices.tensor(), dimension),
                               Around(out, dimension), /*outside=*/NAN});
-  return Picked("Gather", out, x, dimension, indices.tensor());
+  return Record("Gather", out, {&x},
+                [dimension, shape = x.shape(), indices = Saved(indices.tensor())](Gradients& g) {
+                  const Tensor gradient = g.Take();
+                  g.Give(0, Scattered(Tensor::Full(gradient.device(), shape, kFloat32, 0),
+                                      dimension, indices.Get(), gradient));
+                });
+}
+
+Variable IndexSelect(const Variable& x, int dimension, const Variable& indices) {
+  constexpr const char* kOp = "IndexSelect";
+  RequireDefined(kOp, "x", x);
+  RequireDefined(kOp, "indices", indices);
+  dimension = DimensionIn(kOp, x.shape(), dimension);
+  TESSERA_CHECK(indices.shape().rank() <= 1, kOp, " takes a vector of indices, not ",
+                indices.tensor().Describe());
+  const Tensor entries = AsInt32(kOp, indices.tensor()).Flatten();
+  const int64_t count = entries.elements();
+  const Shape shape = x.shape().With(dimension, count);
+  const Tensor lines = Around(x.tensor(), dimension);
+  const int64_t outer = lines.shape()[0];
+  const int64_t length = lines.shape()[1];
+  const int64_t inner = lines.shape()[2];
+  // Whole rows of floats, such as the tokens of an expert, have tuned kernels.
+  if (outer == 1 && IsFloating(x.dtype())) {
+    return Reshape(Embedding(entries, Reshape(x, {length, inner})), shape);
+  }
+  const Tensor out = Tensor::Empty(x.device(), shape, x.dtype());
+  Launch(kernels::GatherAlong{lines, entries.Reshape({1, count, 1}), Around(out, dimension),
+                              /*outside=*/NAN});
+  // With the dimension moved to the front, backward is an embedding's, which sums the gradients of
+  // a repeated index in parallel and in a fixed order.
+  return Record(kOp, out, {&x}, [=, entries = Saved(entries)](Gradients& g) {
+    const Tensor rows = Transpose(Around(g.Take(), dimension), 0, 1).tensor();
+    const Tensor sums = Tensor::Empty(rows.device(), {length, outer * inner}, kFloat32);
+    Launch(kernels::EmbeddingBackward{.indices = entries.Get(),
+                                      .out_gradient = rows.Reshape({count, outer * inner}),
+                                      .table_gradient = sums});
+    g.Give(0, Transpose(sums.Reshape({length, outer, inner}), 0, 1).tensor());
+  });
 }
 
 Variable ScatterAdd(const Variable& x, int dimension, const Variable& indices,
                     const Variable& source) {
   dimension = CheckIndices("ScatterAdd", x, dimension, indices);
-  RequireCompatible(source && source.shape() == indices.shape(), "ScatterAdd", indices, source);
+  RequireDefined("ScatterAdd", "source", source);
+  RequireCompatible(source.shape() == indices.shape(), "ScatterAdd", indices, source);
   const DType dtype = Promote(x.dtype(), source.dtype());
   // Sums in bf16 would round at every add.
   const Tensor start =
@@ -68,18 +101,6 @@ Variable ScatterAdd(const Variable& x, int dimension, const Variable& indices,
         }
         g.Give(0, std::move(gradient));
       });
-}
-
-Ranked TopK(const Variable& x, int64_t k, int dimension) {
-  dimension = DimensionIn("TopK", x.shape(), dimension);
-  TESSERA_CHECK(k >= 0 && k <= x.shape()[dimension], "TopK cannot take ", k, " along dimension ",
-                dimension, " of ", x.tensor().Describe());
-  const Shape shape = x.shape().With(dimension, k);
-  const Tensor values = Tensor::Empty(x.device(), shape, x.dtype());
-  const Tensor indices = Tensor::Empty(x.device(), shape, kInt32);
-  Launch(kernels::TopAlong{Around(x.tensor(), dimension), Around(values, dimension),
-                           Around(indices, dimension)});
-  return {Picked("TopK", values, x, dimension, indices), indices};
 }
 
 }  // namespace tessera::ops

@@ -8,6 +8,8 @@ namespace tessera::ops {
 
 Variable Linear(const Variable& x, const Variable& weight, const Variable& bias,
                 WeightLayout layout) {
+  RequireDefined("Linear", "x", x);
+  RequireDefined("Linear", "weight", weight);
   RequireFloating("Linear", weight);
   RequireCompatible(weight.shape().rank() == 2, "Linear", x, weight);
   Projection projection{.weights = {weight}, .layout = layout};

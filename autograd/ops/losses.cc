@@ -14,17 +14,21 @@
 namespace tessera::ops {
 
 Loss MseLoss(const Variable& prediction, const Variable& target) {
+  RequireDefined("MseLoss", "prediction", prediction);
+  RequireDefined("MseLoss", "target", target);
   RequireFloating("MseLoss", prediction);
-  RequireCompatible(target && prediction.shape() == target.shape(), "MseLoss", prediction, target);
+  RequireCompatible(prediction.shape() == target.shape(), "MseLoss", prediction, target);
   const Variable error = Cast(prediction, kFloat32) - target;
   const auto count = static_cast<float>(error.shape().elements());
   return {Sum(error * error), Tensor::Full(error.device(), {}, kFloat32, count)};
 }
 
 Loss CrossEntropy(const Variable& logits, const Tensor& targets) {
+  RequireDefined("CrossEntropy", "logits", logits);
+  RequireDefined("CrossEntropy", "targets", targets);
   RequireFloating("CrossEntropy", logits);
   const Shape& shape = logits.shape();
-  RequireCompatible(shape.rank() >= 1 && shape.columns() > 0 && targets &&
+  RequireCompatible(shape.rank() >= 1 && shape.columns() > 0 &&
                         targets.shape() == Shape(shape.extents().first(shape.rank() - 1)),
                     "CrossEntropy", logits, targets);
   // The kernel turns the logits into their gradient.

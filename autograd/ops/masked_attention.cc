@@ -58,6 +58,9 @@ Variable AttendWithoutScores(const Variable& query, const Variable& key, const V
 Variable ScaledDotProductAttention(const Variable& query, const Variable& key,
                                    const Variable& value, const DotProductOptions& options) {
   constexpr const char* kOp = "ScaledDotProductAttention";
+  RequireDefined(kOp, "query", query);
+  RequireDefined(kOp, "key", key);
+  RequireDefined(kOp, "value", value);
   RequireCompatible(
       query.shape().rank() >= 2 && key.shape().rank() >= 2 && query.shape()[-1] == key.shape()[-1],
       kOp, query, key);

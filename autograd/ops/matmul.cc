@@ -40,6 +40,8 @@ Variable WithoutDimension(const Variable& x, int back) {
 }  // namespace
 
 Variable Matmul(const Variable& x, const Variable& y) {
+  RequireDefined("Matmul", "x", x);
+  RequireDefined("Matmul", "y", y);
   RequireFloating("Matmul", x);
   RequireFloating("Matmul", y);
   const int x_rank = x.shape().rank();

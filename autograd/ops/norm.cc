@@ -48,6 +48,7 @@ struct NormRule {
 
 Normalized AddNorm(const Variable& x, const Variable& addend, const Variable& weight,
                    const Variable& bias, NormOptions options) {
+  RequireDefined("Norm", "x", x);
   RequireFloating("Norm", x);
   TESSERA_CHECK(weight || options.weight_offset == 0, "Norm has a weight_offset but no weight");
   // A row of ones costs less than a branch in the kernels' inner loops.

@@ -23,6 +23,7 @@ int64_t Projection::outputs() const {
 
 Variable Projection::AsInput(const Variable& x) const {
   const NameScope scope(name);
+  RequireDefined("Linear", "x", x);
   RequireFloating("Linear", x);
   RequireCompatible(x.shape().rank() >= 1 && x.shape()[-1] == inputs(), "Linear", x,
                     weights.front());

@@ -24,8 +24,15 @@ Variable Summed(const Tensor& out, const Variable& x) {
                 [shape = x.shape()](Gradients& g) { g.Give(0, Expand(g.Take(), shape).tensor()); });
 }
 
+Tensor RunningSum(const Tensor& x, int dimension, bool reverse) {
+  Tensor out = Tensor::Empty(x.device(), x.shape(), IsFloating(x.dtype()) ? x.dtype() : kInt64);
+  Launch(kernels::CumsumAlong{Around(x, dimension), Around(out, dimension), reverse});
+  return out;
+}
+
 // x less its largest element, in fp32 and with no graph.
 Variable Shifted(const char* op, const Variable& x, int dimension) {
+  RequireDefined(op, "x", x);
   RequireFloating(op, x);
   DimensionIn(op, x.shape(), dimension);
   const Variable wide = Cast(x.Detach(), kFloat32);
@@ -35,6 +42,7 @@ Variable Shifted(const char* op, const Variable& x, int dimension) {
 }  // namespace
 
 Variable Sum(const Variable& x) {
+  RequireDefined("Sum", "x", x);
   const Tensor values = (IsFloating(x.dtype()) ? x : Cast(x, kFloat32)).tensor();
   const Tensor columns = Tensor::Empty(x.device(), {x.shape().columns(), 1}, kFloat32);
   const Tensor out = Tensor::Empty(x.device(), {}, kFloat32);
@@ -43,9 +51,13 @@ Variable Sum(const Variable& x) {
   return Summed(out, x);
 }
 
-Variable Mean(const Variable& x) { return Sum(x) / static_cast<double>(x.shape().elements()); }
+Variable Mean(const Variable& x) {
+  RequireDefined("Mean", "x", x);
+  return Sum(x) / static_cast<double>(x.shape().elements());
+}
 
 Variable Sum(const Variable& x, int dimension, bool keep) {
+  RequireDefined("Sum", "x", x);
   dimension = DimensionIn("Sum", x.shape(), dimension);
   const Tensor out = Tensor::Empty(x.device(), x.shape().With(dimension, 1), kFloat32);
   Launch(kernels::SumAlong{Around(x.tensor(), dimension), Around(out, dimension)});
@@ -53,18 +65,33 @@ Variable Sum(const Variable& x, int dimension, bool keep) {
 }
 
 Variable Mean(const Variable& x, int dimension, bool keep) {
+  RequireDefined("Mean", "x", x);
   const int64_t count = x.shape()[DimensionIn("Mean", x.shape(), dimension)];
   return Sum(x, dimension, keep) / static_cast<double>(count);
 }
 
 Variable Max(const Variable& x, int dimension, bool keep) {
+  RequireDefined("Max", "x", x);
   return Dropping(TopK(x, 1, dimension).values, dimension, keep);
 }
 
-Variable Min(const Variable& x, int dimension, bool keep) { return -Max(-x, dimension, keep); }
+Variable Min(const Variable& x, int dimension, bool keep) {
+  RequireDefined("Min", "x", x);
+  return -Max(-x, dimension, keep);
+}
 
 Variable Argmax(const Variable& x, int dimension, bool keep) {
+  RequireDefined("Argmax", "x", x);
   return Dropping(TopK(x.Detach(), 1, dimension).indices, dimension, keep);
+}
+
+Variable Cumsum(const Variable& x, int dimension) {
+  RequireDefined("Cumsum", "x", x);
+  if (x.shape().rank() == 0) return Reshape(Cumsum(Unsqueeze(x, 0), dimension), x.shape());
+  dimension = DimensionIn("Cumsum", x.shape(), dimension);
+  return Record(
+      "Cumsum", RunningSum(x.tensor(), dimension, /*reverse=*/false), {&x},
+      [dimension](Gradients& g) { g.Give(0, RunningSum(g.Take(), dimension, /*reverse=*/true)); });
 }
 
 Variable Softmax(const Variable& x, int dimension) {

@@ -18,6 +18,10 @@ Variable Max(const Variable& x, int dimension, bool keep = false);
 Variable Min(const Variable& x, int dimension, bool keep = false);
 Variable Argmax(const Variable& x, int dimension, bool keep = false);  // int32.
 
+// The running sum. As in PyTorch, floats keep their dtype and integers give int64. Floats are added
+// in fp64, and each result is rounded afterwards.
+Variable Cumsum(const Variable& x, int dimension);
+
 // Both compute in fp32, and give the dtype of x.
 Variable Softmax(const Variable& x, int dimension = -1);
 Variable LogSoftmax(const Variable& x, int dimension = -1);

@@ -60,6 +60,8 @@ Variable Rotate(Variable x, const Tensor& table, int64_t spare_columns, int64_t 
 }
 
 Variable Rope(const Variable& x, const Tensor& table, int64_t head_dim) {
+  RequireDefined("Rope", "x", x);
+  RequireDefined("Rope", "table", table);
   return Rotate(x, table, 0, head_dim);
 }
 

@@ -77,7 +77,6 @@ DType Promote(DType a, Number b) {
 Tensor Apply(const char* op, Formula formula, DType dtype, const Tensor& a, const Tensor& b,
              const Tensor& c, Number constant) {
   const Shape shape = BroadcastShape(op, {a, b, c});
-  TESSERA_CHECK(a || b, op, " was given an undefined tensor");
   Tensor out = Tensor::Empty((a ? a : b).device(), shape, dtype);
   Launch(kernels::Map{a,
                       b,
@@ -92,8 +91,8 @@ Tensor Apply(const char* op, Formula formula, DType dtype, const Tensor& a, cons
 }
 
 Tensor AsInt32(const char* op, const Tensor& indices) {
-  TESSERA_CHECK(indices && !IsFloating(indices.dtype()), op,
-                " takes indices of an integer dtype, not ", indices.Describe());
+  TESSERA_CHECK(!IsFloating(indices.dtype()), op, " takes indices of an integer dtype, not ",
+                indices.Describe());
   if (indices.dtype() == kInt32) return indices;
   const Tensor raised = Apply(op, Formula::kMaximum, kInt64, indices, {}, {}, INT32_MIN);
   return Apply(op, Formula::kMinimum, kInt32, raised, {}, {}, INT32_MAX);

@@ -18,5 +18,8 @@ Variable Tanh(const Variable& x);
 Variable Sigmoid(const Variable& x);
 Variable Relu(const Variable& x);
 Variable Silu(const Variable& x);
+Variable Erf(const Variable& x);
+// log(1 + exp(beta * x)) / beta, or x itself where beta * x is above the threshold.
+Variable Softplus(const Variable& x, float beta = 1, float threshold = 20);
 
 }  // namespace tessera::ops

@@ -5,7 +5,6 @@
 
 #include "absl/strings/str_join.h"
 #include "tessera/autograd/ops/checks.h"
-#include "tessera/autograd/ops/elementwise.h"
 #include "tessera/autograd/ops/strided.h"
 #include "tessera/tensor/kernels/copy.h"
 #include "tessera/tensor/kernels/elementwise.h"
@@ -44,6 +43,7 @@ Variable Rearranged(const char* op, const Variable& x, const kernels::Strides& s
 }  // namespace
 
 Variable Reshape(const Variable& x, std::initializer_list<int64_t> extents) {
+  RequireDefined("Reshape", "x", x);
   std::vector<int64_t> known = extents;
   if (const auto open = std::ranges::find(known, -1); open != known.end()) {
     *open = 1;
@@ -56,17 +56,20 @@ Variable Reshape(const Variable& x, std::initializer_list<int64_t> extents) {
 }
 
 Variable Reshape(const Variable& x, const Shape& shape) {
+  RequireDefined("Reshape", "x", x);
   return Record("Reshape", x.tensor().Reshape(shape), {&x},
                 [](Gradients& g) { g.Give(0, g.Take()); });
 }
 
 Variable Unsqueeze(const Variable& x, int dimension) {
+  RequireDefined("Unsqueeze", "x", x);
   std::vector<int64_t> extents = ExtentsOf(x.shape());
   extents.insert(extents.begin() + DimensionIn("Unsqueeze", x.shape().Prepend(1), dimension), 1);
   return Reshape(x, Shape(extents));
 }
 
 Variable Expand(const Variable& x, std::initializer_list<int64_t> extents) {
+  RequireDefined("Expand", "x", x);
   std::vector<int64_t> known = extents;
   for (int back = 1; back <= std::ssize(known); ++back) {
     int64_t& extent = known[known.size() - back];
@@ -78,7 +81,8 @@ Variable Expand(const Variable& x, std::initializer_list<int64_t> extents) {
 }
 
 Variable Expand(const Variable& x, const Shape& shape) {
-  bool fits = x && x.shape().rank() <= shape.rank();
+  RequireDefined("Expand", "x", x);
+  bool fits = x.shape().rank() <= shape.rank();
   for (int back = 1; fits && back <= x.shape().rank(); ++back) {
     fits = x.shape()[-back] == 1 || x.shape()[-back] == shape[-back];
   }
@@ -89,6 +93,7 @@ Variable Expand(const Variable& x, const Shape& shape) {
 }
 
 Variable Permute(const Variable& x, const std::vector<int>& order) {
+  RequireDefined("Permute", "x", x);
   const Shape& shape = x.shape();
   std::vector<int> sources;
   sources.reserve(order.size());
@@ -107,6 +112,7 @@ Variable Permute(const Variable& x, const std::vector<int>& order) {
 }
 
 Variable Transpose(const Variable& x, int first, int second) {
+  RequireDefined("Transpose", "x", x);
   std::vector<int> order(x.shape().rank());
   std::iota(order.begin(), order.end(), 0);
   std::swap(order[DimensionIn("Transpose", x.shape(), first)],
@@ -115,6 +121,7 @@ Variable Transpose(const Variable& x, int first, int second) {
 }
 
 Variable Narrow(const Variable& x, int dimension, int64_t first, int64_t count) {
+  RequireDefined("Narrow", "x", x);
   dimension = DimensionIn("Narrow", x.shape(), dimension);
   if (first < 0 && first >= -x.shape()[dimension]) first += x.shape()[dimension];
   TESSERA_CHECK(first >= 0 && count >= 0 && first + count <= x.shape()[dimension],
@@ -136,6 +143,7 @@ Variable Narrow(const Variable& x, int dimension, int64_t first, int64_t count) 
 }
 
 Variable Slice(const Variable& x, int dimension, int64_t begin, int64_t end, int64_t step) {
+  RequireDefined("Slice", "x", x);
   dimension = DimensionIn("Slice", x.shape(), dimension);
   TESSERA_CHECK(step > 0, "Slice needs a positive step, not ", step);
   const int64_t length = x.shape()[dimension];
@@ -146,45 +154,6 @@ Variable Slice(const Variable& x, int dimension, int64_t begin, int64_t end, int
   const int64_t count = CeilDiv(std::max<int64_t>(place(end) - place(begin), 0), step);
   return Rearranged("Slice", x, Picking(x.shape(), dimension, place(begin), step),
                     x.shape().With(dimension, count));
-}
-
-Variable Cat(const std::vector<Variable>& parts, int dimension) {
-  TESSERA_CHECK(!parts.empty(), "Cat needs at least one tensor");
-  const Variable& front = parts.front();
-  dimension = DimensionIn("Cat", front.shape(), dimension);
-  std::vector<int64_t> starts = {0};
-  Inputs inputs;
-  DType dtype = front.dtype();
-  for (const Variable& part : parts) {
-    RequireCompatible(part.shape().rank() == front.shape().rank() &&
-                          part.shape().With(dimension, 0) == front.shape().With(dimension, 0),
-                      "Cat", front, part);
-    starts.push_back(starts.back() + part.shape()[dimension]);
-    inputs.push_back(&part);
-    dtype = Promote(dtype, part.dtype());
-  }
-  const Shape shape = front.shape().With(dimension, starts.back());
-  const Tensor out = Tensor::Empty(front.device(), shape, dtype);
-  // As matrices whose rows begin at `dimension`, the parts stand side by side.
-  const int64_t rows = Shape(shape.extents().first(dimension)).elements();
-  const int64_t inner = Shape(shape.extents().subspan(dimension + 1)).elements();
-  const auto matrix = [=](const Tensor& x) {
-    return x.Reshape({rows, x.shape()[dimension] * inner});
-  };
-  for (size_t i = 0; i < parts.size(); ++i) {
-    const Tensor part = matrix(Cast(parts[i].Detach(), dtype).tensor());
-    Launch(kernels::CopyColumns{part, matrix(out), 0, starts[i] * inner, part.shape()[1]});
-  }
-  return Record("Cat", out, inputs, [=](Gradients& g) {
-    const Tensor gradient = g.Take();
-    for (int i = 0; i + 1 < std::ssize(starts); ++i) {
-      if (!g.Needs(i)) continue;
-      Tensor part = matrix(Tensor::Empty(
-          gradient.device(), shape.With(dimension, starts[i + 1] - starts[i]), gradient.dtype()));
-      Launch(kernels::CopyColumns{matrix(gradient), part, starts[i] * inner, 0, part.shape()[1]});
-      g.Give(i, std::move(part));
-    }
-  });
 }
 
 }  // namespace tessera::ops

@@ -13,6 +13,7 @@
 #include "tessera/tensor/kernels/norm.h"
 #include "tessera/tensor/kernels/optimizer.h"
 #include "tessera/tensor/kernels/reduce.h"
+#include "tessera/tensor/kernels/sort.h"
 
 namespace tessera::cpu {
 
@@ -120,6 +121,19 @@ inline int64_t WorkspaceBytes(const kernels::NormBackward& k, int threads) {
 inline int64_t WorkspaceBytes(const kernels::ActivationBackward& k, int threads) {
   return ThreadSlots(threads) * ThreadSumFloats(k.bias_gradient ? k.x.columns() : 0) *
          SizeOf(kFloat32);
+}
+
+// How many candidates of a line a sort holds at once.
+inline int64_t SortCapacity(const kernels::SortAlong& k) {
+  return std::min(k.length(), 2 * k.kept());
+}
+
+inline int64_t ThreadSortKeys(const kernels::SortAlong& k) {
+  return RoundUp(SortCapacity(k), kLineFloats);
+}
+
+inline int64_t WorkspaceBytes(const kernels::SortAlong& k, int threads) {
+  return std::min(ThreadSlots(threads), k.lines()) * ThreadSortKeys(k) * k.key_bytes();
 }
 
 inline int64_t AttentionBytes(const kernels::AttentionProblem& p, bool backward, int threads) {

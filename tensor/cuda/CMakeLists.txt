@@ -11,7 +11,7 @@ endif()
 # then depend on where the shards are cut.
 set(fusing activation.cu cross_entropy.cu norm_backward.cu norm_forward.cu rope.cu tiled_attention.cu)
 set(exact copy.cu documents.cu elementwise.cu embedding.cu fused_attention_rounds.cu gemm.cu
-  general.cu optimizer.cu random.cu reduce.cu sum_rows.cu)
+  general.cu optimizer.cu random.cu reduce.cu sort.cu sum_rows.cu)
 tessera_objects(cuda_kernels ${fusing} ${exact})
 tessera_configure_cuda(tessera_cuda_kernels)
 set_source_files_properties(${exact} PROPERTIES COMPILE_OPTIONS --fmad=false)

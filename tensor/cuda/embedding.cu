@@ -2,6 +2,7 @@
 // fixed order of additions. One thread would then add all gradients of a frequent token, so the
 // sorted tokens are also cut into chunks: an entry's first chunk is added to the table, its later
 // chunks go to partial sums, and a second kernel adds those.
+#include "tessera/tensor/cuda/merge_runs.cuh"
 #include "tessera/tensor/cuda/sweep.cuh"
 #include "tessera/tensor/cuda/workspace.h"
 #include "tessera/tensor/kernels/embedding.h"
@@ -26,39 +27,12 @@ __device__ int64_t EntryOf(SortKey key) { return static_cast<int64_t>(key >> 32)
 __device__ int64_t PositionOf(SortKey key) { return static_cast<int64_t>(key & 0xffffffffU); }
 
 constexpr int64_t kChunk = EmbeddingBackwardLayout::kChunk;
-constexpr int64_t kMergedRuns = 4;
 
 __global__ void MakeKeysKernel(const int32_t* indices, int64_t count, int64_t padding,
                                SortKey* keys) {
   Team::OfGrid().ForEach(count, [&](int64_t i) {
     const int32_t index = indices[i] == padding ? -1 : indices[i];
     keys[i] = SortKey{static_cast<uint32_t>(index)} << 32 | static_cast<SortKey>(i);
-  });
-}
-
-// How many of the sorted keys in [begin, end) are less than `key`.
-__device__ int64_t CountBelow(const SortKey* keys, int64_t begin, int64_t end, SortKey key) {
-  int64_t low = begin;
-  while (low < end) {
-    const int64_t middle = (low + end) / 2;
-    if (keys[middle] < key) {
-      low = middle + 1;
-    } else {
-      end = middle;
-    }
-  }
-  return low - begin;
-}
-
-// Merges sorted runs of `run` keys. Each key finds its own place, by counting the smaller ones.
-__global__ void MergeKeysKernel(const SortKey* keys, int64_t count, int64_t run, SortKey* merged) {
-  Team::OfGrid().ForEach(count, [&](int64_t i) {
-    const int64_t first = i - i % (kMergedRuns * run);
-    int64_t place = first;
-    for (int64_t begin = first; begin < first + kMergedRuns * run; begin += run) {
-      place += CountBelow(keys, begin, std::min(begin + run, count), keys[i]);
-    }
-    merged[place] = keys[i];
   });
 }
 
@@ -116,11 +90,8 @@ const SortKey* SortTokens(const KernelContext& context, const In& indices, int64
   const int64_t count = indices.elements();
   const Grid grid{.blocks = CeilDiv(count, kBlockThreads)};
   LaunchKernel(context, MakeKeysKernel, grid, indices.data<int32_t>(), count, padding, keys);
-  for (int64_t run = 1; run < count; run *= kMergedRuns) {
-    LaunchKernel(context, MergeKeysKernel, grid, keys, count, run, spare);
-    std::swap(keys, spare);
-  }
-  return keys;
+  SortedRuns runs{.lines = 1, .count = count, .width = 1};
+  return MergeRuns(context, runs, /*kept=*/count, keys, spare);
 }
 
 void RunEmbeddingBackward(const kernels::EmbeddingBackward& k, const KernelContext& context) {

@@ -58,6 +58,12 @@ EmbeddingBackwardLayout::EmbeddingBackwardLayout(const kernels::EmbeddingBackwar
       chunk_sums(
           Take(CeilDiv(k.indices.elements(), kChunk) * k.table_gradient.columns(), kFloat32)) {}
 
+SortLayout::SortLayout(const kernels::SortAlong& k)
+    : runs(CeilDiv(k.length(), kRun)),
+      width(std::min<int64_t>(k.kept(), kRun)),
+      keys(Take(k.lines() * runs * width * k.key_bytes(), kUInt8)),
+      spare_keys(Take(runs > 1 ? keys.bytes : 0, kUInt8)) {}
+
 int64_t WorkspaceBytes(const kernels::ActivationBackward& k) {
   return k.bias_gradient ? SumScratchFloats(k.x.rows(), k.x.columns()) * SizeOf(kFloat32) : 0;
 }
@@ -82,6 +88,8 @@ int64_t WorkspaceBytes(const kernels::Gemm& k) {
 }
 
 int64_t WorkspaceBytes(const kernels::NormBackward& k) { return NormBackwardLayout(k).bytes(); }
+
+int64_t WorkspaceBytes(const kernels::SortAlong& k) { return SortLayout(k).bytes(); }
 
 int64_t WorkspaceBytes(const kernels::SumRows& k) {
   return SumScratchFloats(k.x.rows(), k.x.columns()) * SizeOf(kFloat32);

@@ -12,6 +12,7 @@
 #include "tessera/tensor/kernels/norm.h"
 #include "tessera/tensor/kernels/optimizer.h"
 #include "tessera/tensor/kernels/reduce.h"
+#include "tessera/tensor/kernels/sort.h"
 
 namespace tessera::cuda {
 
@@ -63,12 +64,23 @@ struct EmbeddingBackwardLayout : Layout {
   Region keys, spare_keys, chunk_sums;
 };
 
+struct SortLayout : Layout {
+  static constexpr int kRun = 16;  // The most elements that one thread sorts.
+
+  explicit SortLayout(const kernels::SortAlong& k);
+
+  int64_t runs;   // In a line.
+  int64_t width;  // The keys that are kept of each.
+  Region keys, spare_keys;
+};
+
 int64_t WorkspaceBytes(const kernels::ActivationBackward& k);
 int64_t WorkspaceBytes(const kernels::AttentionBackward& k);
 int64_t WorkspaceBytes(const kernels::AttentionForward& k);
 int64_t WorkspaceBytes(const kernels::EmbeddingBackward& k);
 int64_t WorkspaceBytes(const kernels::Gemm& k);
 int64_t WorkspaceBytes(const kernels::NormBackward& k);
+int64_t WorkspaceBytes(const kernels::SortAlong& k);
 int64_t WorkspaceBytes(const kernels::SumRows& k);
 
 // These pass their tables of tensors as kernel parameters.

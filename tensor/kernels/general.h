@@ -11,10 +11,11 @@ namespace tessera::kernels {
 
 // clang-format off
 enum class Formula : uint8_t {
-  kCopy, kIndex, kAbs, kSign, kExp, kLog, kSqrt, kSin, kCos, kTanh, kSigmoid,    // Of a.
-  kAdd, kSub, kMul, kDiv, kPow, kMaximum, kMinimum,                              // Of a and b.
-  kEq, kNe, kLt, kLe, kAnd, kOr,                                                 // 1 or 0.
-  kWhere,                                                                        // a ? b : c.
+  kCopy, kIndex, kAbs, kSign, kExp, kLog, kSqrt, kSin, kCos, kTanh, kSigmoid, kErf,  // Of a.
+  kAdd, kSub, kMul, kDiv, kPow, kMaximum, kMinimum,  // Of a and b.
+  kEq, kNe, kLt, kLe, kAnd, kOr,                     // 1 or 0.
+  kWhere,                                            // a ? b : c.
+  kSoftplus,                                         // Of a, with beta b and threshold c.
 };
 // clang-format on
 
@@ -48,22 +49,35 @@ struct SumAlong {
   TESSERA_KERNEL(SumAlong, x, out);
 };
 
-// Top-k of x[o, :, i] in descending order, with indices. NaN counts as the largest value, and ties
-// go to the lower index.
-struct TopAlong {
+// out[o, j, i] = the sum of x[o, :j + 1, i], or with `reverse` of x[o, j:, i]. Floats are summed in
+// fp64 and integers in int64, in the same order on every device.
+struct CumsumAlong {
+  static constexpr int64_t kChunk = 32;  // The most elements that one thread adds.
+
   In x;
-  Out values;
-  Out indices;  // int32.
-  TESSERA_KERNEL(TopAlong, x, values, indices);
+  Out out;
+  bool reverse = false;
+  Out workspace;
+  int64_t WorkspaceBytes(const DeviceTraits& device) const;
+  TESSERA_KERNEL(CumsumAlong, x, out, workspace);
 };
 
-// out[o, j, i] = x[o, indices[o, j, i], i]. An index beyond x gives `outside`.
+// out[o, j, i] = x[o, indices[o, j, i], i]. An index beyond x gives `outside`. Indices of
+// [1, length, 1] serve all lines.
 struct GatherAlong {
   In x;
   In indices;
   Out out;
   float outside = 0;
   TESSERA_KERNEL(GatherAlong, x, indices, out);
+};
+
+// out[o, indices[o, j, i], i] = x[o, j, i]. The indices of a line are in range and all differ.
+struct ScatterAlong {
+  In x;
+  In indices;
+  InOut out;
+  TESSERA_KERNEL(ScatterAlong, x, indices, out);
 };
 
 // out[o, indices[o, j, i], i] += x[o, j, i], in the order of j. An out-of-range index is skipped.

@@ -4,56 +4,11 @@
 #include <cmath>
 #include <type_traits>
 
+#include "tessera/tensor/kernels/cumsum_math.h"
+#include "tessera/tensor/kernels/elements.h"
 #include "tessera/tensor/kernels/general.h"
 
 namespace tessera::kernels {
-
-// The elements of an operand, whatever its dtype.
-class Elements {
- public:
-  explicit Elements(const In& in) : data_(const_cast<void*>(in.data())), dtype_(in.dtype()) {}
-  explicit Elements(const Out& out) : data_(out.data()), dtype_(out.dtype()) {}
-
-  template <typename Real>
-  TESSERA_HOST_DEVICE Real Get(int64_t i, Real otherwise = 0) const {
-    if (data_ == nullptr) return otherwise;
-    switch (dtype_) {
-      case kFloat32: return static_cast<Real>(At<float>(i));
-      case kBFloat16: return static_cast<Real>(static_cast<float>(At<BFloat16>(i)));
-      case kInt32: return static_cast<Real>(At<int32_t>(i));
-      case kInt64: return static_cast<Real>(At<int64_t>(i));
-      case kUInt8: break;
-    }
-    return At<uint8_t>(i);
-  }
-
-  template <typename Real>
-  TESSERA_HOST_DEVICE void Set(int64_t i, Real value) const {
-    const auto whole = [&]() -> int64_t {
-      if constexpr (std::is_integral_v<Real>) {
-        return value;
-      } else {
-        return fabs(value) < Real{0x1p63} ? static_cast<int64_t>(value) : 0;
-      }
-    };
-    switch (dtype_) {
-      case kFloat32: At<float>(i) = static_cast<float>(value); break;
-      case kBFloat16: At<BFloat16>(i) = BFloat16(static_cast<float>(value)); break;
-      case kInt32: At<int32_t>(i) = static_cast<int32_t>(whole()); break;
-      case kInt64: At<int64_t>(i) = whole(); break;
-      case kUInt8: At<uint8_t>(i) = static_cast<uint8_t>(whole()); break;
-    }
-  }
-
- private:
-  template <typename T>
-  TESSERA_HOST_DEVICE T& At(int64_t i) const {
-    return static_cast<T*>(data_)[i];
-  }
-
-  void* data_;
-  DType dtype_;
-};
 
 // CUDA's own sine spills to local memory for the sake of huge arguments.
 TESSERA_HOST_DEVICE inline double Sine(double x, bool cosine) {
@@ -84,6 +39,7 @@ TESSERA_HOST_DEVICE Real Calculate(Formula formula, Real a, Real b) {
     case Formula::kCos: return static_cast<Real>(Sine(a, true));
     case Formula::kTanh: return std::tanh(a);
     case Formula::kSigmoid: return 1 / (1 + std::exp(-a));
+    case Formula::kErf: return std::erf(a);
     case Formula::kAdd: return a + b;
     case Formula::kSub: return a - b;
     case Formula::kMul: return a * b;
@@ -108,6 +64,18 @@ TESSERA_HOST_DEVICE inline int64_t Calculate(Formula formula, int64_t a, int64_t
   return static_cast<int64_t>(power);
 }
 
+// log(1 + exp(beta * x)) / beta, in a form that cannot overflow. Its result is never an integer.
+template <typename Real>
+TESSERA_HOST_DEVICE Real Softplus(Real x, Real beta, Real threshold) {
+  if constexpr (std::is_floating_point_v<Real>) {
+    const Real scaled = beta * x;
+    if (scaled <= threshold) {
+      return ((scaled > 0 ? scaled : 0) + std::log1p(std::exp(-std::abs(scaled)))) / beta;
+    }
+  }
+  return x;
+}
+
 template <typename Real>
 TESSERA_HOST_DEVICE Real Evaluate(Formula formula, Real a, Real b, Real c, int64_t index) {
   switch (formula) {
@@ -123,6 +91,7 @@ TESSERA_HOST_DEVICE Real Evaluate(Formula formula, Real a, Real b, Real c, int64
     case Formula::kAnd: return a != 0 && b != 0;
     case Formula::kOr: return a != 0 || b != 0;
     case Formula::kWhere: return a != 0 ? b : c;
+    case Formula::kSoftplus: return Softplus(a, b, c);
     default: return Calculate(formula, a, b);
   }
 }
@@ -172,30 +141,6 @@ struct MapBody {
   std::array<Strides, 4> strides{};
 };
 
-// An operand of [outer, length, inner], as outer * inner lines.
-struct Lines {
-  template <typename Mode>
-  explicit Lines(const Mode& operand)
-      : elements(operand), length(operand.shape()[1]), inner(operand.shape()[2]) {}
-
-  static int64_t CountIn(const Operand& operand) { return operand.shape()[0] * operand.shape()[2]; }
-  TESSERA_HOST_DEVICE int64_t At(int64_t line, int64_t j) const {
-    return (line / inner * length + j) * inner + line % inner;
-  }
-  template <typename Real>
-  TESSERA_HOST_DEVICE Real Get(int64_t line, int64_t j) const {
-    return elements.Get<Real>(At(line, j));
-  }
-  template <typename Real>
-  TESSERA_HOST_DEVICE void Set(int64_t line, int64_t j, Real value) const {
-    elements.Set(At(line, j), value);
-  }
-
-  Elements elements;
-  int64_t length;
-  int64_t inner;
-};
-
 struct SumAlongBody {
   TESSERA_HOST_DEVICE void operator()(int64_t line) const {
     double sum = 0;
@@ -207,43 +152,26 @@ struct SumAlongBody {
 };
 
 template <typename Real>
-struct TopAlongBody {
-  TESSERA_HOST_DEVICE static bool Precedes(Real a, int64_t i, Real b, int64_t j) {
-    if (IsNan(a) || IsNan(b)) return IsNan(a) && (!IsNan(b) || i < j);
-    return a > b || (a == b && i < j);
-  }
-
-  // Each round selects the largest element that ranks below the previous round's.
-  TESSERA_HOST_DEVICE void operator()(int64_t line) const {
-    Real last = 0;
-    int64_t last_index = -1;
-    for (int64_t round = 0; round < values.length; ++round) {
-      Real best = 0;
-      int64_t best_index = -1;
-      for (int64_t j = 0, at = x.At(line, 0); j < x.length; ++j, at += x.inner) {
-        const Real value = x.elements.Get<Real>(at);
-        if (round > 0 && !Precedes(last, last_index, value, j)) continue;
-        if (best_index < 0 || Precedes(value, j, best, best_index)) best = value, best_index = j;
-      }
-      last = best;
-      last_index = best_index;
-      values.Set(line, round, best);
-      indices.Set(line, round, best_index);
-    }
-  }
-  Lines x, values, indices;
-};
-
-template <typename Real>
 struct GatherAlongBody {
   TESSERA_HOST_DEVICE void operator()(int64_t element) const {
-    const int64_t line = element / (out.length * out.inner) * out.inner + element % out.inner;
-    const auto j = indices.elements.Get<int64_t>(element);
+    const auto j =
+        indices.elements.Get<int64_t>(shares_indices ? element / out.inner % out.length : element);
     if (j < 0 || j >= x.length) return out.elements.Set(element, outside);
-    out.elements.Set(element, x.Get<Real>(line, j));
+    out.elements.Set(element, x.Get<Real>(out.LineOf(element), j));
   }
   Lines x, indices, out;
   float outside;
+  bool shares_indices;
+};
+
+template <typename Real>
+struct ScatterAlongBody {
+  TESSERA_HOST_DEVICE void operator()(int64_t element) const {
+    out.Set(x.LineOf(element), indices.Get<int64_t>(element), x.elements.Get<Real>(element));
+  }
+  Lines x;
+  Elements indices;
+  Lines out;
 };
 
 template <typename Real>
@@ -285,14 +213,14 @@ void RunGeneral(const SumAlong& k, ForEach for_each) {
   for_each(Lines::CountIn(k.x), SumAlongBody{Lines(k.x), Lines(k.out)});
 }
 template <typename ForEach>
-void RunGeneral(const TopAlong& k, ForEach for_each) {
-  RunExactly<TopAlongBody>(k.x.dtype(), for_each, Lines::CountIn(k.x), Lines(k.x), Lines(k.values),
-                           Lines(k.indices));
-}
-template <typename ForEach>
 void RunGeneral(const GatherAlong& k, ForEach for_each) {
   RunExactly<GatherAlongBody>(k.x.dtype(), for_each, k.out.elements(), Lines(k.x), Lines(k.indices),
-                              Lines(k.out), k.outside);
+                              Lines(k.out), k.outside, Lines::CountIn(k.indices) == 1);
+}
+template <typename ForEach>
+void RunGeneral(const ScatterAlong& k, ForEach for_each) {
+  RunExactly<ScatterAlongBody>(k.x.dtype(), for_each, k.x.elements(), Lines(k.x),
+                               Elements(k.indices), Lines(k.out));
 }
 template <typename ForEach>
 void RunGeneral(const ScatterAddAlong& k, ForEach for_each) {
@@ -300,7 +228,8 @@ void RunGeneral(const ScatterAddAlong& k, ForEach for_each) {
                                   Lines(k.indices), Lines(k.out));
 }
 
-#define TESSERA_GENERAL_KERNELS(Apply) \
-  Apply(Map) Apply(SumAlong) Apply(TopAlong) Apply(GatherAlong) Apply(ScatterAddAlong)
+#define TESSERA_GENERAL_KERNELS(Apply)                                                 \
+  Apply(Map) Apply(SumAlong) Apply(CumsumAlong) Apply(GatherAlong) Apply(ScatterAlong) \
+      Apply(ScatterAddAlong)
 
 }  // namespace tessera::kernels

@@ -1,6 +1,7 @@
 // Forwards each kernel's `WorkspaceBytes` to the CPU or CUDA implementation.
 #include "tessera/tensor/cpu/workspace.h"
 #include "tessera/tensor/cuda/workspace.h"
+#include "tessera/tensor/kernels/general.h"
 
 #define TESSERA_DEFINE_WORKSPACE(Kernel)                                                \
   int64_t Kernel::WorkspaceBytes(const DeviceTraits& device) const {                    \
@@ -19,6 +20,16 @@ TESSERA_DEFINE_WORKSPACE(EmbeddingBackward)
 TESSERA_DEFINE_WORKSPACE(Gemm)
 TESSERA_DEFINE_WORKSPACE(NormBackward)
 TESSERA_DEFINE_WORKSPACE(SgdUpdate)
+TESSERA_DEFINE_WORKSPACE(SortAlong)
 TESSERA_DEFINE_WORKSPACE(SumRows)
+
+// The totals of the chunks at every level, which are the same on both devices.
+int64_t CumsumAlong::WorkspaceBytes(const DeviceTraits& /*device*/) const {
+  int64_t totals = 0;
+  for (int64_t length = x.shape()[1]; length > kChunk; length = CeilDiv(length, kChunk)) {
+    totals += CeilDiv(length, kChunk);
+  }
+  return x.shape().With(1, totals).elements() * SizeOf(kInt64);
+}
 
 }  // namespace tessera::kernels

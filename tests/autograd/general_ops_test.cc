@@ -4,42 +4,13 @@
 #include <sstream>
 
 #include "gmock/gmock.h"
-#include "tessera/tessera.h"
-#include "tessera/tests/support/test_device.h"
-#include "tessera/tests/support/values.h"
+#include "tessera/tests/autograd/general_ops.h"
 
 namespace tessera::testing {
 namespace {
 
 using ::testing::AllOf;
 using ::testing::HasSubstr;
-using Values = std::vector<float>;
-using Given = const std::vector<Variable>&;
-
-class GeneralOps : public DeviceTest {
- protected:
-  Variable Of(const Shape& shape, const Values& values, DType dtype = kFloat32) {
-    return ops::Cast(FromFloats(device(), values, shape), dtype);
-  }
-  Variable Counting(const Shape& shape, DType dtype = kFloat32) {
-    return ops::Reshape(ops::Arange(device(), shape.elements(), dtype), shape);
-  }
-  static Values Read(const Variable& x) { return ToFloats(ops::Cast(x, kFloat32).tensor()); }
-  static ::testing::AssertionResult Is(const Variable& x, const std::string& description,
-                                       const Values& values) {
-    if (x.tensor().Describe() != description) return ::testing::AssertionFailure() << x;
-    return AllClose(Read(x), values, 1e-6);
-  }
-  // The step is small, because some of these ops have corners.
-  absl::Status Check(const std::vector<Shape>& shapes, const Differentiable& function) {
-    std::vector<Tensor> inputs;
-    inputs.reserve(shapes.size());
-    for (const Shape& shape : shapes)
-      inputs.push_back(RandomTensor(device(), shape, inputs.size()));
-    return CheckGradients(function, inputs, {.step = 1.0F / 512});
-  }
-  const absl::Status kRight = absl::OkStatus();
-};
 
 TEST_F(GeneralOps, ArithmeticBroadcastsBothWays) {
   const Variable column = Of({2, 1}, {10, 20});
@@ -144,6 +115,7 @@ TEST_F(GeneralOps, UnaryFunctions) {
                                    {ops::Sin, std::sin, 3},
                                    {ops::Cos, std::cos, 3},
                                    {ops::Tanh, std::tanh},
+                                   {ops::Erf, std::erf},
                                    {ops::Rsqrt, [](double x) { return 1 / std::sqrt(x); }, 2},
                                    {ops::Sigmoid, [](double x) { return 1 / (1 + std::exp(-x)); }},
                                    {ops::Silu, [](double x) { return x / (1 + std::exp(-x)); }},
@@ -155,6 +127,28 @@ TEST_F(GeneralOps, UnaryFunctions) {
     EXPECT_TRUE(Is(each.op(x), "fp32[300]", expected));
     EXPECT_EQ(Check({{5}}, [&](Given in) { return each.op(in[0] + each.shift); }), kRight);
   }
+}
+
+TEST_F(GeneralOps, SoftplusIsLinearAboveItsThreshold) {
+  const Values inputs = {-30, -1, 0, 0.5, 0.75, 19, 21, 500};
+  for (const auto& [beta, threshold] : {std::pair{1.0F, 20.0F}, {2, 1}, {-1, 20}, {1, INFINITY}}) {
+    const Variable x = Variable::Leaf(Of({8}, inputs).tensor());
+    const Variable y = ops::Softplus(x, beta, threshold);
+    Loss{ops::Sum(y)}.Backward();
+    const Values values = Read(y);
+    const Values slopes = Read(x.gradient());
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      const double scaled = beta * inputs[i];
+      const double value = scaled > threshold ? inputs[i] : std::log1p(std::exp(scaled)) / beta;
+      const double slope = scaled > threshold ? 1 : 1 / (1 + std::exp(-scaled));
+      EXPECT_NEAR(values[i], value, 1e-6 * std::abs(value) + 1e-38) << beta << " " << i;
+      EXPECT_NEAR(slopes[i], slope, 1e-6 * slope + 1e-38) << beta << " " << i;
+    }
+  }
+  EXPECT_TRUE(Is(ops::Softplus(Of({3}, {NAN, INFINITY, -INFINITY}, kBFloat16)), "bf16[3]",
+                 {NAN, INFINITY, 0}));
+  EXPECT_TRUE(Is(ops::Softplus(Counting({1}, kInt32)), "fp32[1]", {M_LN2}));
+  EXPECT_EQ(Check({{5}}, [](Given in) { return ops::Softplus(in[0], 3); }), kRight);
 }
 
 TEST_F(GeneralOps, ComparisonsAndWhere) {

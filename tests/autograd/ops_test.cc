@@ -116,7 +116,8 @@ TEST_F(OpGradient, EachGeluHasItsOwnForm) {
   EXPECT_NEAR(Read(ops::ExactGelu(x))[0], -0.04550026, 1e-7);
   EXPECT_NEAR(Read(ops::GeGlu(x, up))[0], -0.4540231, 1e-6);
   EXPECT_NEAR(Read(ops::ExactGeGlu(x, up))[0], -0.4550026, 1e-6);
-  EXPECT_THAT(ErrorOf([&] { ops::GeGlu(x, {}); }), HasSubstr("GeGlu cannot combine"));
+  EXPECT_THAT(ErrorOf([&] { ops::GeGlu(x, {}); }),
+              HasSubstr("GeGlu was given an undefined tensor as `up`"));
 }
 
 TEST_F(OpGradient, AGatedOutputIsNotSavedForTheNextLayer) {

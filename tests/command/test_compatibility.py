@@ -76,6 +76,29 @@ def test_no_new_name_is_ambiguous_after_using_namespace_tessera(prefix):
     assert "ambiguous" in compile_cpp(prefix, program + "struct Mesh;\nMesh* own;\n").stderr
 
 
+OWN_FUNCTIONS = """
+#include <iostream>
+#include "tessera/tessera.h"
+using namespace tessera;
+struct Own {};
+Own Split(const Variable&, int64_t, int);
+Own Stack(const std::vector<Variable>&, int);
+Own Sort(const Variable&, int = -1, bool = false);
+Own Pad(const Variable&, const std::vector<int64_t>&, Number = 0);
+Own Softplus(const Variable&);
+Own operator<<(std::ostream&, const Shape&);
+std::vector<Own> Use(const Variable& x) {
+  return {Split(x, 2, 0), Stack({x}, 0), Sort(x), Pad(x, {1, 1}), Softplus(x),
+          std::cout << x.shape()};
+}
+"""
+
+
+def test_a_programs_own_ops_and_printing_are_still_the_ones_called(prefix):
+    result = compile_cpp(prefix, OWN_FUNCTIONS)
+    assert result.returncode == 0, result.stderr
+
+
 def test_the_version_macros_agree_with_the_command_and_the_package(prefix, tmp_path):
     version = Tessera(prefix / "bin", tmp_path, "cpu").succeed("--version").split()[1]
     major, minor, patch = map(int, version.split("."))

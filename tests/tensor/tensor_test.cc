@@ -1,6 +1,7 @@
 #include "tessera/tensor/tensor.h"
 
 #include <cmath>
+#include <sstream>
 
 #include "gmock/gmock.h"
 #include "tessera/tensor/kernels/copy.h"
@@ -31,6 +32,16 @@ TEST(ShapeTest, RefusesWhatCannotBeATensor) {
   EXPECT_THAT(ErrorOf([] { Shape({2})[1]; }), HasSubstr("has no dimension 1"));
 }
 
+TEST(ShapeTest, Prints) {
+  std::ostringstream out;
+  out << Shape{2, 3} << Shape{};
+  EXPECT_EQ(out.str(), "[2, 3][]");
+  EXPECT_EQ(ErrorOf([] { TESSERA_CHECK(false, 1, " of ", Shape({2, 3})); }), "1 of [2, 3]");
+#if !defined(ABSL_LTS_RELEASE_VERSION) || ABSL_LTS_RELEASE_VERSION >= 20230125
+  EXPECT_EQ(absl::StrCat(Shape{2, 3}), "[2, 3]");
+#endif
+}
+
 TEST_F(TensorTest, ViewsShareMemory) {
   const Tensor matrix = Tensor::Full(device(), {3, 2}, kBFloat16, 1);
   Launch(kernels::Fill{.out = matrix.Narrow(1, 1), .value = 5});
@@ -50,10 +61,18 @@ TEST_F(TensorTest, AViewSurvivesReleaseOfItsStorage) {
   EXPECT_THAT(ToFloats(view), Each(7));
 }
 
-TEST_F(TensorTest, AKernelRefusesTensorsOfAnotherDevice) {
-  const Tensor foreign = Tensor::Empty(*Device::Cpu(), {4}, kFloat32);
-  EXPECT_THAT(ErrorOf([&] { Launch(device().compute(), kernels::Fill{.out = foreign}); }),
-              HasSubstr("on another device"));
+TEST_F(TensorTest, AKernelRefusesTensorsOfAnotherDeviceAndTellsTheTwoApart) {
+  const std::shared_ptr<Device> twin = internal::CreateDevice(NewTestBackend());
+  EXPECT_NE(twin->label(), device().label());
+  EXPECT_THAT(device().label(), HasSubstr(device().Describe()));
+  EXPECT_EQ(device().host().label(), "the host of " + device().label());
+  for (Device* other : {twin.get(), &device().host(), &twin->host()}) {
+    const Tensor foreign = Tensor::Empty(*other, {4}, kFloat32, {.owner = MakeName("wte")});
+    EXPECT_EQ(ErrorOf([&] { Launch(device().compute(), kernels::Fill{.out = foreign}); }),
+              absl::StrCat("Fill runs on ", device().label(),
+                           ", but was given a tensor on another device: ", other->label(),
+                           ". The tensor is in activations of wte"));
+  }
 }
 
 TEST(TensorLifetimeTest, ATensorKeepsItsDeviceAlive) {

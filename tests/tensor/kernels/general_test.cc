@@ -5,6 +5,7 @@
 #include <map>
 #include <numeric>
 
+#include "tessera/tensor/kernels/sort.h"
 #include "tessera/tests/tensor/kernels/bench.h"
 
 namespace tessera::testing {
@@ -34,6 +35,7 @@ TEST_P(GeneralTest, EveryFormulaOnAColumnAndATransposedMatrix) {
       {Formula::kCos, [](double a, double) { return std::cos(a); }},
       {Formula::kTanh, [](double a, double) { return std::tanh(a); }},
       {Formula::kSigmoid, [](double a, double) { return 0.5 + 0.5 * std::tanh(a / 2); }},
+      {Formula::kErf, [](double a, double) { return std::erf(a); }},
       {Formula::kAdd, [](double a, double b) { return a + b; }},
       {Formula::kSub, [](double a, double b) { return a - b; }},
       {Formula::kMul, [](double a, double b) { return a * b; }},
@@ -65,34 +67,98 @@ TEST_P(GeneralTest, EveryFormulaOnAColumnAndATransposedMatrix) {
   }
 }
 
-TEST_P(GeneralTest, SumAndTop) {
+TEST_P(GeneralTest, Sum) {
   for (const Shape& shape : kLineShapes) {
     const Array x = RandomArray(shape, dtype(), 1);
-    const Shape two = shape.With(1, 2);
     Values sums(shape[0] * shape[2]);
-    Values values(two.elements());
-    Values places(two.elements());
     for (int64_t line = 0; line < std::ssize(sums); ++line) {
-      const auto value = [&](int64_t j) { return x[IndexOf(shape, line, j)]; };
-      std::vector<int64_t> order(shape[1]);
-      std::iota(order.begin(), order.end(), 0);
-      std::ranges::stable_sort(order, std::greater(), value);
-      for (const int64_t j : order) sums[line] += value(j);
-      for (const int j : {0, 1}) {
-        values[IndexOf(two, line, j)] = value(order[j]);
-        places[IndexOf(two, line, j)] = static_cast<double>(order[j]);
-      }
+      for (int64_t j = 0; j < shape[1]; ++j) sums[line] += x[IndexOf(shape, line, j)];
     }
     Verify([&](Bench& bench) {
       const Tensor sum = bench.Blank(shape.With(1, 1), kFloat32);
-      const Tensor top = bench.Blank(two, dtype());
-      const Tensor indices = bench.Blank(two, kInt32);
       Launch(kernels::SumAlong{bench.Put(x), sum});
-      Launch(kernels::TopAlong{bench.Put(x), top, indices});
       bench.Expect("sum", sum, sums, kFewOperations);
-      bench.Expect("values", top, values, kExact);
+    });
+  }
+}
+
+// Few distinct values in a narrow dtype, so that there are many ties.
+Array LinesOf(const Shape& shape, DType dtype) {
+  if (IsFloating(dtype)) return RandomArray(shape, dtype, 1);
+  Array x = RandomArray(shape, kFloat32, 1, dtype == kInt64 ? 1e12 : 100);
+  for (double& value : x.values) value = std::floor(dtype == kUInt8 ? value + 128 : value);
+  x.dtype = dtype;
+  return x;
+}
+
+class LinesTest : public KernelTest {
+ protected:
+  void VerifySort(const Shape& shape, const Array& x, int64_t kept, bool descending) {
+    SCOPED_TRACE(absl::StrCat(NameOf(x.dtype), shape.ToString(), " ", kept, " ", descending));
+    const Shape first = shape.With(1, kept);
+    Values values(first.elements());
+    Values places(first.elements());
+    for (int64_t line = 0; line < shape[0] * shape[2]; ++line) {
+      std::vector<std::pair<double, int64_t>> order(shape[1]);
+      for (int64_t j = 0; j < shape[1]; ++j) {
+        order[j] = {(descending ? -1 : 1) * x[IndexOf(shape, line, j)], j};
+      }
+      std::sort(order.begin(), order.end());
+      for (int64_t j = 0; j < kept; ++j) {
+        values[IndexOf(first, line, j)] = x[IndexOf(shape, line, order[j].second)];
+        places[IndexOf(first, line, j)] = static_cast<double>(order[j].second);
+      }
+    }
+    Verify([&](Bench& bench) {
+      const Tensor sorted = bench.Blank(first, x.dtype);
+      const Tensor indices = bench.Blank(first, kInt32);
+      Launch(kernels::SortAlong{bench.Put(x), sorted, indices, descending});
+      bench.Expect("values", sorted, values, kExact);
       bench.Expect("indices", indices, places, kExact);
     });
+  }
+};
+
+TEST_F(LinesTest, SortAndTopKOnEitherSideOfARunsLength) {
+  for (const DType dtype : {kFloat32, kBFloat16, kInt32, kInt64, kUInt8}) {
+    for (const Shape& shape : {Shape{3, 5, 7}, {2, 16, 1}, {2, 17, 3}, {2, 301, 2}, {0, 4, 2}}) {
+      for (const int64_t kept : {int64_t{1}, shape[1] / 3, shape[1] - 1, shape[1]}) {
+        VerifySort(shape, LinesOf(shape, dtype), kept, /*descending=*/kept % 2 == 1);
+      }
+    }
+  }
+}
+
+TEST_F(LinesTest, SortAndTopKOfLongLines) {
+  const Shape shape = {2, 17'001, 1};
+  VerifySort(shape, LinesOf(shape, kInt32), shape[1], /*descending=*/false);
+  VerifySort(shape, LinesOf(shape, kBFloat16), 50, /*descending=*/true);
+  // Every element beats all before it.
+  const auto rising = [](int64_t i) { return static_cast<double>(i); };
+  VerifySort(shape, {shape, kFloat32, Tabulate(shape.elements(), rising)}, 50, /*descending=*/true);
+}
+
+TEST_F(LinesTest, CumsumInBothDirectionsWithUpToThreeLevelsOfTotals) {
+  for (const DType dtype : {kFloat32, kBFloat16, kInt32}) {
+    for (const Shape& shape :
+         {Shape{3, 32, 2}, {2, 33, 3}, {2, 1100, 3}, {1, 33'000, 1}, {0, 40, 2}}) {
+      const Array x = LinesOf(shape, dtype);
+      for (const bool reverse : {false, true}) {
+        Values sums(shape.elements());
+        for (int64_t line = 0; line < shape[0] * shape[2]; ++line) {
+          double sum = 0;
+          for (int64_t j = 0; j < shape[1]; ++j) {
+            const int64_t at = IndexOf(shape, line, reverse ? shape[1] - 1 - j : j);
+            sums[at] = sum += x[at];
+          }
+        }
+        Verify([&](Bench& bench) {
+          const Tensor out = bench.Blank(shape, IsFloating(dtype) ? dtype : kInt64);
+          Launch(kernels::CumsumAlong{bench.Put(x), out, reverse});
+          bench.Expect("sums", out, sums, IsFloating(dtype) ? kFewOperations : kExact);
+        });
+      }
+    }
   }
 }
 
