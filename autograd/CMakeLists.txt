@@ -1,6 +1,6 @@
 tessera_objects(autograd
   engine.cc gradient_check.cc init.cc lora.cc module.cc node.cc parameter.cc random_scope.cc
-  recomputation.cc saved.cc trace.cc variable.cc layers/linear.cc
+  offloader.cc recomputation.cc saved.cc trace.cc variable.cc layers/linear.cc
   fused/layers.cc fused/mlp.cc fused/project.cc fused/self_attention.cc
   ops/activation.cc ops/attention.cc ops/compare.cc ops/create.cc ops/cross_entropy.cc
   ops/dropout.cc ops/elementwise.cc ops/embedding.cc ops/indexing.cc ops/linear.cc ops/losses.cc

@@ -20,7 +20,8 @@ auto Call(Derived& module, Method method, const Arguments&... arguments) {
   call.Begin();
   if (call.recomputes()) {
     call.RecomputeWith(
-        [&module, method, arguments...] { std::invoke(method, module, arguments...); });
+        [&module, method, arguments...] { std::invoke(method, module, arguments...); },
+        arguments...);
   }
   if constexpr (std::is_void_v<std::invoke_result_t<Method, Derived&, const Arguments&...>>) {
     std::invoke(method, module, arguments...);

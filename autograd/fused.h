@@ -6,9 +6,10 @@
 //   x = fused::Mlp(other_norm(x), {.gate = &gate, .up = &up, .down = &down}, /*residual=*/x);
 //
 // The layers keep their own parameters, so names, checkpoints and exports are as without fusion.
-// LoRA's adapters are fused too. A layer that has another adapter or hooks, is recomputed by
-// itself, or is of a derived class is called as usual instead, to the same result. Like an input, a
-// residual is cast to the weights' dtype; add it yourself to keep it in fp32 beside bf16 weights.
+// LoRA's adapters are fused too. A layer that has another adapter or hooks, is recomputed or
+// offloaded by itself, or is of a derived class is called as usual instead, to the same result.
+// Like an input, a residual is cast to the weights' dtype; add it yourself to keep it in fp32
+// beside bf16 weights.
 #pragma once
 
 #include <optional>
@@ -22,12 +23,9 @@ namespace tessera::fused {
 // The layers' outputs, concatenated along the last dimension, plus `residual` if that is defined.
 // It is one GEMM, forward and for each gradient, if the layers agree in dtype, in having a bias and
 // in being frozen. Declare them one after another, in this order, or their weights are copied
-// together at each use.
+// together at each use. `ops::Split` cuts the result apart.
 Variable Project(const Variable& x, const std::vector<Linear*>& layers,
                  const Variable& residual = {});
-
-// Splits such an output along its last dimension, whose size the widths must add up to.
-std::vector<Variable> Split(const Variable& x, const std::vector<int64_t>& widths);
 
 struct SelfAttentionOptions {
   int64_t heads = 0;

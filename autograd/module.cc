@@ -78,6 +78,8 @@ namespace internal {
 
 struct ModuleCall::Record {
   Trace::Call call;
+  std::optional<Offloader::Scope> offloading;
+  std::shared_ptr<Recomputation> recomputation;
   std::optional<Recomputation::Scope> recomputing;
 };
 
@@ -90,6 +92,13 @@ ModuleCall::ModuleCall(Module& module)
 }
 
 ModuleCall::~ModuleCall() {
+  if (Recomputation::IsStopping()) {
+    try {
+      FirePostForward();
+    } catch (...) {
+      Recomputation::FailAfterStop(std::current_exception());
+    }
+  }
   for (; !unfinished_.empty(); unfinished_.pop_back()) {
     if (const auto& hook = unfinished_.back()->post_forward) hook({.failed = true});
   }
@@ -98,44 +107,60 @@ ModuleCall::~ModuleCall() {
 }
 
 void ModuleCall::Begin() {
-  if (module_.hooks_.empty() && !recomputes()) return;
+  // What a replay saves is used at once.
+  const bool offloads =
+      module_.offloads_activations_ && GradientsEnabled() && !Recomputation::IsReplaying();
+  if (module_.hooks_.empty() && !recomputes() && !offloads) return;
   record_ = std::make_unique<Record>();
   record_->call = {.begin = NextSequenceNumber(), .hooks = module_.hooks_};
   for (const auto& installed : record_->call.hooks) {
     HookHandle hooks = installed.lock();
     if (hooks == nullptr) continue;
+    Recomputation::BeforeHooks();
     if (const auto& hook = unfinished_.emplace_back(std::move(hooks))->pre_forward) hook();
   }
+  if (offloads) record_->offloading.emplace(module_.offloader_);
 }
 
-void ModuleCall::RecomputeWith(std::function<void()> forward) {
-  auto recomputation =
-      std::make_shared<Recomputation>([forward = std::move(forward), name = NameScope::Current(),
-                                       module = module_.lifetime(), training = in_training] {
-        const NameScope scope(name);
-        const absl::Cleanup restore = [outer = std::exchange(in_training, training)] {
-          in_training = outer;
-        };
-        TESSERA_CHECK(!module.expired(),
-                      "backward must recompute a module that has been destroyed");
-        forward();
-      });
-  record_->call.recomputation = recomputation;
-  record_->recomputing.emplace(std::move(recomputation));
+void ModuleCall::BeginFirstRun(std::function<void()> forward) {
+  auto replay = [forward = std::move(forward), name = NameScope::Current(),
+                 module = module_.lifetime(), training = in_training] {
+    const NameScope scope(name);
+    const absl::Cleanup restore = [outer = std::exchange(in_training, training)] {
+      in_training = outer;
+    };
+    TESSERA_CHECK(!module.expired(), "backward must recompute a module that has been destroyed");
+    forward();
+  };
+  record_->recomputation = std::make_shared<Recomputation>(
+      std::move(replay), /*selective=*/module_.recompute_ == Module::Rerun::kCheapOps);
+  record_->call.recomputation = record_->recomputation;
+  record_->recomputing.emplace(record_->recomputation);
+}
+
+void ModuleCall::Track(const Tensor& argument) { record_->recomputation->TrackArgument(argument); }
+
+void ModuleCall::FirePostForward() {
+  Trace& trace = *Trace::Current();
+  for (; !unfinished_.empty(); unfinished_.pop_back()) {
+    if (const auto& hook = unfinished_.back()->post_forward) {
+      hook({.kept_for_backward = GradientsEnabled() ? &trace.kept_for_backward : nullptr});
+    }
+  }
 }
 
 void ModuleCall::End() {
-  if (record_ == nullptr) return;
-  Trace& trace = *Trace::Current();
-  const bool recorded = GradientsEnabled();
-  record_->recomputing.reset();
-  for (; !unfinished_.empty(); unfinished_.pop_back()) {
-    if (const auto& hook = unfinished_.back()->post_forward) {
-      hook({.kept_for_backward = recorded ? &trace.kept_for_backward : nullptr});
+  if (record_ != nullptr) {
+    if (const auto recomputation = std::exchange(record_->recomputation, nullptr)) {
+      recomputation->EndFirstRun();
     }
+    record_->recomputing.reset();
+    record_->offloading.reset();
+    FirePostForward();
+    record_->call.end = NextSequenceNumber();
+    if (GradientsEnabled()) Trace::Current()->calls.push_back(std::move(record_->call));
   }
-  record_->call.end = NextSequenceNumber();
-  if (recorded) trace.calls.push_back(std::move(record_->call));
+  Recomputation::StopIfComplete();
 }
 
 }  // namespace internal

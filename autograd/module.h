@@ -18,6 +18,7 @@ class Module;
 namespace internal {
 class FusedLayers;
 class ModuleCall;
+class Offloader;
 }  // namespace internal
 
 // A module's parent, and its name there. The default is an unnamed root.
@@ -56,7 +57,16 @@ class Module {
   bool training() const { return training_; }
   void set_training(bool training);
   // Activation checkpointing: a call saves only its arguments, and backward reruns its forward.
-  void set_recompute(bool recompute) { recompute_ = recompute; }
+  // The rerun ends, by an exception, once it has rebuilt all that backward needs.
+  void set_recompute(bool recompute) { recompute_ = recompute ? Rerun::kAll : Rerun::kNothing; }
+  // The same, but a call also saves attention outputs and most GEMM results, and its rerun reuses
+  // them. Each of these two replaces what the other has set.
+  void set_selective_recompute(bool recompute) {
+    recompute_ = recompute ? Rerun::kCheapOps : Rerun::kNothing;
+  }
+  // What a call saves for backward, also in the modules that it calls, waits in pinned host memory.
+  // Parameters, and tensors that the program still refers to, stay on the device.
+  void set_offload_activations(bool offload) { offloads_activations_ = offload; }
 
   [[nodiscard]] HookHandle AddHooks(ModuleHooks hooks);
   int64_t hook_count() const;
@@ -76,6 +86,8 @@ class Module {
   friend class internal::FusedLayers;
   friend class internal::ModuleCall;
 
+  enum class Rerun : uint8_t { kNothing, kCheapOps, kAll };
+
   Module* parent_;
   Name path_;
   std::vector<Module*> children_;
@@ -83,7 +95,9 @@ class Module {
   std::vector<std::weak_ptr<const ModuleHooks>> hooks_;
   std::shared_ptr<const void> lifetime_ = std::make_shared<char>();
   bool training_ = true;
-  bool recompute_ = false;
+  Rerun recompute_ = Rerun::kNothing;
+  bool offloads_activations_ = false;
+  std::shared_ptr<internal::Offloader> offloader_;
 };
 
 namespace internal {
@@ -92,25 +106,43 @@ namespace internal {
 class ModuleCall {
  public:
   explicit ModuleCall(Module& module);
-  // If `End` was not reached, tells the post-forward hooks that the call has failed.
+  // If `End` was not reached, tells the post-forward hooks that the call has failed, unless it is
+  // part of a rerun that has ended early.
   ~ModuleCall();
   ModuleCall(const ModuleCall&) = delete;
   ModuleCall& operator=(const ModuleCall&) = delete;
 
   void Begin();
-  bool recomputes() const { return module_.recompute_ && GradientsEnabled(); }
-  void RecomputeWith(std::function<void()> forward);
+  bool recomputes() const {
+    return module_.recompute_ != Module::Rerun::kNothing && GradientsEnabled();
+  }
+  // `forward` holds one copy of each of `arguments`. Tensors among them can then be offloaded.
+  template <typename... Arguments>
+  void RecomputeWith(std::function<void()> forward, const Arguments&... arguments) {
+    BeginFirstRun(std::move(forward));
+    (Track(arguments), ...);
+  }
   void End();
 
  private:
   struct Record;
+
+  void BeginFirstRun(std::function<void()> forward);
+  void Track(const Tensor& argument);
+  void Track(const Variable& argument) { Track(argument.tensor()); }
+  void Track(const std::vector<Variable>& argument) {
+    for (const Variable& each : argument) Track(each);
+  }
+  template <typename Other>
+  void Track(const Other& /*argument*/) {}
+  void FirePostForward();
 
   Module& module_;
   NameScope scope_;
   bool outermost_;
   bool outer_training_;
   std::vector<HookHandle> unfinished_;
-  std::unique_ptr<Record> record_;  // Only if backward has something to do for the call.
+  std::unique_ptr<Record> record_;  // Only with hooks, recomputation or offloading.
 };
 
 }  // namespace internal
@@ -127,7 +159,9 @@ class Layer<Result(Arguments...)> : public Module {
   Result operator()(const Arguments&... arguments) {
     internal::ModuleCall call(*this);
     call.Begin();
-    if (call.recomputes()) call.RecomputeWith([this, arguments...] { Forward(arguments...); });
+    if (call.recomputes()) {
+      call.RecomputeWith([this, arguments...] { Forward(arguments...); }, arguments...);
+    }
     Result result = Forward(arguments...);
     call.End();
     return result;

@@ -12,7 +12,7 @@ Saved::Saved(const Tensor& tensor) {
   if (Recomputation::IsUnderWay()) {
     Recomputation::Save(slot_, tensor);
   } else {
-    *slot_ = {.tensor = tensor, .version = tensor.storage()->version()};
+    *slot_ = {internal::SavedTensor(tensor)};
   }
 }
 
@@ -28,16 +28,13 @@ Saved::Saved(const Variable& variable) {
 const Tensor& Saved::Get() const {
   static const Tensor kUndefined;
   if (slot_ == nullptr) return kUndefined;
-  if (slot_->recompute) {
-    const Tensor recomputed = slot_->recompute();
-    *slot_ = {.tensor = recomputed, .version = recomputed.storage()->version()};
-  }
-  const Tensor& tensor = slot_->tensor;
+  if (slot_->recompute) *slot_ = {internal::SavedTensor(slot_->recompute())};
+  const Tensor& tensor = slot_->tensor.Get();
   TESSERA_CHECK(tensor, "backward needs a tensor that recomputation has not supplied");
   const Storage& storage = *tensor.storage();
   TESSERA_CHECK(storage.allocated(), "backward needs ", tensor.Describe(), " in ",
                 storage.tag().ToString(), ", which has been released");
-  TESSERA_CHECK(storage.version() == slot_->version, "backward needs ", tensor.Describe(), " in ",
+  TESSERA_CHECK(!slot_->tensor.is_overwritten(), "backward needs ", tensor.Describe(), " in ",
                 storage.tag().ToString(), ", which has been overwritten since forward");
   return tensor;
 }

@@ -11,7 +11,7 @@ namespace tessera {
 class Recomputation;
 
 // A tensor saved for backward. Under activation checkpointing it is only a placeholder, which is
-// filled when the module is recomputed.
+// filled when the module is recomputed. With activation offloading, it may wait on the host.
 class Saved {
  public:
   Saved() = default;
@@ -26,12 +26,7 @@ class Saved {
  private:
   friend class Recomputation;
 
-  struct Slot {
-    Tensor tensor;
-    int64_t version = 0;
-    std::shared_ptr<Recomputation> source;
-    std::function<Tensor()> recompute;
-  };
+  struct Slot;
 
   std::shared_ptr<Slot> slot_;
 };

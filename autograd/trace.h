@@ -24,8 +24,9 @@ struct Trace {
     std::weak_ptr<Recomputation> recomputation;
   };
 
-  std::vector<Call> calls;  // Only those with hooks or a recomputation.
+  std::vector<Call> calls;  // Only those with hooks, recomputation or offloading.
   std::vector<std::shared_ptr<void>> kept_for_backward;
+  int64_t activation_inputs = 0;  // See `Recomputation::ThinOut`.
 
   // This thread's; null outside any module call.
   static std::shared_ptr<Trace>& Current();

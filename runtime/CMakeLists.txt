@@ -31,7 +31,7 @@ tessera_objects(job
   train/run_folder.cc train/tensorboard.cc train/terminal.cc
   report/chart.cc report/curves.cc report/memory.cc report/report.cc report/streams.cc
   flag.cc cli/application.cc cli/config_file.cc cli/eval_command.cc cli/export_command.cc
-  cli/find_checkpoint.cc cli/list_flag.cc cli/lora_flags.cc
+  cli/activation_flags.cc cli/find_checkpoint.cc cli/list_flag.cc cli/lora_flags.cc
   cli/parse.cc cli/plan_command.cc cli/run_record.cc
   cli/standard_files.cc cli/stop_request.cc cli/stored_commands.cc cli/train_command.cc
   cli/train_flags.cc cli/train_log.cc)

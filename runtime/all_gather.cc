@@ -21,6 +21,8 @@ Tensor Exchanged(Mesh& mesh, CollectiveCall call, const Tensor& input, const Sha
 }  // namespace
 
 Variable AllGather(const Variable& x, const std::shared_ptr<Mesh>& mesh) {
+  RequireDefined("AllGather", "x", x);
+  TESSERA_CHECK(mesh != nullptr, "AllGather was given a null `mesh`");
   RequireFloating("AllGather", x);
   const Shape part = x.shape().rank() == 0 ? Shape{1} : x.shape();
   const Shape whole = part.With(0, part[0] * mesh->world().size());

@@ -1,5 +1,6 @@
 #include "tessera/tensor/launch.h"
 #include "tessera/tensor/backend.h"
+#include "tessera/tensor/side_streams.h"
 
 namespace tessera {
 
@@ -13,6 +14,13 @@ Sink::Sink(const Destination& destination)
     : Out(destination.tensor), accumulate_(destination.accumulate) {}
 
 namespace internal {
+namespace {
+
+thread_local int64_t side_stream_operations = 0;
+
+}  // namespace
+
+int64_t SideStreamOperations() { return side_stream_operations; }
 
 void Dispatcher::BindOperand(Operand& operand, bool writes, bool reads) {
   Storage* storage = operand.storage_;
@@ -52,6 +60,7 @@ void Dispatcher::Submit(Stream& stream, KernelTask task) {
   NotifyObservers(device, &stream);
   stream.queue_->Submit(name_, std::move(task));
   ++device.work().operations;
+  if (&stream != &device.compute()) ++side_stream_operations;
   for (const auto& observer : device.observers()) observer->OnQueued(stream, name_);
 }
 

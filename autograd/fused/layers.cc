@@ -9,7 +9,8 @@
 namespace tessera::internal {
 
 bool FusedLayers::CallIsOnlyForward(const Module& module) {
-  return module.hook_count() == 0 && !module.recompute_;
+  return module.hook_count() == 0 && module.recompute_ == Module::Rerun::kNothing &&
+         !module.offloads_activations_;
 }
 
 bool FusedLayers::JoinAdapter(const Module& module, ops::Projection& projection, int64_t column) {

@@ -1,6 +1,8 @@
 #include "tessera/autograd/fused.h"
 #include "tessera/autograd/fused/layers.h"
 #include "tessera/autograd/ops/activate.h"
+#include "tessera/autograd/ops/view.h"
+#include "tessera/autograd/recomputation.h"
 #include "tessera/tensor/launch.h"
 
 namespace tessera::fused {
@@ -75,9 +77,12 @@ Variable FusedMlp(const Variable& x, const ops::Projection& up, Activation activ
   const Variable addend = down.AsResidual(residual, x);
   // Allocate the longest-lived tensor first, so that freeing the others does not fragment memory.
   Tensor y = down.NewResult(input.tensor());
-  const Tensor hidden = up.NewResult(input.tensor());
-  const auto of_up = up.Forward(input.tensor(), hidden);
-  const auto of_down = down.Forward(Activate(hidden, activation), y, addend.tensor());
+  const auto of_up = up.Reduce(input.tensor());
+  const Tensor hidden = up.Result(input.tensor(), of_up);
+  Recomputation::ThinOut(hidden);
+  // Without adapters, a replay may not need the activation's output at all.
+  const Tensor active = down.adapters.empty() ? Tensor() : Activate(hidden, activation);
+  const auto of_down = down.Reduce(active);
 
   Inputs inputs = {&input, &addend};
   ops::ProjectionBackward up_backward(up, of_up, input.requires_gradient(), inputs);
@@ -86,6 +91,12 @@ Variable FusedMlp(const Variable& x, const ops::Projection& up, Activation activ
   ops::ProjectionBackward down_backward(down, of_down, reaches_up, inputs);
   const Saved saved_x = up_backward.needs_input() ? Saved(input) : Saved();
   const Saved saved_hidden = reaches_up || down_backward.needs_input() ? Saved(hidden) : Saved();
+  Recomputation::StopIfComplete();
+  const auto compute = [&]() -> Recomputation::Results {
+    down.Forward(active ? active : Activate(hidden, activation), of_down, y, addend.tensor());
+    return {y};
+  };
+  y = Recomputation::Keep(y.shape(), compute).front();
   return Record("Mlp", std::move(y), inputs,
                 MlpRule{std::move(up_backward), std::move(down_backward), saved_x, saved_hidden,
                         activation, down.inputs(), reaches_up});
@@ -95,7 +106,7 @@ Variable FusedMlp(const Variable& x, const ops::Projection& up, Activation activ
 Variable CallAndActivate(const Variable& x, const MlpLayers& layers, Activation activation) {
   if (layers.joined_gate) {
     const int64_t width = layers.down->inputs();
-    const std::vector<Variable> halves = Split((*layers.up)(x), {width, width});
+    const std::vector<Variable> halves = ops::Split((*layers.up)(x), width, -1);
     return ops::Activate(activation, halves[0], halves[1]);
   }
   if (layers.gate == nullptr) return ops::Activate(activation, (*layers.up)(x));

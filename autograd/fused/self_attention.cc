@@ -6,6 +6,7 @@
 namespace tessera::fused {
 
 Variable SelfAttention(Variable qkv, const SelfAttentionOptions& options) {
+  ops::RequireDefined("SelfAttention", "qkv", qkv);
   ops::RequireFloating("SelfAttention", qkv);
   const int64_t heads = options.heads;
   const int64_t key_value_heads = options.key_value_heads == 0 ? heads : options.key_value_heads;

@@ -3,6 +3,7 @@
 #include "tessera/autograd/node.h"
 #include "tessera/autograd/ops/activate.h"
 #include "tessera/autograd/ops/checks.h"
+#include "tessera/autograd/recomputation.h"
 #include "tessera/tensor/launch.h"
 
 namespace tessera::ops {
@@ -35,6 +36,8 @@ Variable Activate(kernels::Activation activation, const Variable& x, const Varia
   RequireFloating(op, x);
   RequireCompatible(!IsGated(activation) || (x.shape() == up.shape() && x.dtype() == up.dtype()),
                     op, x, up);
+  Recomputation::ThinOut(x.tensor());
+  Recomputation::ThinOut(up.tensor());
   const Saved saved_x(x.tensor());
   const Saved saved_up(up.tensor());
   const auto rule = [activation, saved_x, saved_up](Gradients& g) {

@@ -6,6 +6,7 @@
 #include "tessera/autograd/ops/attend.h"
 #include "tessera/autograd/ops/checks.h"
 #include "tessera/autograd/ops/dropout_mask.h"
+#include "tessera/autograd/recomputation.h"
 #include "tessera/tensor/kernels/documents.h"
 #include "tessera/tensor/launch.h"
 
@@ -73,16 +74,22 @@ Variable Attend(const kernels::AttentionProblem& p, const Variable& query, const
                 const Variable& value, const Tensor& document_starts) {
   Device& device = query.device();
   const bool joined = !key;
-  const Tensor output =
-      Tensor::Empty(device, {p.batch, p.length, p.heads * p.head_dim}, query.dtype());
-  const Tensor statistics = Tensor::Empty(device, {p.batch, p.heads, p.length}, kFloat32);
-  Launch(kernels::AttentionForward{.query = query.tensor(),
-                                   .key = (joined ? query : key).tensor(),
-                                   .value = (joined ? query : value).tensor(),
-                                   .output = output,
-                                   .log_sum_exp = statistics,
-                                   .problem = p,
-                                   .document_starts = document_starts});
+  const Shape shape = {p.batch, p.length, p.heads * p.head_dim};
+  Recomputation::StopIfComplete();
+  const auto results = Recomputation::Keep(shape, [&]() -> Recomputation::Results {
+    const Tensor mixed = Tensor::Empty(device, shape, query.dtype());
+    const Tensor log_sum_exp = Tensor::Empty(device, {p.batch, p.heads, p.length}, kFloat32);
+    Launch(kernels::AttentionForward{.query = query.tensor(),
+                                     .key = (joined ? query : key).tensor(),
+                                     .value = (joined ? query : value).tensor(),
+                                     .output = mixed,
+                                     .log_sum_exp = log_sum_exp,
+                                     .problem = p,
+                                     .document_starts = document_starts});
+    return {mixed, log_sum_exp};
+  });
+  const Tensor& output = results[0];
+  const Tensor& statistics = results[1];
 
   const auto rule = [p, joined, query = Saved(query), key = Saved(key), value = Saved(value),
                      output = Saved(output), statistics = Saved(statistics),

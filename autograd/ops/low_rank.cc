@@ -19,7 +19,7 @@ void ScaleInPlace(const Tensor& x, float factor) {
 
 }  // namespace
 
-LowRank::Activation LowRank::AddTo(const Tensor& x, const Tensor& y) const {
+LowRank::Activation LowRank::Reduce(const Tensor& x) const {
   const NameScope scope(name);
   const kernels::DropoutMask mask = DrawMask(dropout);
   const int64_t rows = x.shape().rows();
@@ -34,19 +34,24 @@ LowRank::Activation LowRank::AddTo(const Tensor& x, const Tensor& y) const {
                        .k = x.shape().columns(),
                        .transpose_b = true});
   ScaleInPlace(hidden, scale);
+  return {hidden, mask};
+}
+
+void LowRank::AddTo(const Activation& activation, const Tensor& y) const {
+  const NameScope scope(name);
+  const Tensor& hidden = activation.hidden;
   int64_t hidden_column = 0;
   for (size_t i = 0; i < b.size(); hidden_column += b[i++].shape()[1]) {
     Launch(kernels::Gemm{.a = hidden,
                          .b = b[i].tensor(),
                          .c = Destination{y, /*accumulate=*/true},
-                         .m = rows,
+                         .m = hidden.shape().rows(),
                          .n = b[i].shape()[0],
                          .k = b[i].shape()[1],
                          .transpose_b = true,
                          .a_column = hidden_column,
                          .c_column = columns[i]});
   }
-  return {hidden, mask};
 }
 
 LowRankBackward::LowRankBackward(const LowRank& adapters, const LowRank::Activation& activation,

@@ -22,7 +22,8 @@ struct LowRank {
     kernels::DropoutMask mask;
   };
 
-  Activation AddTo(const Tensor& x, const Tensor& y) const;
+  Activation Reduce(const Tensor& x) const;
+  void AddTo(const Activation& activation, const Tensor& y) const;
 };
 
 class LowRankBackward {

@@ -5,6 +5,7 @@
 #include "tessera/autograd/ops/linear.h"
 #include "tessera/autograd/ops/strided.h"
 #include "tessera/autograd/ops/view.h"
+#include "tessera/autograd/recomputation.h"
 #include "tessera/tensor/kernels/gemm.h"
 #include "tessera/tensor/launch.h"
 
@@ -66,12 +67,20 @@ Variable Matmul(const Variable& x, const Variable& y) {
   };
   const Variable a = spread(x);
   const Variable b = spread(y);
-  return Record("Matmul", BatchedGemm(a.tensor(), false, b.tensor(), false), {&a, &b},
-                [a = Saved(a), b = Saved(b)](Gradients& g) {
-                  const Tensor gradient = g.Take();
-                  if (g.Needs(0)) g.Give(0, BatchedGemm(gradient, false, b.Get(), true));
-                  if (g.Needs(1)) g.Give(1, BatchedGemm(a.Get(), true, gradient, false));
-                });
+  const auto rule = [a = Saved(a), b = Saved(b)](Gradients& g) {
+    const Tensor gradient = g.Take();
+    if (g.Needs(0)) g.Give(0, BatchedGemm(gradient, false, b.Get(), true));
+    if (g.Needs(1)) g.Give(1, BatchedGemm(a.Get(), true, gradient, false));
+  };
+  Recomputation::StopIfComplete();
+  const auto compute = [&]() -> Recomputation::Results {
+    return {BatchedGemm(a.tensor(), false, b.tensor(), false)};
+  };
+  // A result that is wider than its input, as attention scores are, is not worth its memory.
+  const bool widens = b.shape()[-1] > a.shape()[-1];
+  const auto results =
+      widens ? compute() : Recomputation::Keep(a.shape().With(-1, b.shape()[-1]), compute);
+  return Record("Matmul", results.front(), {&a, &b}, rule);
 }
 
 }  // namespace tessera::ops

@@ -3,6 +3,7 @@
 #include "tessera/autograd/ops/checks.h"
 #include "tessera/autograd/ops/elementwise.h"
 #include "tessera/autograd/ops/stacked.h"
+#include "tessera/autograd/recomputation.h"
 #include "tessera/tensor/kernels/gemm.h"
 #include "tessera/tensor/kernels/reduce.h"
 #include "tessera/tensor/launch.h"
@@ -42,8 +43,14 @@ Tensor Projection::NewResult(const Tensor& x) const {
   return Tensor::Empty(x.device(), x.shape().With(-1, outputs()), dtype(), {.owner = name});
 }
 
-Projection::Activations Projection::Forward(const Tensor& x, const Tensor& y,
-                                            const Tensor& residual) const {
+Projection::Activations Projection::Reduce(const Tensor& x) const {
+  Activations activations;
+  for (const LowRank& each : adapters) activations.push_back(each.Reduce(x));
+  return activations;
+}
+
+void Projection::Forward(const Tensor& x, const Activations& activations, const Tensor& y,
+                         const Tensor& residual) const {
   const NameScope scope(name);
   Launch(kernels::Gemm{.a = x,
                        .b = StackOf(weights, &Variable::tensor),
@@ -54,9 +61,17 @@ Projection::Activations Projection::Forward(const Tensor& x, const Tensor& y,
                        .k = x.shape().columns(),
                        .transpose_b = layout == WeightLayout::kOutputsByInputs,
                        .addend = residual});
-  Activations activations;
-  for (const LowRank& each : adapters) activations.push_back(each.AddTo(x, y));
-  return activations;
+  for (size_t i = 0; i < adapters.size(); ++i) adapters[i].AddTo(activations[i], y);
+}
+
+Tensor Projection::Result(const Tensor& x, const Activations& activations,
+                          const Tensor& residual) const {
+  const auto compute = [&]() -> Recomputation::Results {
+    const Tensor y = NewResult(x);
+    Forward(x, activations, y, residual);
+    return {y};
+  };
+  return Recomputation::Keep(x.shape().With(-1, outputs()), compute).front();
 }
 
 ProjectionBackward::ProjectionBackward(const Projection& projection,
@@ -135,13 +150,13 @@ void ProjectionBackward::Write(Gradients& g, int first,
 Variable Project(const Variable& x, const Projection& projection, const Variable& residual) {
   const Variable input = projection.AsInput(x);
   const Variable addend = projection.AsResidual(residual, x);
-  Tensor y = projection.NewResult(input.tensor());
-  const auto activations = projection.Forward(input.tensor(), y, addend.tensor());
+  const auto activations = projection.Reduce(input.tensor());
 
   Inputs inputs = {&input, &addend};
   ProjectionBackward backward(projection, activations, input.requires_gradient(), inputs);
   const Saved saved = backward.needs_input() ? Saved(input) : Saved();
-  return Record("Linear", std::move(y), inputs,
+  Recomputation::StopIfComplete();
+  return Record("Linear", projection.Result(input.tensor(), activations, addend.tensor()), inputs,
                 [backward = std::move(backward), saved](Gradients& g) {
                   Tensor gradient = g.Take();
                   backward.InputGradient(gradient, g.Open(0, gradient.dtype()));

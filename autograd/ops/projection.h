@@ -30,7 +30,13 @@ struct Projection {
 
   // Memory for the result of an input with the rows of `x`.
   Tensor NewResult(const Tensor& x) const;
-  Activations Forward(const Tensor& x, const Tensor& y, const Tensor& residual = {}) const;
+  // The first GEMM of each adapter. Backward needs nothing that `Forward` computes, so a replay can
+  // stop between the two.
+  Activations Reduce(const Tensor& x) const;
+  void Forward(const Tensor& x, const Activations& activations, const Tensor& y,
+               const Tensor& residual = {}) const;
+  // `Forward` into a new result, unless a selective replay has kept that.
+  Tensor Result(const Tensor& x, const Activations& activations, const Tensor& residual = {}) const;
 };
 
 // A projection's saved state and its gradient computations. Each function does nothing if its

@@ -63,7 +63,7 @@ Variable DecoderAttention::Attend(const Variable& x, const TokenPositions& posit
   }
   const int64_t keys = key_value_heads_ * options_.head_dim;
   const std::vector<Variable> parts =
-      fused::Split(std::exchange(qkv, {}), {heads_ * options_.head_dim, keys, keys});
+      ops::Split(std::exchange(qkv, {}), {heads_ * options_.head_dim, keys, keys}, -1);
   const Variable query = NormalizeAndRotate(*query_norm_, parts[0], positions.rope);
   const Variable key = NormalizeAndRotate(*key_norm_, parts[1], positions.rope);
   ops::AttentionOptions options = options_;

@@ -20,7 +20,7 @@ std::string FlagsOf(const Setting& setting) {
   const Recipe& recipe = setting.recipe;
   return absl::StrCat("--micro-batch ", recipe.micro_batch, " --zero-stage ",
                       recipe.sharding.zero_stage, " --offload ", NameOf(recipe.sharding.offload),
-                      recipe.recompute ? " --recompute" : "");
+                      tessera::FlagsOf(recipe.activations));
 }
 
 std::string AsJson(const Answer& answer) {
@@ -80,8 +80,10 @@ std::string AsText(const Answer& answer) {
 
 absl::StatusOr<Answer> SearchFor(int64_t size, const Task& task, const Setting& wanted,
                                  const std::set<std::string>& given, int64_t reserve) {
-  const Freedom freedom{!given.contains("micro-batch"), !given.contains("zero-stage"),
-                        !given.contains("recompute"), !given.contains("offload")};
+  const Freedom freedom{
+      !given.contains("micro-batch"), !given.contains("zero-stage"),
+      !given.contains("recompute") && !wanted.recipe.activations.recomputed_blocks,
+      !given.contains("offload")};
   // The size is that of a GPU, or on the CPU of the allocator, as with --memory-limit.
   const int64_t room = size - (wanted.kind == DeviceKind::kCuda ? reserve : 0);
   TESSERA_ASSIGN_OR_RETURN(const std::optional<Fit> fit, FindFit(task, wanted, freedom, room));

@@ -69,8 +69,7 @@ std::vector<Flag> MachineFlags(TrainFlags& f) {
       CountFlag("replicas", "Copies of the model, each sharded over ranks/N", f.replicas, 1,
                 kMostSamples),
       ChoiceFlag("offload", "What to keep in host memory", f.offload, {"none", "optimizer", "all"}),
-      SwitchFlag("recompute", "Activation checkpointing: recompute each block in backward",
-                 f.recompute),
+      f.activations.RecomputeFlag(),
       SizeFlag("memory-limit", "A cap on each rank's device memory, such as 512MiB",
                f.memory_limit),
       SizeFlag("reserve",
@@ -109,6 +108,7 @@ std::vector<Flag> LaterFlags(TrainFlags& f) {
       SwitchFlag("nondeterministic",
                  "Allow a faster backward of attention on CUDA, whose bits vary",
                  f.nondeterministic)};
+  std::ranges::move(f.activations.LaterFlags(), std::back_inserter(flags));
   for (Flag& flag : flags) {
     flag.show = [show = flag.show] { return show() == "false" ? "" : show(); };
     flag.may_change = true;
@@ -218,6 +218,7 @@ absl::Status TrainFlags::Resolve(const Task& task, DeviceKind kind, int ranks) {
     steps = std::max<int64_t>(1, static_cast<int64_t>(count));
   }
   steps = steps.value_or(1000);
+  activations.Resolve();
   TESSERA_RETURN_IF_ERROR(lora.Resolve());
   lr = lr.value_or(lora.rank ? std::max(task.lr, kLoraLearningRate) : task.lr);
   TESSERA_RETURN_IF_ERROR(ResolveSchedule());
@@ -260,7 +261,7 @@ Setting TrainFlags::ToSetting(const DeviceTraits& traits, int ranks) const {
                 .batch = batch,
                 .micro_batch = *micro_batch,
                 .shuffle = !no_shuffle,
-                .recompute = recompute,
+                .activations = activations.policy(),
                 .eval_every = eval_every.value_or(0),
                 .adamw = {*lr, beta1, beta2, eps, weight_decay, clip},
                 .sharding = {.compute_dtype = dtype == "bf16" ? kBFloat16 : kFloat32,

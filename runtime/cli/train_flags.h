@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "tessera/collectives/placement.h"
+#include "tessera/runtime/cli/activation_flags.h"
 #include "tessera/runtime/cli/lora_flags.h"
 #include "tessera/runtime/flag.h"
 #include "tessera/runtime/plan/plan.h"
@@ -48,7 +49,7 @@ struct TrainFlags {
   int64_t zero_stage = 3;
   int64_t replicas = 1;
   std::string offload = "none";
-  bool recompute = false;
+  ActivationFlags activations;
   std::optional<int64_t> memory_limit;
   std::optional<int64_t> reserve;
   bool no_plan = false;

@@ -36,17 +36,18 @@ class Search {
   Search(const Task& task, Freedom freedom, int64_t bytes)
       : task_(task), freedom_(freedom), bytes_(bytes) {}
 
-  // Offload is the last resort, and recompute the one before. ZeRO stages are compared by estimated
-  // time.
+  // Offload is the last resort, full recompute the one before, and selective before that. ZeRO
+  // stages are compared by estimated time.
   absl::StatusOr<std::optional<Fit>> Cheapest(const Setting& wanted) const {
     std::optional<Fit> best;
     Setting setting = wanted;
     Recipe& recipe = setting.recipe;
     for (const Offload offload : {Offload::kNone, Offload::kOptimizer, Offload::kAll}) {
-      for (const bool recompute : {false, true}) {
+      for (const Recompute recompute :
+           {Recompute::kNone, Recompute::kSelective, Recompute::kFull}) {
         for (const int stage : {3, 2, 1, 0}) {
           if (freedom_.offload) recipe.sharding.offload = offload;
-          if (freedom_.recompute) recipe.recompute = recompute;
+          if (freedom_.recompute) recipe.activations.recompute = recompute;
           if (freedom_.stage) recipe.sharding.zero_stage = stage;
           TESSERA_ASSIGN_OR_RETURN(std::optional<Fit> fit, WithLargestMicroBatch(setting));
           if (!fit) break;  // A lower stage needs more memory.
@@ -54,6 +55,7 @@ class Search {
           if (!freedom_.stage) break;
         }
         if (best) return best;
+        if (!freedom_.recompute) break;
       }
     }
     return best;
@@ -62,7 +64,7 @@ class Search {
   absl::StatusOr<bool> FitsAtAll(Setting setting) const {
     if (freedom_.micro_batch) setting.recipe.micro_batch = 1;
     if (freedom_.stage) setting.recipe.sharding.zero_stage = 3;
-    if (freedom_.recompute) setting.recipe.recompute = true;
+    if (freedom_.recompute) setting.recipe.activations.recompute = Recompute::kFull;
     if (freedom_.offload) setting.recipe.sharding.offload = Offload::kAll;
     TESSERA_ASSIGN_OR_RETURN(const std::optional<Fit> fit, Try(setting, /*may_split=*/false));
     return fit.has_value();

@@ -7,9 +7,9 @@ namespace tessera {
 namespace {
 
 // A fingerprint of the allocator. If it is equal at two points, the same allocations follow both.
-std::vector<int64_t> AllocatorState(const Device& device) {
-  std::vector<int64_t> state = {device.memory().reserved_bytes,
-                                device.memory().peak_reserved_bytes};
+std::vector<int64_t> AllocatorState(Device& device) {
+  std::vector<int64_t> state = {device.memory().reserved_bytes, device.memory().peak_reserved_bytes,
+                                device.host().memory().reserved_bytes};
   for (const LiveBlock& block : device.Snapshot().blocks) state.push_back(block.number);
   return state;
 }

@@ -22,10 +22,8 @@ absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Create(std::shared_ptr<Mesh> m
   std::unique_ptr<Trainer> trainer(new Trainer(std::move(mesh), task, recipe));
   Model& model = *trainer->model_;
   TESSERA_RETURN_IF_ERROR(trainer->PrepareParameters());
-  for (Module* block : model.blocks()) {
-    block->set_recompute(recipe.recompute);
-    trainer->sharding_.FullyShard(*block);
-  }
+  recipe.activations.ApplyTo(model.blocks());
+  for (Module* block : model.blocks()) trainer->sharding_.FullyShard(*block);
   trainer->sharding_.FullyShard(model);
   TESSERA_RETURN_IF_ERROR(trainer->sharding_.Materialize());
   if (recipe.only_evaluates) return trainer;

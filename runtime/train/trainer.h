@@ -5,6 +5,7 @@
 
 #include "tessera/autograd/lora.h"
 #include "tessera/runtime/task.h"
+#include "tessera/runtime/train/activation_policy.h"
 #include "tessera/runtime/train/base_checksums.h"
 #include "tessera/runtime/train/evaluation.h"
 #include "tessera/runtime/train/micro_batch_runner.h"
@@ -17,7 +18,7 @@ struct Recipe {
   int64_t batch = 1;        // Samples in a step, over all ranks.
   int64_t micro_batch = 1;  // The most samples in one forward and backward of a rank.
   bool shuffle = true;
-  bool recompute = false;
+  ActivationPolicy activations;
   int64_t eval_every = 0;       // The last step evaluates in any case.
   AdamWOptions adamw;           // The schedule overrides its learning rate.
   ShardingOptions sharding;     // Its seed is also that of shuffling and dropout.

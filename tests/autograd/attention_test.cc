@@ -10,6 +10,7 @@
 #include "tessera/autograd/ops/attend.h"
 #include "tessera/autograd/ops/elementwise.h"
 #include "tessera/autograd/ops/reduce.h"
+#include "tessera/autograd/ops/view.h"
 #include "tessera/autograd/random_scope.h"
 #include "tessera/tensor/transfer.h"
 #include "tessera/tests/support/test_device.h"
@@ -123,7 +124,7 @@ class CausalAttentionTest : public DeviceTest {
 
   Variable Separate(const AttentionCase& c, const Variable& qkv) {
     const int64_t key_width = c.key_value_heads * c.head_dim;
-    const auto parts = fused::Split(qkv, {c.heads * c.head_dim, key_width, key_width});
+    const auto parts = ops::Split(qkv, {c.heads * c.head_dim, key_width, key_width}, -1);
     return ops::CausalAttention(parts[0], parts[1], parts[2],
                                 {c.head_dim, c.scale, 0, c.window, c.softcap, DocumentsOf(c)});
   }

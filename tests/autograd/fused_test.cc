@@ -282,7 +282,7 @@ TEST_F(Fused, SelfAttentionRotatesPartOfEachHeadInPlaceIfAsked) {
   fused::SelfAttentionOptions options{
       .heads = 2, .key_value_heads = 1, .rope = rope, .partial_rope = true};
   const Function plain = [&](const Variable& x) {
-    const std::vector<Variable> parts = fused::Split(qkv(x), {2, 3, 2, 3, 2, 3, 5});
+    const std::vector<Variable> parts = ops::Split(qkv(x), {2, 3, 2, 3, 2, 3, 5}, -1);
     const auto head = [&](int i) {
       return ops::Cat({ops::Rope(parts[i], rope), parts[i + 1]}, -1);
     };
@@ -302,15 +302,6 @@ TEST_F(Fused, SelfAttentionRotatesPartOfEachHeadInPlaceIfAsked) {
       HasSubstr("heads of 5"));
 }
 
-TEST_F(Fused, APartOfASplitMayGoUnused) {
-  ExpectSame(
-      [](const Variable& x) {
-        const std::vector<Variable> parts = fused::Split(x, {2, 1, 0, 3});
-        return parts[3] * parts[1];
-      },
-      [](const Variable& x) { return ops::Narrow(x, -1, 3, 3) * ops::Narrow(x, -1, 2, 1); });
-}
-
 TEST_F(Fused, MisuseIsNamed) {
   const auto error_of = [&](const Function& function) {
     std::string error;
@@ -328,7 +319,6 @@ TEST_F(Fused, MisuseIsNamed) {
               HasSubstr("not both"));
   EXPECT_THAT(error_of([&](auto& x) { return fused::Mlp(x, {nullptr, &up_, &down_, {}, true}); }),
               HasSubstr("needs 8 outputs"));
-  EXPECT_THAT(error_of([](auto& x) { return fused::Split(x, {2, 3})[0]; }), HasSubstr("[2, 3]"));
   EXPECT_THAT(error_of([](auto& x) { return fused::SelfAttention(x, {.heads = 4}); }),
               HasSubstr("4 query heads"));
 }

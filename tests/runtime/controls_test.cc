@@ -128,7 +128,7 @@ TEST_F(Controls, ReshardingToNeighboursKeepsTheirShareOfACopy) {
     if (ranks() % neighbours != 0) continue;
     const Shard shard = EveryGroupWith({Reshard::kToNeighbours, neighbours});
     EXPECT_TRUE(Matches({.shard = shard}));
-    EXPECT_TRUE(Matches({.shard = shard, .recompute = true}));
+    EXPECT_TRUE(Matches({.shard = shard, .activations = {Recompute::kFull}}));
     Rig rig({.model = {.width = 96, .hidden = 96}, .shard = shard});
     const Loss loss = rig.Forward();
     if (neighbours == 1) unsharded = rig.Gathered();

@@ -131,7 +131,7 @@ Outcome RunSharded(const Experiment& experiment, const std::shared_ptr<Mesh>& me
   Models models(experiment);
   Sharding sharding(mesh, experiment.sharding);
   for (Toy& toy : models.toys) {
-    for (Module* block : toy.blocks()) block->set_recompute(experiment.recompute);
+    experiment.activations.ApplyTo(toy.blocks());
     experiment.shard(sharding, toy);
   }
   const auto optimizer = NewOptimizer(experiment, models.parameters);

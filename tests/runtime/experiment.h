@@ -9,6 +9,7 @@
 #include "gtest/gtest.h"
 #include "tessera/runtime/optim/matrix_rule.h"
 #include "tessera/runtime/sharding.h"
+#include "tessera/runtime/train/activation_policy.h"
 #include "tessera/tests/runtime/toy.h"
 #include "tessera/tests/support/job.h"
 
@@ -48,7 +49,7 @@ struct Experiment {
   ShardingOptions sharding;
   std::function<void(Sharding&, Toy&)> shard = ShardByBlocks;
   GradientSync accumulation = GradientSync::kDeferred;
-  bool recompute = false;
+  ActivationPolicy activations;
 };
 
 using Weights = std::map<std::string, std::vector<float>>;

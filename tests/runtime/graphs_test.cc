@@ -38,7 +38,7 @@ TEST(Graphs, AModuleCalledTwiceAddsItsGradients) {
     return toy.block(2)(toy.block(2)(toy.block(0)(toy.block(1)(toy.block(0)(x)))));
   };
   EXPECT_TRUE(MatchesInAllModes({.model = {.route = twice}}));
-  EXPECT_TRUE(MatchesInAllModes({.model = {.route = twice}, .recompute = true}));
+  EXPECT_TRUE(MatchesInAllModes({.model = {.route = twice}, .activations = {Recompute::kFull}}));
 }
 
 TEST(Graphs, TwoForwardsMayComeBeforeTheirBackwards) {
@@ -69,7 +69,7 @@ TEST(Graphs, TheLossMayUseATensorThatEscapedItsModule) {
     return std::vector{Loss{turn.step == 1 ? penalty : ops::Add(loss.sum, penalty), loss.weight}};
   };
   EXPECT_TRUE(MatchesInAllModes({.forward = forward}));
-  EXPECT_TRUE(MatchesInAllModes({.forward = forward, .recompute = true}));
+  EXPECT_TRUE(MatchesInAllModes({.forward = forward, .activations = {Recompute::kFull}}));
 }
 
 TEST(Graphs, ASkippedLayersPrefetchIsDrainedAndReleased) {

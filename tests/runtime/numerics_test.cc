@@ -88,7 +88,7 @@ TEST(Numerics, MomentumAndParameterSetsFollowPyTorchsFormulas) {
 }
 
 TEST(Numerics, DropoutHasTheSameMasksUnderRecomputeAndOnAnyRank) {
-  EXPECT_TRUE(Matches({.model = {.dropout = 0.3F}, .recompute = true}));
+  EXPECT_TRUE(Matches({.model = {.dropout = 0.3F}, .activations = {Recompute::kFull}}));
   EXPECT_NE(RunUnsharded({.model = {.dropout = 0.3F}}).losses, RunUnsharded({}).losses);
 }
 

@@ -98,7 +98,8 @@ void RunCase(uint64_t seed) {
       .shard = [&, key = fork()](
                    Sharding& sharding,
                    Toy& toy) { RandomGroups(Dice(key), ranks / replicas, sharding, toy); },
-      .recompute = dice.OneIn(3)};
+      .activations = {.recompute = static_cast<Recompute>(dice.From(0, 2))}};
+  experiment.activations.offload = kernels::Mix(seed, "offload") % 3 == 0;
   experiment.accumulation =
       static_cast<GradientSync>(dice.From(0, experiment.sharding.reproducible ? 1 : 2));
 

@@ -58,7 +58,10 @@ TEST(SteadyStep, AllocatesNothingAndWaitsOnce) {
                                           {.reproducible = true},
                                           {.offload = Offload::kOptimizer}}) {
     const Recipe recipe{
-        .schedule = {.steps = 8}, .batch = 5, .recompute = true, .sharding = sharding};
+        .schedule = {.steps = 8},
+        .batch = 5,
+        .activations = {.recompute = Recompute::kFull, .offload = sharding.zero_stage == 1},
+        .sharding = sharding};
     const auto trainer = Trainer::Create(NewTestMesh(), task, recipe).value();
     int counted = 0;
     const auto count_calls = [&](const StepMetrics& metrics) {

@@ -61,6 +61,15 @@ void StepWithMuonAndAHook(Rig& rig) {
   rig.sharding->SetAllReduceHook(rig.model->block(2), {});
 }
 
+// The second, longer batch outgrows the pinned buffers of the first.
+void OffloadActivations(const std::shared_ptr<Journal>& journal) {
+  Rig rig({.mesh = {.observer = journal}});
+  rig.model->set_offload_activations(true);
+  UseHostAllocator(rig.device());
+  for (const int64_t samples : {2, 20}) rig.Forward(samples).Backward();
+  rig.Forward();  // Dropped while its last copies are under way.
+}
+
 void TrainBriefly(const ShardingOptions& options, const std::shared_ptr<Journal>& journal) {
   const Route route = [](Toy& toy, const Variable& x) {
     return toy.block(0)(toy.ThroughAllBlocks(x));
@@ -93,16 +102,20 @@ struct Findings {
 
 Findings RunWithout(const std::string& wait) {
   Findings findings;
+  const auto observe = [&](const auto& run) {
+    const auto journal = std::make_shared<Journal>();
+    journal->unseen_wait = wait;
+    run(journal);
+    findings.races += journal->races;
+    findings.waits.merge(journal->waits);
+  };
   for (const ShardingOptions& options : {ShardingOptions{},
                                          {.zero_stage = 2},
                                          {.zero_stage = 1, .offload = Offload::kOptimizer},
                                          {.offload = Offload::kAll}}) {
-    const auto journal = std::make_shared<Journal>();
-    journal->unseen_wait = wait;
-    TrainBriefly(options, journal);
-    findings.races += journal->races;
-    findings.waits.merge(journal->waits);
+    observe([&](const auto& journal) { TrainBriefly(options, journal); });
   }
+  observe(OffloadActivations);
   return findings;
 }
 

@@ -31,7 +31,8 @@ TEST_F(CopyTest, CopiesOnTheDeviceAndThroughTheHost) {
       const Tensor staged = Tensor::Empty(bench.device().host(), {size}, kBFloat16);
       const Tensor second = bench.Blank({size}, kBFloat16);
       Launch(kernels::Copy{.source = bench.Put(x), .destination = first});
-      stream.Wait(staged.device().compute().Record(), "the host's allocator belongs to its own stream");
+      stream.Wait(staged.device().compute().Record(),
+                  "the host's allocator belongs to its own stream");
       Launch(stream, kernels::Copy{.source = first, .destination = staged});
       Launch(stream, kernels::Copy{.source = staged, .destination = second});
       bench.Expect("copy", second, x.values, kExact);
