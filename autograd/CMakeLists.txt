@@ -6,5 +6,5 @@ tessera_objects(autograd
   ops/dropout.cc ops/elementwise.cc ops/embedding.cc ops/indexing.cc ops/linear.cc ops/losses.cc
   ops/low_rank.cc ops/masked_attention.cc ops/matmul.cc ops/norm.cc ops/projection.cc ops/reduce.cc
   ops/rope.cc ops/rope_frequencies.cc ops/stacked.cc ops/strided.cc ops/unary.cc ops/view.cc
-  ops/join.cc ops/pad.cc ops/sort.cc)
+  layers/convolution.cc ops/convolution.cc ops/join.cc ops/pad.cc ops/sort.cc)
 tessera_include(tessera_core autograd)

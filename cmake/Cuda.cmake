@@ -69,8 +69,8 @@ find_package(CUDNN)
 if(CUDNN_FOUND)
   set(TESSERA_WITH_CUDNN ON)
 else()
-  message(WARNING "No cuDNN 9 with its frontend was found: attention on CUDA will not be fused. "
-    "Set CUDNN_ROOT and CUDNN_FRONTEND_ROOT; see docs/cuda.md.")
+  message(WARNING "No cuDNN 9 with its frontend was found: attention on CUDA will not be fused, "
+    "and convolution will use im2col. Set CUDNN_ROOT and CUDNN_FRONTEND_ROOT; see docs/cuda.md.")
 endif()
 
 # Gives a target of .cu files the project's nvcc options.

@@ -14,7 +14,7 @@ set(public_headers
   autograd/module.h autograd/node.h autograd/parameter.h autograd/random_scope.h autograd/saved.h
   autograd/variable.h
   autograd/layers/embedding.h autograd/layers/linear.h autograd/layers/norm.h
-  autograd/layers/output_head.h
+  autograd/layers/output_head.h autograd/layers/convolution.h autograd/ops/convolution.h
   autograd/ops/activation.h autograd/ops/attention.h autograd/ops/compare.h autograd/ops/create.h
   autograd/ops/cross_entropy.h autograd/ops/dropout.h autograd/ops/elementwise.h
   autograd/ops/embedding.h autograd/ops/indexing.h autograd/ops/linear.h autograd/ops/losses.h

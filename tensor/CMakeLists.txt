@@ -7,7 +7,9 @@ tessera_objects(tensor
   io/checksum.cc io/disk.cc io/file.cc io/json.cc io/safetensors.cc
   kernels/workspace.cc cuda/fused_attention_plan.cc cuda/tiled_attention_plan.cc cuda/workspace.cc
   cpu/backend.cc cpu/blas.cc cpu/copy.cc cpu/documents.cc cpu/general.cc cpu/numa.cc cpu/pages.cc
-  cpu/sort.cc cpu/worker_queue.cc ${vector_kernels})
+  cpu/sort.cc cpu/worker_queue.cc ${vector_kernels}
+  kernels/convolution_workspace.cc cpu/convolution.cc cpu/onednn_convolution.cc
+  cuda/convolution_plan.cc)
 target_link_libraries(tessera_tensor PRIVATE
   hwy::hwy nlohmann_json::nlohmann_json tessera::dnnl tessera::xxhash OpenMP::OpenMP_CXX)
 tessera_include(tessera_core tensor)

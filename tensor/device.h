@@ -26,7 +26,7 @@ struct Work {
 struct DeviceOptions {
   int64_t memory_limit = 0;            // Caps reserved bytes; 0 means no cap.
   std::shared_ptr<Observer> observer;  // Such as a `StreamChecker`.
-  // Allows cuDNN's faster attention backward, which is not bitwise reproducible.
+  // Allows cuDNN's faster backward of attention and convolution, which is not bitwise reproducible.
   bool nondeterministic = false;
 };
 

@@ -105,8 +105,7 @@ std::vector<Flag> LaterFlags(TrainFlags& f) {
       SwitchFlag("eval-at-start", "Also evaluate before the first step", f.eval_at_start),
       SwitchFlag("keep-best", "Save and keep the step with the lowest eval_loss", f.keep_best),
       SwitchFlag("tensorboard", "Also write the metrics as TensorBoard event files", f.tensorboard),
-      SwitchFlag("nondeterministic",
-                 "Allow a faster backward of attention on CUDA, whose bits vary",
+      SwitchFlag("nondeterministic", "Allow faster backward kernels on CUDA, whose bits vary",
                  f.nondeterministic)};
   std::ranges::move(f.activations.LaterFlags(), std::back_inserter(flags));
   for (Flag& flag : flags) {

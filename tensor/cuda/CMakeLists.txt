@@ -9,7 +9,8 @@ endif()
 # These kernels see only activations and unsharded weights, so their multiply-adds may fuse. The others
 # also see shards: nvcc could fuse in a loop's body and not in its tail, and an element's bits would
 # then depend on where the shards are cut.
-set(fusing activation.cu cross_entropy.cu norm_backward.cu norm_forward.cu rope.cu tiled_attention.cu)
+set(fusing activation.cu convolution.cu cross_entropy.cu norm_backward.cu norm_forward.cu rope.cu
+  tiled_attention.cu)
 set(exact copy.cu documents.cu elementwise.cu embedding.cu fused_attention_rounds.cu gemm.cu
   general.cu optimizer.cu random.cu reduce.cu sort.cu sum_rows.cu)
 tessera_objects(cuda_kernels ${fusing} ${exact})
@@ -18,8 +19,9 @@ set_source_files_properties(${exact} PROPERTIES COMPILE_OPTIONS --fmad=false)
 
 # The host code calls NVIDIA's libraries but links none of them...
 tessera_objects(cuda_host
-  arena.cc attention.cc backend.cc blas.cc blas_lt.cc check.cc fused_attention.cc
-  fused_attention_check.cc process_memory.cc queue.cc self_check.cc stream_clock.cc)
+  arena.cc attention.cc backend.cc blas.cc blas_lt.cc check.cc cudnn_convolution.cc
+  fused_attention.cc fused_attention_check.cc process_memory.cc queue.cc self_check.cc
+  stream_clock.cc)
 target_include_directories(tessera_cuda_host SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
 target_link_libraries(tessera_cuda_host PUBLIC ${CMAKE_DL_LIBS})  # For NVTX.
 
@@ -30,12 +32,12 @@ cmake_path(GET CUDA_cublas_LIBRARY PARENT_PATH toolkit_folder)
 target_compile_definitions(tessera_cuda_libraries PRIVATE TESSERA_TOOLKIT_FOLDER="${toolkit_folder}")
 
 if(TESSERA_WITH_CUDNN)
-  target_sources(tessera_cuda_libraries PRIVATE cudnn_attention.cc)
+  target_sources(tessera_cuda_libraries PRIVATE cudnn_library.cc)
   target_include_directories(tessera_cuda_libraries SYSTEM PRIVATE
     ${CUDNN_INCLUDE_DIR} ${CUDNN_FRONTEND_INCLUDE_DIR})
   cmake_path(GET CUDNN_LIBRARY PARENT_PATH cudnn_folder)
   # The frontend is large, and little of it runs after a graph is built.
-  set_source_files_properties(cudnn_attention.cc PROPERTIES
+  set_source_files_properties(cudnn_library.cc PROPERTIES
     SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS -O1 COMPILE_DEFINITIONS
     "NV_CUDNN_FRONTEND_USE_DYNAMIC_LOADING;CUDNN_FRONTEND_SKIP_JSON_LIB;TESSERA_CUDNN_FOLDER=\"${cudnn_folder}\"")
 else()

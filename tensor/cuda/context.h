@@ -8,6 +8,7 @@
 namespace tessera::cuda {
 
 class BlasLt;
+class CudnnConvolution;
 class FusedAttention;
 
 // What `KernelContext::native` points to in the tasks of a CUDA queue, which owns all of it.
@@ -16,6 +17,7 @@ struct NativeContext {
   Blas* blas;
   BlasLt* blas_lt;
   FusedAttention* fused_attention;
+  CudnnConvolution* cudnn_convolution;
 };
 
 inline const NativeContext& NativeOf(const KernelContext& context) {

@@ -1,5 +1,5 @@
 // A stub for cuDNN in a build without it.
-#include "tessera/tensor/cuda/cudnn_attention.h"
+#include "tessera/tensor/cuda/cudnn_library.h"
 
 namespace tessera::cuda {
 

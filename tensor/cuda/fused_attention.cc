@@ -1,7 +1,6 @@
 #include "tessera/tensor/cuda/fused_attention.h"
 
 #include <cstdio>
-#include <cstdlib>
 
 #include "absl/strings/str_join.h"
 #include "tessera/tensor/cuda/context.h"
@@ -43,8 +42,8 @@ bool FusedAttention::TryRun(const KernelContext& context, const AttentionCall& c
     FusedAttentionPlan plan(call);
     const absl::Status ready = Prepare(context, call, plan);
     if (ready.ok()) {
-      notes_->insert(absl::StrCat("attention is fused, by cuDNN ", (**cudnn_)->version(),
-                                  DescribeFeatures(call)));
+      notes_->insert(
+          absl::StrCat("attention is fused, by cuDNN ", cudnn_->version(), DescribeFeatures(call)));
       Run(context, call, plan);
       return true;
     }
@@ -57,12 +56,7 @@ bool FusedAttention::TryRun(const KernelContext& context, const AttentionCall& c
 absl::Status FusedAttention::Prepare(const KernelContext& context, const AttentionCall& call,
                                      FusedAttentionPlan& plan) {
   if (!IsAligned(call)) return Refusal("cuDNN needs heads that are aligned to 16 bytes");
-  if (!cudnn_) {
-    const char* unwanted = std::getenv("TESSERA_NO_CUDNN");
-    cudnn_ = unwanted != nullptr && *unwanted != '\0' ? Refusal("TESSERA_NO_CUDNN is set")
-                                                      : Cudnn::Open(StreamOf(context));
-  }
-  TESSERA_RETURN_IF_ERROR(cudnn_->status());
+  TESSERA_RETURN_IF_ERROR(cudnn_.Open());
   TESSERA_RETURN_IF_ERROR(trust_);
   if (!call.backward && shapes_.insert(plan.rounds.front().graph).second &&
       shapes_.size() == kManyShapes) {
@@ -80,7 +74,7 @@ absl::Status FusedAttention::Compile(const FusedAttentionPlan& plan) {
   for (const FusedRound& round : plan.rounds) {
     auto found = compiled_.find(round.graph);
     if (found == compiled_.end()) {
-      found = compiled_.emplace(round.graph, (**cudnn_)->Compile(round.graph)).first;
+      found = compiled_.emplace(round.graph, cudnn_->Compile(round.graph)).first;
     }
     const auto& compiled = found->second;
     const char* direction = round.graph.backward ? "backward" : "forward";
@@ -108,7 +102,9 @@ absl::Status FusedAttention::CheckKind(const KernelContext& context, const Atten
     return CompareWithTiled(context, small, plan.bytes(),
                             [&](const AttentionCall& filled) { Run(context, filled, plan); });
   });
-  if (!trust_.ok()) notes_->clear();  // Nothing is fused from here on.
+  if (!trust_.ok()) {  // Nothing is fused from here on.
+    std::erase_if(*notes_, [](const std::string& note) { return note.starts_with("attention"); });
+  }
   return verdict = trust_;
 }
 

@@ -2,22 +2,21 @@
 
 #include <map>
 #include <memory>
-#include <optional>
 #include <set>
 #include <utility>
 
-#include "tessera/tensor/cuda/cudnn_attention.h"
 #include "tessera/tensor/cuda/fused_attention_plan.h"
+#include "tessera/tensor/cuda/lazy_cudnn.h"
 #include "tessera/tensor/cuda/queue.h"
 
 namespace tessera::cuda {
 
-// Runs one stream's attention with cuDNN. It loads the library on first use, caches compiled
-// graphs, and checks each kind of call against the tiled kernel before first use.
+// Runs one stream's attention with cuDNN. It caches compiled graphs, and checks each kind of call
+// against the tiled kernel before first use.
 class FusedAttention {
  public:
   // `notes` gets a sentence for each choice that is made.
-  explicit FusedAttention(KernelNotes notes) : notes_(std::move(notes)) {}
+  FusedAttention(LazyCudnn& cudnn, KernelNotes notes) : cudnn_(cudnn), notes_(std::move(notes)) {}
 
   // Returns false, having written nothing, if the caller must fall back to the tiled kernel.
   bool TryRun(const KernelContext& context, const AttentionCall& call);
@@ -31,11 +30,11 @@ class FusedAttention {
                          bool splits_groups);
   void Run(const KernelContext& context, const AttentionCall& call, const FusedAttentionPlan& plan);
 
+  LazyCudnn& cudnn_;
   KernelNotes notes_;
-  std::optional<absl::StatusOr<std::unique_ptr<Cudnn>>> cudnn_;
   absl::Status trust_;               // A wrong result disables every kind of call.
   std::set<AttentionGraph> shapes_;  // Forward shapes seen so far.
-  std::map<AttentionGraph, absl::StatusOr<std::unique_ptr<Cudnn::Plan>>> compiled_;
+  std::map<AttentionGraph, absl::StatusOr<std::unique_ptr<Cudnn::AttentionPlan>>> compiled_;
   std::map<std::pair<AttentionGraph, bool>, absl::Status> checked_;
 };
 

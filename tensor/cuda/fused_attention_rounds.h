@@ -1,7 +1,7 @@
 #pragma once
 
 #include "absl/functional/function_ref.h"
-#include "tessera/tensor/cuda/cudnn_attention.h"
+#include "tessera/tensor/cuda/cudnn_library.h"
 #include "tessera/tensor/cuda/fused_attention_plan.h"
 
 namespace tessera::cuda {

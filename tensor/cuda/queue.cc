@@ -11,6 +11,7 @@
 #include "tessera/tensor/cuda/blas_lt.h"
 #include "tessera/tensor/cuda/check.h"
 #include "tessera/tensor/cuda/context.h"
+#include "tessera/tensor/cuda/cudnn_convolution.h"
 #include "tessera/tensor/cuda/driver_call.h"
 #include "tessera/tensor/cuda/fused_attention.h"
 #include "tessera/tensor/cuda/stream_clock.h"
@@ -119,7 +120,7 @@ class StreamQueue : public Queue {
     nvtxRangePushA(name);
     const absl::Cleanup end_range = [] { nvtxRangePop(); };
     NativeContext native{stream_, &libraries_->blas, &libraries_->blas_lt,
-                         &libraries_->fused_attention};
+                         &libraries_->fused_attention, &libraries_->cudnn_convolution};
     task({.native = &native});
   }
 
@@ -144,11 +145,16 @@ class StreamQueue : public Queue {
  private:
   struct Libraries {
     Libraries(cudaStream_t stream, KernelNotes notes)
-        : blas(stream), fused_attention(std::move(notes)) {}
+        : blas(stream),
+          cudnn(stream),
+          fused_attention(cudnn, notes),
+          cudnn_convolution(cudnn, std::move(notes)) {}
 
     Blas blas;
     BlasLt blas_lt;
+    LazyCudnn cudnn;  // It outlives the plans of the next two.
     FusedAttention fused_attention;
+    CudnnConvolution cudnn_convolution;
   };
 
   int gpu_;

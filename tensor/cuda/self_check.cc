@@ -65,7 +65,7 @@ absl::Status CheckArray::Compare(const CheckArray& expected, const char* name) c
     if (theirs[i] != expected.initial_[i]) size += std::pow(theirs[i], 2);
   }
   // On an H100, each of two correct bf16 results is about 0.3% from the exact one.
-  const double error = std::sqrt(difference / size);
+  const double error = difference == 0 ? 0 : std::sqrt(difference / size);
   if (error <= (dtype_ == kBFloat16 ? 2e-2 : 1e-4)) return absl::OkStatus();
   return Refusal(absl::StrFormat("its %s is off by %.2g%%", name, 100 * error));
 }

@@ -1,5 +1,5 @@
 # These tests run the programs as a user does. They build the examples themselves, against an
-# installed package; here, one is linked to the emulated GPU, and the linter gets to see the others.
+# installed package; here, some are linked to the emulated GPU, and the linter gets to see the others.
 set(examples ${PROJECT_SOURCE_DIR}/examples)
 add_library(examples_to_lint OBJECT EXCLUDE_FROM_ALL
   ${examples}/lora.cc ${examples}/mlp.cc ${examples}/moe.cc ${examples}/nanogpt.cc)
@@ -12,6 +12,10 @@ if(TARGET tessera_emulated)
   tessera_emulate_kernels(custom_emulated)
   target_compile_options(custom_emulated PRIVATE -O0)
   target_link_libraries(custom_emulated PRIVATE tessera_emulated)
+  add_executable(cnn_emulated ${examples}/cnn.cc)
+  tessera_configure(cnn_emulated)
+  target_compile_options(cnn_emulated PRIVATE -O0)
+  target_link_libraries(cnn_emulated PRIVATE tessera_emulated)
 endif()
 
 find_program(TESSERA_PYTEST NAMES pytest-3 pytest)

@@ -206,3 +206,36 @@ def test_custom_kernels_give_on_cuda_what_they_give_on_the_cpu(on_each_device):
         on_each_device.succeed(*flags, program="custom", ranks=2)
     cpu, cuda = ([step["loss"] for step in on_each_device.metrics(run)] for run in ("cpu", "cuda"))
     assert cuda == pytest.approx(cpu, rel=1e-5)
+
+
+CNN_RECIPE = "--batch 8 --schedule constant --warmup 0 --no-shuffle --threads 1 --check-streams"
+
+
+def assert_cnn_follows_its_twin_and_its_plan(runner, ranks, flags):
+    flags = [CNN_RECIPE, "--steps 20 --device", runner.device, flags]
+    runner.succeed("train", *flags, program="cnn", ranks=ranks)
+    for ours, twin in zip(runner.metrics(), read_lines(FIXTURES / "cnn.jsonl"), strict=True):
+        assert {field: ours[field] for field in twin} == pytest.approx(twin, rel=1e-5)
+    plan = json.loads(runner.succeed("plan --json --ranks", ranks, *flags, program="cnn"))
+    assert plan["peak_bytes"] == runner.metrics()[-1]["peak_bytes"]
+
+
+@pytest.mark.parametrize(("ranks", "flags"), [(1, "--micro-batch 3"), (3, "--recompute")])
+def test_cnn_matches_its_pytorch_twin_and_its_plan(examples, ranks, flags):
+    assert_cnn_follows_its_twin_and_its_plan(examples, ranks, flags)
+
+
+@pytest.mark.parametrize("on_each_device", ["cuda"], indirect=True)
+@pytest.mark.parametrize("faults", ["", "no-cudnn"])
+def test_cnn_does_so_on_cuda_with_and_without_cudnn(on_each_device, monkeypatch, faults):
+    monkeypatch.setenv("TESSERA_EMULATOR_FAULTS", faults)
+    assert_cnn_follows_its_twin_and_its_plan(on_each_device, 2, "--dtype fp32")
+
+
+def test_cnn_learns_in_bf16_and_resumes_with_the_same_bits(examples):
+    flags = [CNN_RECIPE, "--dtype bf16 --steps"]
+    examples.succeed("train", *flags, "100 --out unbroken", program="cnn", ranks=2)
+    examples.succeed("train", *flags, 40, program="cnn", ranks=2)
+    examples.succeed("train --resume --steps 100", program="cnn", ranks=2)
+    assert curve(examples.metrics()) == curve(examples.metrics("unbroken"))
+    assert sum(step["accuracy"] for step in examples.metrics()[-10:]) / 10 > 0.9

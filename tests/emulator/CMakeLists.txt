@@ -18,7 +18,7 @@ tessera_objects(emulator
   block.cc fiber.cc launch.cc shared_memory.cc
   cuda_device.cc cuda_driver.cc cuda_memory.cc cuda_stream.cc nvml.cc
   cublas.cc cublaslt.cc cublaslt_descriptors.cc gemm.cc gemm_call.cc
-  cudnn.cc flash_attention.cc
+  cudnn.cc cudnn_convolution.cc flash_attention.cc
   communicator.cc exchange.cc message.cc nccl.cc nccl_group.cc reduction.cc)
 target_link_libraries(tessera_emulator
   PUBLIC tessera_emulator_headers PRIVATE Boost::context MPI::MPI_CXX OpenMP::OpenMP_CXX)

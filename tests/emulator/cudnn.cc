@@ -3,17 +3,15 @@
 #include <algorithm>
 #include <memory>
 #include <utility>
-#include <vector>
 
 #include "absl/status/status.h"
-#include "tessera/tensor/cuda/cudnn_attention.h"
+#include "tessera/tensor/cuda/cudnn_library.h"
 #include "tessera/tensor/dtype.h"
 #include "tessera/tests/emulator/counters.h"
-#include "tessera/tests/emulator/cuda_context.h"
+#include "tessera/tests/emulator/cudnn_context.h"
+#include "tessera/tests/emulator/cudnn_convolution.h"
 #include "tessera/tests/emulator/flash_attention.h"
 #include "tessera/tests/emulator/injected_faults.h"
-#include "tessera/tests/emulator/memory.h"
-#include "tessera/tests/emulator/region.h"
 
 namespace tessera::emulator {
 namespace {
@@ -62,43 +60,7 @@ int64_t AttentionWorkspaceBytes(const cuda::AttentionGraph& graph) {
   return kFixedBytes + graph.batch * graph.heads * head_bytes;
 }
 
-// Checks the operands of one run against the device's memory and against each other.
-class AttentionOperands {
- public:
-  explicit AttentionOperands(int gpu) : gpu_(gpu) {}
-
-  // Replaces `pointer` with its backing. `shape` is its region, except for the address.
-  template <typename T>
-  void Bind(T*& pointer, Region shape, bool written, const char* name) {
-    if (!IsAlignedTo(pointer, 16)) Fault(name, " is not aligned to 16 bytes");
-    shape.data = pointer;
-    pointer = reinterpret_cast<T*>(Resolve(pointer, shape.extent(), gpu_, name));
-    for (const Operand& other : operands_) {
-      if ((written || other.written) && RegionsOverlap(shape, other.region)) {
-        Fault(name, " overlaps ", other.name);
-      }
-    }
-    operands_.push_back({shape, written, name});
-  }
-
- private:
-  struct Operand {
-    Region region;
-    bool written;
-    const char* name;
-  };
-
-  int gpu_;
-  std::vector<Operand> operands_;
-};
-
-// What a handle and its plans share.
-struct CudnnContext {
-  cudaStream_t stream;
-  int gpu;
-};
-
-class EmulatedPlan : public cuda::Cudnn::Plan {
+class EmulatedPlan : public cuda::Cudnn::AttentionPlan {
  public:
   EmulatedPlan(std::shared_ptr<const CudnnContext> context, const cuda::AttentionGraph& graph)
       : context_(std::move(context)),
@@ -108,13 +70,7 @@ class EmulatedPlan : public cuda::Cudnn::Plan {
   int64_t workspace_bytes() const override { return workspace_bytes_; }
 
   void Run(const cuda::AttentionPointers& pointers, void* workspace) override {
-    if (CurrentGpu() != context_->gpu) {
-      Fault("a cuDNN handle of GPU ", context_->gpu, " was used with another GPU");
-    }
-    if (!IsAlignedTo(workspace, LibraryWorkspace::kAlignedTo)) {
-      Fault("cuDNN's workspace is not aligned to 256 bytes");
-    }
-    const LibraryWorkspace scratch(workspace, workspace_bytes_, context_->gpu, "cuDNN's workspace");
+    const LibraryWorkspace scratch = context_->BeginRun(workspace, workspace_bytes_);
     const cuda::AttentionPointers backings = BindOperands(pointers, workspace);
     const float error_factor = ErrorFactor(graph_.backward ? InjectedFault::kWrongAttentionBackward
                                                            : InjectedFault::kWrongAttentionForward);
@@ -145,7 +101,7 @@ class EmulatedPlan : public cuda::Cudnn::Plan {
         Region::Dense(nullptr, graph_.batch * graph_.heads * graph_.queries * SizeOf(kFloat32));
 
     const bool forward = !graph_.backward;
-    AttentionOperands operands(context_->gpu);
+    CudnnOperands operands(context_->gpu);
     operands.Bind(pointers.query, query, /*written=*/false, "attention's query");
     operands.Bind(pointers.key, key, /*written=*/false, "attention's key");
     operands.Bind(pointers.value, value, /*written=*/false, "attention's value");
@@ -189,10 +145,17 @@ class EmulatedCudnn : public cuda::Cudnn {
 
   std::string version() const override { return "9.19.0 (emulated)"; }
 
-  absl::StatusOr<std::unique_ptr<Plan>> Compile(const cuda::AttentionGraph& graph) override {
+  absl::StatusOr<std::unique_ptr<AttentionPlan>> Compile(
+      const cuda::AttentionGraph& graph) override {
     CheckCaller();
     if (const char* reason = ReasonToRefuse(graph)) return absl::UnimplementedError(reason);
-    return std::unique_ptr<Plan>(std::make_unique<EmulatedPlan>(context_, graph));
+    return std::unique_ptr<AttentionPlan>(std::make_unique<EmulatedPlan>(context_, graph));
+  }
+
+  absl::StatusOr<std::unique_ptr<ConvolutionPlan>> Compile(const kernels::ConvolutionGraph& graph,
+                                                           int64_t most_workspace_bytes) override {
+    CheckCaller();
+    return CompileConvolution(context_, graph, most_workspace_bytes);
   }
 
  private:

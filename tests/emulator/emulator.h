@@ -70,7 +70,8 @@ struct CallCounts {
   int64_t cublaslt_gemms = 0;
   // In bf16, with a size or stride not divisible by 8, or an address not divisible by 16.
   int64_t misaligned_gemms = 0;
-  int64_t fused_attentions = 0;  // Runs of a cuDNN plan.
+  int64_t fused_attentions = 0;  // Runs of a cuDNN attention plan.
+  int64_t cudnn_convolutions = 0;
   // By the thread that asks, on streams and events.
   int64_t waits = 0;
   int64_t polls = 0;

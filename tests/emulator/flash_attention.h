@@ -2,7 +2,7 @@
 // gradients rounded to bf16 before their second GEMM. It shares nothing with Tessera's kernels.
 #pragma once
 
-#include "tessera/tensor/cuda/cudnn_attention.h"
+#include "tessera/tensor/cuda/cudnn_library.h"
 
 namespace tessera::emulator {
 

@@ -13,6 +13,7 @@ enum class InjectedFault : uint8_t {
   kCudnnIgnoresModifiers,
   kWrongAttentionForward,
   kWrongAttentionBackward,
+  kWrongConvolution,
   kWrongCublasLt,
   kNoCublasLtAlgorithm,
   kNoVirtualMemory,

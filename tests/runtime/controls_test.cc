@@ -74,8 +74,8 @@ TEST_F(Controls, AnotherMethodThanForwardIsShardedAndRecomputed) {
   const Route route = [&](Toy& toy, const Variable& x) {
     return toy.block(2)(modules::Call(toy.block(0), there_and_back, toy.block(1)(x)));
   };
-  for (const bool recompute : {false, true}) {
-    EXPECT_TRUE(Matches({.model = {.route = route}, .recompute = recompute}));
+  for (const Recompute mode : {Recompute::kNone, Recompute::kFull, Recompute::kSelective}) {
+    EXPECT_TRUE(Matches({.model = {.route = route}, .activations = {mode}}));
   }
 }
 
@@ -107,7 +107,7 @@ TEST(ShardDimension, ChangesNoResult) {
                        .sharding = {.zero_stage = 1},
                        .shard = shard,
                        .accumulation = GradientSync::kFull,
-                       .recompute = true}));
+                       .activations = {Recompute::kFull}}));
   EXPECT_TRUE(Matches({.shard = EveryGroupWith({.reshard_after_forward = Reshard::kToNeighbours,
                                                 .neighbours = 1,
                                                 .shard_dimension = last})}));

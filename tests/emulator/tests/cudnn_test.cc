@@ -2,7 +2,7 @@
 #include <numeric>
 #include <random>
 
-#include "tessera/tensor/cuda/cudnn_attention.h"
+#include "tessera/tensor/cuda/cudnn_library.h"
 #include "tessera/tensor/dtype.h"
 #include "tessera/tests/emulator/tests/fixture.h"
 

@@ -1,14 +1,15 @@
 tessera_suite(kernels EMULATED LIBRARIES hwy::hwy
   SOURCES bench.cc main.cc activation_test.cc attention_test.cc copy_test.cc cross_entropy_test.cc
     elementwise_test.cc embedding_test.cc exact_sum_test.cc gemm_test.cc general_test.cc
-    huge_test.cc norm_test.cc optimizer_test.cc random_test.cc reduce_test.cc rope_test.cc)
+    huge_test.cc norm_test.cc optimizer_test.cc random_test.cc reduce_test.cc rope_test.cc
+    convolution_test.cc)
 # Unlike other tests, these spend their time in their own loops.
 target_compile_options(tessera_kernels_tests PRIVATE -Og)
 
 tessera_test(kernels kernels_test ARGS --every_instruction_set)
 # Without bf16 instructions, products are widened to fp32.
 tessera_test(kernels_widened kernels_test
-  ARGS --gtest_filter=*Gemm* ENVIRONMENT DNNL_MAX_CPU_ISA=AVX2)
+  ARGS --gtest_filter=*Gemm*:*Convolution* ENVIRONMENT DNNL_MAX_CPU_ISA=AVX2)
 tessera_test(kernels_emulated kernels_test_emulated)
 
 set(huge --gtest_also_run_disabled_tests --gtest_filter=*Huge*)

@@ -5,7 +5,8 @@
 
 #include "gmock/gmock.h"
 #include "nlohmann/json.hpp"
-#include "tessera/tensor/cuda/cudnn_attention.h"
+#include "tessera/tensor/cuda/convolution_plan.h"
+#include "tessera/tensor/cuda/cudnn_library.h"
 #include "tessera/tensor/cuda/fused_attention_check.h"
 
 namespace tessera::testing {
@@ -127,6 +128,22 @@ class RealCudnn : public ::testing::TestWithParam<DescribedGpu> {
     return !cudnn_->Compile(cuda::FusedAttentionPlan(CallsOf(p)[1]).rounds[0].graph).ok();
   }
 
+  // Every pass in both dtypes, with the graph of its first-use check.
+  void ExpectConvolved(const kernels::ConvolutionProblem& p) {
+    using enum kernels::ConvolutionPass;
+    for (const DType dtype : {kFloat32, kBFloat16}) {
+      for (const auto pass : {kForward, kInputGradient, kWeightGradient}) {
+        const kernels::ConvolutionGraph whole{p, pass, dtype};
+        for (const kernels::ConvolutionGraph& g : {whole, cuda::SmallConvolutionLike(whole)}) {
+          SCOPED_TRACE(absl::StrCat(g.problem.inputs, " to ", g.problem.outputs, " channels in ",
+                                    NameOf(dtype), ", pass ", static_cast<int>(pass)));
+          const auto compiled = cudnn_->Compile(g, cuda::CudnnConvolutionLayout(g).cudnn.bytes);
+          EXPECT_EQ(compiled.ok(), cuda::SuitsCudnn(g)) << compiled.status();
+        }
+      }
+    }
+  }
+
   std::unique_ptr<cuda::Cudnn> cudnn_;
 
  private:
@@ -197,6 +214,38 @@ TEST_P(RealCudnn, RefusesWhatTesseraDoesNotAskFor) {
   }
   // Here Tessera tries cuDNN, and falls back if it refuses.
   EXPECT_TRUE(RefusesBackward(Causal(2, 64, 2, 2, GetParam().widest_head + 8)));
+}
+
+TEST_P(RealCudnn, TakesConvolutionsButForAWeightGradientFromBFloat16) {
+  ExpectConvolved({32, 3, 64, 1, {224, 7, 2, 3}, {224, 7, 2, 3}});
+  ExpectConvolved({8, 80, 512, 1, {}, {3000, 3, 1, 1}});
+  ExpectConvolved({2, 6, 10, 2, {9, 3, 2, 1, 2}, {11, 2, 1, 3, 1}});
+  ExpectConvolved({8, 1024, 1024, 1024, {}, {2048, 4, 1, 3}});
+}
+
+// The engines that cuDNN prefers in bf16 are the ones that copy their operands.
+TEST_P(RealCudnn, FitsItsFirstChoiceOfConvolutionInThePlannedWorkspace) {
+  using enum kernels::ConvolutionPass;
+  for (const kernels::ConvolutionProblem& p :
+       {kernels::ConvolutionProblem{32, 64, 128, 1, {56, 3, 1, 1}, {56, 3, 1, 1}},
+        {32, 3, 64, 1, {224, 7, 2, 3}, {224, 7, 2, 3}}}) {
+    for (const auto pass : {kForward, kInputGradient}) {
+      const kernels::ConvolutionGraph g{p, pass, kBFloat16};
+      const int64_t wanted = cudnn_->Compile(g, 64 * kGiB).value()->workspace_bytes();
+      EXPECT_GT(wanted, kMiB);
+      EXPECT_LE(wanted, cuda::CudnnConvolutionLayout(g).cudnn.bytes);
+      const auto confined = cudnn_->Compile(g, wanted - 1);
+      EXPECT_TRUE(!confined.ok() || (*confined)->workspace_bytes() < wanted);
+    }
+  }
+}
+
+TEST_P(RealCudnn, DISABLED_TakesDepthwisePatchAndDilatedConvolutions) {
+  ExpectConvolved({32, 96, 96, 96, {56, 7, 1, 3}, {56, 7, 1, 3}});
+  ExpectConvolved({32, 128, 128, 32, {28, 3, 2, 1}, {28, 3, 2, 1}});
+  ExpectConvolved({32, 3, 768, 1, {224, 16, 16}, {224, 16, 16}});
+  ExpectConvolved({32, 512, 2048, 1, {7, 1}, {7, 1}});
+  ExpectConvolved({4, 64, 64, 1, {}, {16000, 2, 1, 512, 512}});
 }
 
 TEST_P(RealCudnn, DISABLED_TakesEveryHeadSize) {

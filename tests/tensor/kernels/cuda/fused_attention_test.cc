@@ -71,7 +71,7 @@ class FusedRoundsTest : public DeviceTest {
     const auto compare = [&](const KernelContext& context) {
       const auto cudnn = cuda::Cudnn::Open(cuda::StreamOf(context));
       if (!cudnn.ok()) GTEST_SKIP() << cudnn.status();
-      std::map<cuda::AttentionGraph, std::unique_ptr<cuda::Cudnn::Plan>> compiled;
+      std::map<cuda::AttentionGraph, std::unique_ptr<cuda::Cudnn::AttentionPlan>> compiled;
       const auto run = [&](const cuda::AttentionCall& filled) {
         cuda::RunRounds(context, filled, plan, [&](const auto& graph, const auto& pointers) {
           if (!compiled.contains(graph)) compiled[graph] = (*cudnn)->Compile(graph).value();

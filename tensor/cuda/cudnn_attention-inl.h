@@ -1,4 +1,5 @@
-#include "tessera/tensor/cuda/cudnn_attention.h"
+// The graphs of attention, for cudnn_library.cc alone.
+#pragma once
 
 #include <cudnn_frontend.h>
 
@@ -6,21 +7,13 @@
 #include <optional>
 #include <unordered_map>
 
-#include "tessera/tensor/cuda/shared_library.h"
-#include "tessera/tensor/error.h"
+#include "tessera/tensor/cuda/cudnn_library.h"
 
-// The frontend finds cuDNN's functions through this.
-void* cudnn_frontend::cudnn_dlhandle = nullptr;
-
-namespace tessera::cuda {
-namespace {
+namespace tessera::cuda::attention_graph {
 
 namespace fe = cudnn_frontend;
 namespace modifiers = fe::graph::attn::score_modifiers;
 using GraphTensor = std::shared_ptr<fe::graph::Tensor_attributes>;
-
-// The oldest version without a known attention bug.
-constexpr size_t kOldestCudnn = 91002;
 
 enum TensorId : int64_t {
   kQuery = 1,
@@ -34,45 +27,6 @@ enum TensorId : int64_t {
   kValueGradient,
   kQueryEnds,
 };
-
-std::string CudnnVersionName(size_t version) {
-  return absl::StrCat(version / 10000, ".", version / 100 % 100, ".", version % 100);
-}
-
-void LoadCudnn() {
-  // cuDNN and its frontend open these by name, which finds them once they are loaded.
-  const std::string major = std::to_string(CUDART_VERSION / 1000);
-  for (const char* name : {"libcudart.so.", "libnvrtc.so.", "libcublasLt.so."}) {
-    const SharedLibrary loaded(name + major, TESSERA_TOOLKIT_FOLDER);
-  }
-  fe::cudnn_dlhandle = SharedLibrary("libcudnn.so.9", TESSERA_CUDNN_FOLDER).handle();
-  const size_t version = fe::detail::get_backend_version();
-  TESSERA_CHECK(version >= kOldestCudnn, "cuDNN ", CudnnVersionName(version), " is older than ",
-                CudnnVersionName(kOldestCudnn));
-}
-
-// The frontend throws where a library or a function is missing.
-template <typename Body>
-auto CatchingErrors(Body body) -> absl::StatusOr<decltype(body())> {
-  try {
-    return body();
-  } catch (const std::exception& error) {
-    return absl::UnavailableError(error.what());
-  }
-}
-
-// cuDNN logs many lines for each engine that refuses a graph. The first reason is the cause.
-std::string FirstReason(const std::string& message) {
-  constexpr std::string_view kLabel = "Reason: ";
-  const size_t label = message.find(kLabel);
-  const size_t begin = label == std::string::npos ? 0 : label + kLabel.size();
-  const size_t end = std::min(message.find('\n', begin), message.find(" at: ", begin));
-  return message.substr(begin, end - begin);
-}
-
-void CheckFrontend(fe::error_t status, const char* prefix = "") {
-  TESSERA_CHECK(status.is_good(), prefix, FirstReason(status.get_message()));
-}
 
 // Soft-caps and masks the scaled scores inside cuDNN's kernel. cuDNN refuses its built-in masks
 // beside a score modifier, so this ends with the nodes that those masks are made of.
@@ -151,7 +105,7 @@ Attributes AttributesOf(const AttentionGraph& g, fe::graph::Graph& graph) {
   return attributes;
 }
 
-void DescribeAttention(const AttentionGraph& g, fe::graph::Graph& graph) {
+inline void Describe(const AttentionGraph& g, fe::graph::Graph& graph) {
   graph.set_io_data_type(fe::DataType_t::BFLOAT16)
       .set_intermediate_data_type(fe::DataType_t::FLOAT)
       .set_compute_data_type(fe::DataType_t::FLOAT);
@@ -198,96 +152,20 @@ void DescribeAttention(const AttentionGraph& g, fe::graph::Graph& graph) {
   like_value(value_gradient, kValueGradient)->set_output(true);
 }
 
-// What graphs are built for: a handle on a real GPU, or else a described one.
-struct Target {
-  std::shared_ptr<cudnnContext> handle;
-  std::shared_ptr<fe::DeviceProperties> properties;
-  int compute_capability = 0;
-};
-
-class CompiledGraph : public Cudnn::Plan {
- public:
-  CompiledGraph(const AttentionGraph& attention, const Target& target)
-      : handle_(target.handle.get()), backward_(attention.backward) {
-    if (handle_ == nullptr) {
-      graph_.set_device_properties(target.properties).set_sm_version(target.compute_capability);
-    }
-    DescribeAttention(attention, graph_);
-    CheckFrontend(handle_ != nullptr ? graph_.build(handle_, {fe::HeurMode_t::A})
-                                     : graph_.build({fe::HeurMode_t::A}));
-    CheckFrontend(graph_.get_workspace_size(workspace_bytes_));
+inline std::unordered_map<int64_t, void*> AddressesOf(const AttentionPointers& at, bool backward) {
+  std::unordered_map<int64_t, void*> addresses = {{kQuery, const_cast<void*>(at.query)},
+                                                  {kKey, const_cast<void*>(at.key)},
+                                                  {kValue, const_cast<void*>(at.value)},
+                                                  {kOutput, at.output},
+                                                  {kLogSumExp, at.log_sum_exp}};
+  if (backward) {
+    addresses.insert({{kOutputGradient, const_cast<void*>(at.output_gradient)},
+                      {kQueryGradient, at.query_gradient},
+                      {kKeyGradient, at.key_gradient},
+                      {kValueGradient, at.value_gradient}});
   }
-
-  int64_t workspace_bytes() const override { return workspace_bytes_; }
-
-  void Run(const AttentionPointers& at, void* workspace) override {
-    std::unordered_map<int64_t, void*> addresses = {{kQuery, const_cast<void*>(at.query)},
-                                                    {kKey, const_cast<void*>(at.key)},
-                                                    {kValue, const_cast<void*>(at.value)},
-                                                    {kOutput, at.output},
-                                                    {kLogSumExp, at.log_sum_exp}};
-    if (backward_) {
-      addresses.insert({{kOutputGradient, const_cast<void*>(at.output_gradient)},
-                        {kQueryGradient, at.query_gradient},
-                        {kKeyGradient, at.key_gradient},
-                        {kValueGradient, at.value_gradient}});
-    }
-    if (at.query_ends != nullptr) addresses[kQueryEnds] = const_cast<int32_t*>(at.query_ends);
-    CheckFrontend(graph_.execute(handle_, addresses, workspace),
-                  "cuDNN failed to run attention, which TESSERA_NO_CUDNN=1 would avoid: ");
-  }
-
- private:
-  cudnnHandle_t handle_;
-  bool backward_;
-  fe::graph::Graph graph_;
-  int64_t workspace_bytes_ = 0;
-};
-
-class LoadedCudnn : public Cudnn {
- public:
-  explicit LoadedCudnn(Target target) : target_(std::move(target)) {}
-
-  std::string version() const override {
-    return CudnnVersionName(fe::detail::get_backend_version());
-  }
-
-  absl::StatusOr<std::unique_ptr<Plan>> Compile(const AttentionGraph& graph) override {
-    return CatchingErrors(
-        [&]() -> std::unique_ptr<Plan> { return std::make_unique<CompiledGraph>(graph, target_); });
-  }
-
- private:
-  Target target_;
-};
-
-}  // namespace
-
-absl::StatusOr<std::unique_ptr<Cudnn>> Cudnn::Open(cudaStream_t stream) {
-  return CatchingErrors([&]() -> std::unique_ptr<Cudnn> {
-    LoadCudnn();
-    const auto check = [](cudnnStatus_t status) {
-      TESSERA_CHECK(status == CUDNN_STATUS_SUCCESS,
-                    "cuDNN failed to start: ", fe::detail::get_error_string(status));
-    };
-    cudnnHandle_t handle = nullptr;
-    check(fe::detail::create_handle(&handle));
-    auto cudnn =
-        std::make_unique<LoadedCudnn>(Target{.handle = {handle, fe::detail::destroy_handle}});
-    check(fe::detail::set_stream(handle, stream));
-    return cudnn;
-  });
+  if (at.query_ends != nullptr) addresses[kQueryEnds] = const_cast<int32_t*>(at.query_ends);
+  return addresses;
 }
 
-absl::StatusOr<std::unique_ptr<Cudnn>> Cudnn::OpenDescribed(const std::string& properties,
-                                                            int compute_capability) {
-  return CatchingErrors([&]() -> std::unique_ptr<Cudnn> {
-    LoadCudnn();
-    const auto described = std::make_shared<fe::DeviceProperties>();
-    CheckFrontend(described->deserialize({properties.begin(), properties.end()}));
-    return std::make_unique<LoadedCudnn>(
-        Target{.properties = described, .compute_capability = compute_capability});
-  });
-}
-
-}  // namespace tessera::cuda
+}  // namespace tessera::cuda::attention_graph

@@ -1,6 +1,6 @@
-// An interface to cuDNN's fused attention that exposes no cuDNN type. cudnn_attention.cc implements
-// it with the library, cudnn_absent.cc is the stub for builds without cuDNN, and the emulator has
-// its own implementation.
+// An interface to cuDNN's attention and convolution that exposes no cuDNN type. cudnn_library.cc
+// implements it with the library, cudnn_absent.cc is the stub for builds without cuDNN, and the
+// emulator has its own implementation.
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -10,6 +10,7 @@
 
 #include "absl/status/statusor.h"
 #include "tessera/tensor/cuda/attention_graph.h"
+#include "tessera/tensor/kernels/convolution_call.h"
 
 namespace tessera::cuda {
 
@@ -34,14 +35,17 @@ struct AttentionPointers {
 class Cudnn {
  public:
   // A compiled graph. It must not outlive its handle.
+  template <typename Pointers>
   class Plan {
    public:
     virtual ~Plan() = default;
 
     virtual int64_t workspace_bytes() const = 0;
     // `workspace` is aligned to 256 bytes. Throws `Error` on failure.
-    virtual void Run(const AttentionPointers& pointers, void* workspace) = 0;
+    virtual void Run(const Pointers& pointers, void* workspace) = 0;
   };
+  using AttentionPlan = Plan<AttentionPointers>;
+  using ConvolutionPlan = Plan<kernels::ConvolutionPointers>;  // They are aligned to 16 bytes.
 
   // Loads the library on first use, or says why it cannot. The stream's GPU must be current.
   static absl::StatusOr<std::unique_ptr<Cudnn>> Open(cudaStream_t stream);
@@ -54,7 +58,11 @@ class Cudnn {
   // Like "9.19.0".
   virtual std::string version() const = 0;
   // Takes up to a few seconds. The failure is cuDNN's reason for refusing the graph.
-  virtual absl::StatusOr<std::unique_ptr<Plan>> Compile(const AttentionGraph& graph) = 0;
+  virtual absl::StatusOr<std::unique_ptr<AttentionPlan>> Compile(const AttentionGraph& graph) = 0;
+  // Takes the first engine, in the order of cuDNN's heuristic, that fits the workspace and sums the
+  // products themselves in fp32: no TF32, FFT or Winograd.
+  virtual absl::StatusOr<std::unique_ptr<ConvolutionPlan>> Compile(
+      const kernels::ConvolutionGraph& graph, int64_t most_workspace_bytes) = 0;
 };
 
 }  // namespace tessera::cuda
