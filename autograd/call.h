@@ -13,9 +13,12 @@ namespace tessera::modules {
 //
 //   const Variable features = modules::Call(model, &Clip::EncodeImage, image);
 //
-// `method` may also be any function that takes the module first.
+// `method` may also be any function that takes the module first and captures nothing.
 template <typename Derived, typename Method, typename... Arguments>
 auto Call(Derived& module, Method method, const Arguments&... arguments) {
+  static_assert(
+      std::is_member_pointer_v<Method> || std::is_pointer_v<Method> || std::is_empty_v<Method>,
+      "backward may run the method again, so pass what it captures as arguments");
   internal::ModuleCall call(module);
   call.Begin();
   if (call.recomputes()) {

@@ -52,13 +52,15 @@ class Sharding {
   void SetForwardPrefetch(const Module& module, const std::vector<const Module*>& targets);
   void SetBackwardPrefetch(const Module& module, const std::vector<const Module*>& targets);
 
-  // Gets the communication stream, and this rank's fp32 gradient shards of one parameter group,
-  // flat and padded to one size on all ranks. It may queue collectives and kernels there that
-  // change them.
-  using AllReduceHook = std::function<void(Stream& stream, std::span<const Tensor> gradients)>;
-  // `Optimizer::Step` calls the hook once the module's gradients are summed over all ranks and
-  // micro-batches, before it takes their norm. Replicas must end up with the same values. An empty
-  // hook removes it.
+  // Gets the communication stream, some parameters, and this rank's fp32 shard of each one's
+  // gradient, flat and padded to one size on all ranks. It may queue collectives and kernels there
+  // that change them.
+  using AllReduceHook = std::function<void(Stream& stream, std::span<const Parameter> parameters,
+                                           std::span<const Tensor> gradients)>;
+  // `Optimizer::Step` gives the hook each of the module's gradients once, summed over all ranks and
+  // micro-batches, before it takes their norm. Ignored parameters, and those of each shard
+  // dimension, come in calls of their own. Replicas must end up with the same values. An empty hook
+  // removes it.
   void SetAllReduceHook(const Module& module, AllReduceHook hook);
 
   // Starts the all-gather of the module's parameter group, which then stays unsharded until the

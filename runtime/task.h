@@ -56,6 +56,7 @@ struct Task {
   // For a plan that cannot see the data, and whose `data` has an arbitrary size.
   bool data_is_placeholder = false;
   std::string base_model;  // The model's folder or name on the hub, for an exported LoRA adapter.
+  std::function<int(const Parameter&)> shard_dimension;  // As in `GroupOptions`.
 };
 
 }  // namespace tessera

@@ -1,6 +1,7 @@
 #include "tessera/runtime/optim/matrix_exchange.h"
 
 #include <algorithm>
+#include <map>
 #include <utility>
 
 #include "tessera/autograd/ops/elementwise.h"
@@ -210,14 +211,20 @@ void MatrixExchange::AppendState(std::vector<StateTensor>& tensors) const {
 
 std::vector<uint64_t> MatrixExchange::WorkOfRanks() const {
   if (rounds_.empty()) return {};
+  // One rule does the same to parameters that have the same shape, layout and dtype.
+  std::map<const optim::Rule*, uint64_t> rules;
+  std::vector<uint64_t> kinds;
+  kinds.reserve(items_.size());
+  for (const Item& item : items_) {
+    const uint64_t rule = rules.try_emplace(item.rule, rules.size()).first->second;
+    kinds.push_back(kernels::Mix(
+        rule, absl::StrCat(item.group->weights().unsharded(item.entry.index).Describe(), " along ",
+                           item.layout().dimension())));
+  }
   std::vector<uint64_t> work(mesh_.world().size());
   for (const std::vector<int>& round : rounds_) {
     for (size_t rank = 0; rank < work.size(); ++rank) {
-      const Item* item = round[rank] < 0 ? nullptr : &items_[round[rank]];
-      work[rank] = kernels::Mix(
-          work[rank], item == nullptr
-                          ? "none"
-                          : item->rule->settings().name + item->parameter().shape().ToString());
+      work[rank] = kernels::Mix(work[rank], round[rank] < 0 ? 0 : kinds[round[rank]]);
     }
   }
   return work;

@@ -16,8 +16,8 @@ class Mesh;
 class Optimizer;
 namespace internal {
 class StepCoordinator;
-// For each rank, a number that is equal among those that own matrices of the same shapes. It is
-// empty if no rule needs whole matrices.
+// For each rank, a number that is equal among those that own like matrices, of the same rules. It
+// is empty if no rule needs whole matrices.
 std::vector<uint64_t> WorkOfRanks(const Optimizer& optimizer);
 }  // namespace internal
 namespace optim {

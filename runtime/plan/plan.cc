@@ -66,6 +66,8 @@ absl::StatusOr<Plan> RunDry(const Task& task, const Setting& setting, int rank) 
   plan.parameters = ParameterCounts(trainer->model());
   for (const Parameter& parameter : trainer->model().Parameters()) {
     plan.row_counts.insert(parameter.shape().rank() == 0 ? 1 : parameter.shape()[0]);
+    if (!task.shard_dimension) continue;
+    for (const int64_t extent : parameter.shape().extents()) plan.row_counts.insert(extent);
   }
   plan.optimizer_work = internal::WorkOfRanks(trainer->optimizer());
   plan.peak_bytes = device->memory().peak_bytes;

@@ -281,7 +281,11 @@ void ShardingEngine::FinishGradients() {
 void ShardingEngine::RunAllReduceHooks() {
   for (ShardUnit& unit : units_) {
     if (!unit.all_reduce_hook) continue;
-    unit.ForGradients([&](GroupGradients& gradients) { gradients.RunHook(unit.all_reduce_hook); });
+    for (ParameterGroup& group : unit.groups) {
+      if (group.gradients() == nullptr) continue;
+      group.gradients()->RunHook(unit.all_reduce_hook,
+                                 std::span(group.parameters()).first(group.trainable()));
+    }
   }
   pending_.RetireAll();
 }

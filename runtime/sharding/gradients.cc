@@ -66,8 +66,10 @@ bool GroupGradients::Adopt(size_t index, const Tensor& draft) {
 }
 
 void GroupGradients::MarkVisited() {
-  TESSERA_CHECK(accepting_, "a parameter of ", *setup_.name,
-                " got a gradient from a graph that calls no sharded module");
+  TESSERA_CHECK(
+      accepting_, "a parameter of ", *setup_.name,
+      " got a gradient from a graph that calls no sharded module; call the module itself, or "
+      "use modules::Call");
   if (!unsharded_) {
     TakeBuffer();
   } else if (!unreduced_) {
@@ -158,15 +160,19 @@ void GroupGradients::Reduce(GradientSync sync) {
   pending_.Add({.storages = {unsharded.storage, scratch.storage, sum.storage}, .event = reduced_});
 }
 
-void GroupGradients::RunHook(const AllReduceHook& hook) {
+void GroupGradients::RunHook(const AllReduceHook& hook, std::span<const Parameter> parameters) {
   if (!present()) return;
   const FlatBuffer sum = shard_ ? shard_
                                 : layout_.Allocate(setup_.device(), 1, kFloat32,
                                                    setup_.Tag(MemoryCategory::kWorkspace));
   Stream& stream = setup_.communication();
   stream.Wait(setup_.compute().Record(), "an all-reduce hook follows its buffer's last user");
-  if (!shard_) CopySlots(stream, on_host_, sum);
-  hook(stream, sum.slots);
+  if (!shard_) {
+    stream.Wait(setup_.device().host().compute().Record(),
+                "an all-reduce hook's upload follows the host's writes");
+    CopySlots(stream, on_host_, sum);
+  }
+  hook(stream, parameters, sum.slots);
   if (!shard_) CopySlots(stream, sum, on_host_);
   pending_.Add({.storages = {sum.storage}, .event = stream.Record()});
   pending_.MakeRoom();

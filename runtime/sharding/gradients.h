@@ -10,7 +10,8 @@
 
 namespace tessera {
 
-using AllReduceHook = std::function<void(Stream&, std::span<const Tensor>)>;
+using AllReduceHook =
+    std::function<void(Stream&, std::span<const Parameter>, std::span<const Tensor>)>;
 
 // The gradients of a parameter group's trainable parameters. Backward writes unsharded gradients
 // into one contiguous buffer. `Reduce` sums that over the ranks into this rank's shard, where
@@ -37,7 +38,7 @@ class GroupGradients {
   // Queues as much of the outstanding reduction as `sync` asks for.
   void Reduce(GradientSync sync);
   // Gives the finished shard to `hook`, as one more reduction.
-  void RunHook(const AllReduceHook& hook);
+  void RunHook(const AllReduceHook& hook, std::span<const Parameter> parameters);
   // Clears the step's gradients. No reduction may be pending.
   void Clear();
 

@@ -167,7 +167,7 @@ void GroupWeights::Release() {
 }
 
 void GroupWeights::ReleaseToNeighbours(int neighbours) {
-  if (resident_ || neighbours == layout_.shards()) return Release();
+  if (resident_ || neighbours >= layout_.shards()) return Release();
   FlatBuffer kept = layout_.Allocate(setup_.device(), layout_.shards() / neighbours,
                                      setup_.options.compute_dtype, unsharded_.storage->tag());
   Reorder(/*to_shard_order=*/true);

@@ -23,8 +23,9 @@ absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Create(std::shared_ptr<Mesh> m
   Model& model = *trainer->model_;
   TESSERA_RETURN_IF_ERROR(trainer->PrepareParameters());
   recipe.activations.ApplyTo(model.blocks());
-  for (Module* block : model.blocks()) trainer->sharding_.FullyShard(*block);
-  trainer->sharding_.FullyShard(model);
+  const GroupOptions group{.shard_dimension = task.shard_dimension};
+  for (Module* block : model.blocks()) trainer->sharding_.FullyShard(*block, group);
+  trainer->sharding_.FullyShard(model, group);
   TESSERA_RETURN_IF_ERROR(trainer->sharding_.Materialize());
   if (recipe.only_evaluates) return trainer;
   TESSERA_ASSIGN_OR_RETURN(trainer->optimizer_, trainer->NewOptimizer());
@@ -45,6 +46,8 @@ Trainer::Trainer(std::shared_ptr<Mesh> mesh, const Task& task, const Recipe& rec
 
 absl::Status Trainer::PrepareParameters() {
   if (recipe_.lora) {
+    // The base's checksums need each value to be read by one rank of a replica.
+    if (task_.shard_dimension) return Refusal("--lora-rank cannot go with Task::shard_dimension");
     TESSERA_RETURN_IF_ERROR(lora::Attach(*model_, *recipe_.lora));
     base_.emplace(*model_);
   }
@@ -100,6 +103,7 @@ StepResult Trainer::Queue(int64_t step) {
   });
   on_phase("optimizer");
   optimizer_->set_lr(recipe_.schedule.At(step - 1));
+  const RandomScope random({.seed = recipe_.sharding.seed, .step = step - 1});
   StepResult result = optimizer_->Step();
   if (companion_ != nullptr) companion_->AfterStep();
   return result;

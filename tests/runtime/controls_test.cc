@@ -86,11 +86,14 @@ TEST_F(Controls, AnAllReduceHookChangesTheWholeStepsGradientOnce) {
       Rig rig({.sharding = mode.sharding,
                .mesh = {.mesh = {.replicas = mode.replicas}},
                .shard = [](Sharding& sharding, Toy& toy) { sharding.FullyShard(toy); }});
-      rig.sharding->SetAllReduceHook(*rig.model, [&](Stream& stream, auto gradients) {
-        for (const Tensor& each : gradients) {
-          Launch(stream, kernels::ScaleAdd{.x = each, .factor = factor, .out = each});
-        }
-      });
+      rig.sharding->SetAllReduceHook(
+          *rig.model, [&](Stream& stream, auto parameters, auto gradients) {
+            EXPECT_EQ(parameters.size(), gradients.size());
+            EXPECT_EQ(parameters.front().name(), "embedding.weight");
+            for (const Tensor& each : gradients) {
+              Launch(stream, kernels::ScaleAdd{.x = each, .factor = factor, .out = each});
+            }
+          });
       rig.Forward().Backward();
       norms.push_back(rig.Step().Wait().gradient_norm);
     }
@@ -110,6 +113,10 @@ TEST(ShardDimension, ChangesNoResult) {
                        .activations = {Recompute::kFull}}));
   EXPECT_TRUE(Matches({.shard = EveryGroupWith({.reshard_after_forward = Reshard::kToNeighbours,
                                                 .neighbours = 1,
+                                                .shard_dimension = last})}));
+  EXPECT_TRUE(Matches({.sharding = {.zero_stage = 0},
+                       .shard = EveryGroupWith({.reshard_after_forward = Reshard::kToNeighbours,
+                                                .neighbours = TestWorld()->size(),
                                                 .shard_dimension = last})}));
   Rig rig({.shard = shard});
   const LocalRows own = rig.sharding->Master(rig.model->block(0).up());

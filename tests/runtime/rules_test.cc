@@ -130,6 +130,20 @@ TEST(Rules, ABuiltInRuleIsTheSameForASetAsForItsOptimizer) {
   EXPECT_EQ(rig.weights(), expected);
 }
 
+TEST(Rules, APlanTellsApartRanksThatRunOtherRulesOnOneShape) {
+  if (TestWorld()->size() < 3) GTEST_SKIP() << "it compares three owners";
+  Rig rig;
+  rig.optimizer.reset();
+  const AdamW optimizer(
+      {{.parameters = {rig.model->block(0).up(), rig.model->block(1).up()},
+        .rule = std::make_shared<optim::Muon>()},
+       {.parameters = {rig.model->block(2).up()}, .rule = std::make_shared<optim::Muon>()}},
+      {});
+  const std::vector<uint64_t> work = internal::WorkOfRanks(optimizer);
+  EXPECT_EQ(work[0], work[1]);
+  EXPECT_NE(work[0], work[2]);
+}
+
 TEST(Rules, MuonRefusesAVector) {
   Rig rig;
   rig.optimizer.reset();

@@ -60,6 +60,15 @@ TEST_F(Training, ABatchSaysEnoughToAllGatherUnequalMicroBatches) {
   EXPECT_EQ(trainer->Queue(2).Wait().metrics.at("all"), batch == 3 ? 3 + 4 + 5 : 4 + 5 + 6 + 7);
 }
 
+TEST_F(Training, ATaskMayChooseShardDimensionsExceptWithLora) {
+  task_.shard_dimension = [](const Parameter&) { return -1; };
+  const std::vector<StateTensor> state = NewTrainer(3, 3)->State();
+  const auto weight = std::ranges::find(state, "weights/linear.weight", &StateTensor::name);
+  EXPECT_EQ(weight->local.dimension, 1);
+  const auto refused = Trainer::Create(NewTestMesh(), task_, {.lora = lora::Options{.rank = 1}});
+  EXPECT_THAT(std::string(refused.status().message()), ::testing::HasSubstr("shard_dimension"));
+}
+
 TEST_F(Training, AStopOnOneRankSavesBeforeTheEvaluationAndCutsItShortAfterItsGrace) {
   for (const double grace : {0.0, 1000.0}) {
     const Scratch scratch;

@@ -53,10 +53,12 @@ void StepWithMuonAndAHook(Rig& rig) {
   }
   AdamW optimizer({matrices}, {});
   for (const StateTensor& state : optimizer.State()) Launch(kernels::Fill{.out = state.local.rows});
-  rig.sharding->SetAllReduceHook(rig.model->block(2), [](Stream& stream, auto gradients) {
-    Launch(stream, kernels::Fill{.out = gradients[0]});
-  });
+  rig.sharding->SetAllReduceHook(rig.model->block(2),
+                                 [](Stream& stream, auto /*parameters*/, auto gradients) {
+                                   Launch(stream, kernels::Fill{.out = gradients[0]});
+                                 });
   rig.Forward().Backward();
+  Launch(kernels::Fill{.out = rig.sharding->Gradient(rig.model->block(2).up()).rows});
   optimizer.Step();
   rig.sharding->SetAllReduceHook(rig.model->block(2), {});
 }
