@@ -119,7 +119,11 @@ absl::StatusOr<std::string> CurvesSection(const std::vector<std::string>& runs) 
     TESSERA_ASSIGN_OR_RETURN(curves.emplace_back(), ReadCurves(run));
     html += SummaryRow(run, curves.back(), curves.size() - 1);
     for (const auto& [field, points] : curves.back()) {
-      if (!field.starts_with("eval_") && !field.ends_with("_bytes")) own.insert(field);
+      // Without padding or masks, every step has the same number of targets.
+      const bool is_flat =
+          field == "target_tokens" &&
+          std::ranges::adjacent_find(points, std::not_equal_to(), &Point::y) == points.end();
+      if (!field.starts_with("eval_") && !field.ends_with("_bytes") && !is_flat) own.insert(field);
     }
   }
   for (const char* field : {"step", "step_s", "lr", "loss", "grad_norm", "tokens_per_s"})
