@@ -77,14 +77,10 @@ void Recomputation::Replay(const std::shared_ptr<Recomputation>& recomputation) 
 
 // The last first, which is the order in which they are prefetched.
 void Recomputation::RestoreOffloaded() const {
-  for (auto entry = kept_.rbegin(); entry != kept_.rend(); ++entry) {
-    for (auto result = entry->results.rbegin(); result != entry->results.rend(); ++result) {
-      result->Get();
-    }
-  }
-  for (auto argument = arguments_.rbegin(); argument != arguments_.rend(); ++argument) {
-    (*argument)->Restore();
-  }
+  std::for_each(kept_.rbegin(), kept_.rend(), [](const Kept& entry) {
+    std::for_each(entry.results.rbegin(), entry.results.rend(), [](auto& result) { result.Get(); });
+  });
+  std::for_each(arguments_.rbegin(), arguments_.rend(), [](auto& each) { each->Restore(); });
 }
 
 void Recomputation::StopIfComplete() {

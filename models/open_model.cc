@@ -63,7 +63,8 @@ absl::Status ReadTokenizerFiles(const std::filesystem::path& folder, ModelSource
   for (const std::string& name : names) {
     if (!std::filesystem::exists(std::filesystem::symlink_status(folder / name, missing))) continue;
     TESSERA_ASSIGN_OR_RETURN(source.files[name], ReadFile(folder / name, 64 * kMiB));
-    if ((room -= std::ssize(source.files[name])) < 0) {
+    room -= std::ssize(source.files[name]);
+    if (room < 0) {
       return Refusal("the tokenizer's files in ", folder.string(),
                      " are together above the limit of ", kMostTokenizerBytes / kMiB, " MiB");
     }

@@ -43,7 +43,7 @@ absl::Status DescribeTokenFiles(const DataSource& data, std::string_view key, Ru
     TESSERA_ASSIGN_OR_RETURN(std::string fingerprint, Fingerprint(files[i]->path(), budget));
     if (const std::string& mask = files[i]->layout().mask_file; !mask.empty()) {
       TESSERA_ASSIGN_OR_RETURN(const std::string of_mask, Fingerprint(mask, budget));
-      fingerprint = Checksum(fingerprint + of_mask);
+      fingerprint = Checksum(fingerprint.append(of_mask));
     }
     record[std::string(key) + std::to_string(i + 1)] = fingerprint + " " + files[i]->path();
   }

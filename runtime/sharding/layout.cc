@@ -120,7 +120,7 @@ Tensor Layout::ToShardOrder(const Tensor& whole) const {
 }
 
 Tensor Layout::FromShardOrder(const Tensor& whole, size_t index) const {
-  const Tensor shaped = whole.Reshape(shapes_[index]);
+  Tensor shaped = whole.Reshape(shapes_[index]);
   if (dimension_ == 0) return shaped;
   const Shape around = ops::Around(shaped, dimension_).shape();
   return ops::Transpose(whole.Reshape({around[1], around[0], around[2]}), 0, 1)

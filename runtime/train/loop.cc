@@ -160,7 +160,7 @@ class Loop {
   }
 
   absl::Status Report(StepMetrics& metrics) {
-    const absl::Status met = MeetRanks(metrics);
+    absl::Status met = MeetRanks(metrics);
     TESSERA_RETURN_IF_ERROR(options_.report(metrics));
     return met;
   }

@@ -87,7 +87,8 @@ absl::Status WarnIfNoDocumentEnds(int64_t token, Task& task) {
     std::vector<int32_t> tokens(std::min(file->layout().count, kMostTokens - seen));
     TESSERA_RETURN_IF_ERROR(file->Read(0, tokens));
     if (std::ranges::count(tokens, token) > 0) return absl::OkStatus();
-    if ((seen += std::ssize(tokens)) == kMostTokens) break;
+    seen += std::ssize(tokens);
+    if (seen == kMostTokens) break;
   }
   if (seen == 0) return absl::OkStatus();
   task.warnings.push_back(
