@@ -1,5 +1,5 @@
 tessera_objects(autograd
-  engine.cc gradient_check.cc init.cc lora.cc module.cc node.cc parameter.cc random_scope.cc
+  engine.cc gradient_check.cc init.cc lora.cc module.cc node.cc parameter.cc parallel/slice.cc random_scope.cc
   offloader.cc recomputation.cc saved.cc trace.cc variable.cc layers/linear.cc
   fused/layers.cc fused/mlp.cc fused/project.cc fused/self_attention.cc
   ops/activation.cc ops/attention.cc ops/compare.cc ops/create.cc ops/cross_entropy.cc

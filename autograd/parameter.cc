@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "tessera/autograd/ops/view.h"
 #include "tessera/autograd/recomputation.h"
 #include "tessera/tensor/error.h"
 
@@ -24,13 +25,26 @@ Variable Parameter::value() const {
                 state_->was_bound ? "its Sharding has been destroyed"
                                   : "call FullyShard on a module that contains it");
   if (is_buffer()) return Recomputation::Read(*this, state_->variable.tensor());
-  if (frozen()) return state_->variable.Detach();
-  TESSERA_CHECK(state_->variable.requires_gradient(), "parameter ", name(),
+  TESSERA_CHECK(frozen() || state_->variable.requires_gradient(), "parameter ", name(),
                 " was frozen when it was sharded, so it has no memory for a gradient");
-  return state_->variable;
+  Variable stored = frozen() ? state_->variable.Detach() : state_->variable;
+  if (!state_->split.overlaps) return stored;
+  const auto [dimension, ranges] = state_->split.used();
+  std::vector<Variable> parts;
+  parts.reserve(ranges.size());
+  for (const auto [first, count] : ranges) {
+    parts.push_back(ops::Narrow(stored, dimension, first, count));
+  }
+  return parts.size() == 1 ? parts.front() : ops::Cat(parts, dimension);
 }
 
 namespace internal {
+
+const ParameterSplit& SplitOf(const Parameter& parameter) { return parameter.state_->split; }
+
+void SetSplit(const Parameter& parameter, ParameterSplit split) {
+  parameter.state_->split = std::move(split);
+}
 
 std::shared_ptr<ParameterOwner> OwnerOf(const Parameter& parameter) {
   return parameter.state_->owner.lock();
@@ -41,9 +55,9 @@ void SetOwner(const Parameter& parameter, std::weak_ptr<ParameterOwner> owner) {
 }
 
 void Bind(const Parameter& parameter, Variable variable) {
-  TESSERA_CHECK(!variable || variable.shape() == parameter.shape(), "parameter ", parameter.name(),
-                " of shape ", parameter.shape().ToString(), " cannot be ",
-                variable.tensor().Describe());
+  TESSERA_CHECK(!variable || variable.shape() == SplitOf(parameter).stored().Of(parameter.shape()),
+                "parameter ", parameter.name(), " of shape ", parameter.shape().ToString(),
+                " cannot be ", variable.tensor().Describe());
   parameter.state_->was_bound = true;
   parameter.state_->variable = std::move(variable);
 }

@@ -2,8 +2,10 @@
 
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "tessera/autograd/init.h"
+#include "tessera/autograd/parallel/slice.h"
 #include "tessera/autograd/variable.h"
 
 namespace tessera {
@@ -17,6 +19,25 @@ class ParameterOwner {
  public:
   virtual ~ParameterOwner() = default;
 };
+
+// How the ranks of a tensor-parallel group divide a parameter.
+struct ParameterSplit {
+  std::vector<parallel::Slice> slices;  // By rank; none if the parameter is not split.
+  int rank = 0;
+  // Ranks that share key heads have slices that overlap. Such a parameter is stored whole, like one
+  // that is not split, and each rank takes its slice at every use.
+  bool overlaps = false;
+
+  explicit operator bool() const { return !slices.empty(); }
+  bool operator==(const ParameterSplit&) const = default;
+
+  // What this rank computes with, and what it has memory for.
+  parallel::Slice used() const { return slices.empty() ? parallel::Slice() : slices[rank]; }
+  parallel::Slice stored() const { return overlaps ? parallel::Slice() : used(); }
+};
+
+const ParameterSplit& SplitOf(const Parameter& parameter);
+void SetSplit(const Parameter& parameter, ParameterSplit split);
 
 std::shared_ptr<ParameterOwner> OwnerOf(const Parameter& parameter);
 void SetOwner(const Parameter& parameter, std::weak_ptr<ParameterOwner> owner);
@@ -51,11 +72,14 @@ class Parameter {
   // See `Module::AddBuffer`.
   bool is_buffer() const { return state_->is_buffer; }
 
-  // For use in ops. Throws if the parameter has no memory.
+  // For use in ops. Throws if the parameter has no memory. Under tensor parallelism it may be only
+  // this rank's slice, whereas `shape` is always that of the whole.
   Variable value() const;
   operator Variable() const { return value(); }  // NOLINT(google-explicit-constructor)
 
  private:
+  friend const internal::ParameterSplit& internal::SplitOf(const Parameter& parameter);
+  friend void internal::SetSplit(const Parameter& parameter, internal::ParameterSplit split);
   friend std::shared_ptr<internal::ParameterOwner> internal::OwnerOf(const Parameter& parameter);
   friend void internal::SetOwner(const Parameter& parameter,
                                  std::weak_ptr<internal::ParameterOwner> owner);
@@ -70,6 +94,7 @@ class Parameter {
     bool was_bound = false;
     Variable variable;
     std::weak_ptr<internal::ParameterOwner> owner;
+    internal::ParameterSplit split;
   };
 
   std::shared_ptr<State> state_;

@@ -28,8 +28,8 @@ struct Segment {
   Tensor receive;
 };
 
-// Collectives among a fixed set of ranks, like a PyTorch process group. Each is queued on the
-// mesh's one communication stream, and the caller orders that stream against the others. All
+// Collectives among a fixed set of ranks, like a PyTorch process group. Each is queued on
+// `stream()`, which is one of the mesh's, and the caller orders that stream against the others. All
 // segments of a call are coalesced into one operation. `label` says what is sent; the watchdog
 // compares it among ranks and quotes it in errors.
 class Communicator {
@@ -40,6 +40,7 @@ class Communicator {
 
   int rank() const { return rank_; }
   int size() const { return size_; }
+  Stream& stream() const { return stream_; }
 
   // Part r of `receive` becomes rank r's `send`. In place if `send` is this rank's part of it.
   void AllGather(const std::string& label, std::span<const Segment> segments);

@@ -18,9 +18,19 @@ absl::StatusOr<std::shared_ptr<Mesh>> Mesh::Create(std::shared_ptr<World> world,
                    ranks == 1 ? " rank" : " ranks",
                    " evenly; choose --replicas to divide the number of ranks");
   }
+  const int replica = ranks / options.replicas;
+  if (options.context < 1 || options.tensor < 1 ||
+      replica % (int64_t{options.context} * options.tensor) != 0) {
+    return Refusal("--context-parallel ", options.context, " times --tensor-parallel ",
+                   options.tensor, " must divide the number of ranks",
+                   options.replicas > 1 ? " in each of the --replicas" : "", ", which is ",
+                   replica);
+  }
   std::shared_ptr<Mesh> mesh(new Mesh(std::move(world), std::move(device), options));
-  TESSERA_ASSIGN_OR_RETURN(auto all, mesh->Connect(ranks, 1));
-  mesh->groups_[{ranks, 1}] = std::move(all);
+  TESSERA_RETURN_IF_ERROR(mesh->Connect(ranks, 1, mesh->stream_));
+  Stream& activations = mesh->activation_stream();
+  TESSERA_RETURN_IF_ERROR(mesh->Connect(options.context, options.tensor, activations));
+  TESSERA_RETURN_IF_ERROR(mesh->Connect(options.tensor, 1, activations));
   return mesh;
 }
 
@@ -28,24 +38,32 @@ Mesh::Mesh(std::shared_ptr<World> world, std::shared_ptr<Device> device, MeshOpt
     : world_(std::move(world)),
       device_(std::move(device)),
       options_(options),
-      stream_(*device_, "communication", StreamRole::kCommunication) {}
-
-Communicator& Mesh::Group(int size, int stride) {
-  TESSERA_CHECK(size >= 1 && world_->size() % (size * stride) == 0, "cannot divide ",
-                world_->size(), " ranks into groups of ", size);
-  std::unique_ptr<Communicator>& group = groups_[{size, size == 1 ? 1 : stride}];
-  if (group == nullptr) {
-    auto connected = Connect(size, stride);
-    TESSERA_CHECK(connected.ok(), connected.status().message());
-    group = *std::move(connected);
+      stream_(*device_, "communication", StreamRole::kCommunication) {
+  if (options.context * options.tensor > 1) {
+    activation_stream_.emplace(*device_, "activation communication", StreamRole::kCommunication);
   }
-  return *group;
 }
 
-absl::StatusOr<std::unique_ptr<Communicator>> Mesh::Connect(int size, int stride) {
+Communicator& internal::GroupOf(Mesh& mesh, int size, int stride) {
+  return mesh.Group(size, stride, mesh.stream_);
+}
+
+Communicator& Mesh::Group(int size, int stride, Stream& stream) {
+  TESSERA_CHECK(size >= 1 && world_->size() % (size * stride) == 0, "cannot divide ",
+                world_->size(), " ranks into groups of ", size);
+  const absl::Status status = Connect(size, stride, stream);
+  TESSERA_CHECK(status.ok(), status.message());
+  return *groups_[{size, size == 1 ? 1 : stride, &stream}];
+}
+
+absl::Status Mesh::Connect(int size, int stride, Stream& stream) {
+  std::unique_ptr<Communicator>& group = groups_[{size, size == 1 ? 1 : stride, &stream}];
+  if (group != nullptr) return absl::OkStatus();
   const int rank = world_->rank() / stride % size;
-  if (size == 1 || device_->traits().dry)
-    return internal::NewCommunicator(stream_, rank, size, nullptr, nullptr);
+  if (size == 1 || device_->traits().dry) {
+    group = internal::NewCommunicator(stream, rank, size, nullptr, nullptr);
+    return absl::OkStatus();
+  }
   std::vector<int> members(size);
   for (int i = 0; i < size; ++i) members[i] = world_->rank() + (i - rank) * stride;
 
@@ -56,6 +74,7 @@ absl::StatusOr<std::unique_ptr<Communicator>> Mesh::Connect(int size, int stride
     // Connecting may wait for the whole GPU, so no collective may be in flight that needs this
     // rank.
     stream_.Synchronize("NCCL connects while the GPU is idle");
+    activation_stream().Synchronize("NCCL connects while the GPU is idle");
     TESSERA_ASSIGN_OR_RETURN(const std::string own_id,
                              world_->Agree(rank == 0 ? NewNcclId() : std::string()));
     const std::string id = world_->AllGather("NCCL's addresses", own_id)[members.front()];
@@ -64,8 +83,9 @@ absl::StatusOr<std::unique_ptr<Communicator>> Mesh::Connect(int size, int stride
     internal::LogOf(*world_).Leave();
     TESSERA_ASSIGN_OR_RETURN(transport, world_->Agree(std::move(connected)));
   }
-  return internal::NewCommunicator(stream_, rank, size, std::move(transport),
-                                   &internal::LogOf(*world_));
+  group = internal::NewCommunicator(stream, rank, size, std::move(transport),
+                                    &internal::LogOf(*world_));
+  return absl::OkStatus();
 }
 
 }  // namespace tessera

@@ -2,7 +2,8 @@
 
 #include <map>
 #include <memory>
-#include <utility>
+#include <optional>
+#include <tuple>
 
 #include "tessera/collectives/communicator.h"
 #include "tessera/collectives/world.h"
@@ -10,18 +11,27 @@
 
 namespace tessera {
 
+class Mesh;
+
+namespace internal {
+// The process group of `size` ranks that lie `stride` apart, on the mesh's `stream()`.
+Communicator& GroupOf(Mesh& mesh, int size, int stride);
+}  // namespace internal
+
 struct MeshOptions {
-  // Replicas of the model, as in HSDP. Rank r holds shard r % (ranks / replicas), so the ranks of
-  // one replica are adjacent.
+  // Replicas of the model, as in HSDP. The ranks of one replica are adjacent.
   int replicas = 1;
   // The longest single message on the CPU.
   int64_t piece_bytes = kMiB;
+  // The ranks that split each sequence, and those that split each layer; see runtime/parallel.h.
+  int context = 1;
+  int tensor = 1;
 };
 
-// A (replicas, shards) mesh of the job's devices, like PyTorch's `DeviceMesh`. It owns the one
-// stream that runs every collective in program order, which keeps several communicators from
-// deadlocking. All ranks create and destroy their meshes together. Of two meshes on GPUs, one must
-// be idle.
+// A (replicas, shards, context, tensor) mesh of the job's devices, like PyTorch's `DeviceMesh`. The
+// last dimension is the innermost, so tensor-parallel ranks are adjacent. It owns the streams that
+// run collectives. All ranks create and destroy their meshes together. Of two meshes on GPUs, one
+// must be idle.
 class Mesh {
  public:
   static absl::StatusOr<std::shared_ptr<Mesh>> Create(std::shared_ptr<World> world,
@@ -30,29 +40,48 @@ class Mesh {
 
   World& world() const { return *world_; }
   Device& device() const { return *device_; }
+  const MeshOptions& options() const { return options_; }
+  // Runs the collectives of all process groups but `context` and `tensor`, in program order.
   Stream& stream() { return stream_; }
 
-  Communicator& all() { return Group(world_->size(), 1); }
-  // The ranks over which one replica is sharded.
-  Communicator& shards() { return Group(world_->size() / options_.replicas, 1); }
+  // Ranks that differ only in their context and tensor coordinates take the same samples.
+  int data_rank() const { return world_->rank() / (options_.context * options_.tensor); }
+  int data_ranks() const { return world_->size() / (options_.context * options_.tensor); }
+
+  Communicator& all() { return Group(world_->size(), 1, stream_); }
+  // The ranks over which one replica is sharded, or one tensor-parallel slice of it. They include
+  // the context-parallel ranks.
+  Communicator& shards() {
+    return Group(world_->size() / (options_.replicas * options_.tensor), options_.tensor, stream_);
+  }
   // The ranks that hold the same shard.
-  Communicator& replicas() { return Group(options_.replicas, world_->size() / options_.replicas); }
+  Communicator& replicas() {
+    return Group(options_.replicas, world_->size() / options_.replicas, stream_);
+  }
   // The block of `size` adjacent ranks that contains this one. `size` divides the number of ranks.
-  Communicator& Neighbours(int size) { return Group(size, 1); }
+  Communicator& Neighbours(int size) { return Group(size, 1, stream_); }
+  // These two exchange activations, which compute is waiting for. So they share a stream of their
+  // own, where they do not queue behind a prefetch or a reduction.
+  Communicator& context() { return Group(options_.context, options_.tensor, activation_stream()); }
+  Communicator& tensor() { return Group(options_.tensor, 1, activation_stream()); }
 
  private:
+  friend Communicator& internal::GroupOf(Mesh& mesh, int size, int stride);
+
   Mesh(std::shared_ptr<World> world, std::shared_ptr<Device> device, MeshOptions options);
 
+  Stream& activation_stream() { return activation_stream_ ? *activation_stream_ : stream_; }
   // The process group of `size` ranks that lie `stride` apart. Connects on first use, which all
   // ranks do together.
-  Communicator& Group(int size, int stride);
-  absl::StatusOr<std::unique_ptr<Communicator>> Connect(int size, int stride);
+  Communicator& Group(int size, int stride, Stream& stream);
+  absl::Status Connect(int size, int stride, Stream& stream);
 
   std::shared_ptr<World> world_;
   std::shared_ptr<Device> device_;
   MeshOptions options_;
   Stream stream_;
-  std::map<std::pair<int, int>, std::unique_ptr<Communicator>> groups_;
+  std::optional<Stream> activation_stream_;
+  std::map<std::tuple<int, int, const Stream*>, std::unique_ptr<Communicator>> groups_;
 };
 
 }  // namespace tessera

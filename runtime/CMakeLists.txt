@@ -1,7 +1,7 @@
 tessera_objects(runtime
   all_gather.cc checkpoint.cc loss_totals.cc sharding.cc
   sharding/assignment.cc sharding/engine.cc sharding/gradients.cc sharding/group.cc
-  sharding/layout.cc sharding/reducer.cc sharding/scheduler.cc sharding/weights.cc
+  sharding/initialize.cc sharding/layout.cc sharding/reducer.cc sharding/scheduler.cc sharding/weights.cc
   optim/matrix_exchange.cc optim/matrix_owners.cc optim/muon.cc optim/optimizer.cc optim/rule.cc
   optim/rule_state.cc
   optim/step_coordinator.cc optim/step_readback.cc

@@ -6,6 +6,7 @@
 #include <tuple>
 #include <vector>
 
+#include "tessera/autograd/parallel/slice.h"
 #include "tessera/tensor/tensor.h"
 
 namespace tessera {
@@ -19,6 +20,9 @@ struct LocalRows {
   // The tensor's dimension that the rows are slices of. It has been moved to the front, so with 1
   // the rows of a matrix's shard are those of its transpose.
   int dimension = 0;
+  // Under tensor parallelism, the rows are those of this slice of the tensor, and `first_row`
+  // counts within it. It is of rows, or of a matrix's columns, and `dimension` is then 0.
+  parallel::Slice slice;
 
   // A structured binding takes the first three members.
   template <size_t kIndex>

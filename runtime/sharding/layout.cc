@@ -42,7 +42,8 @@ Layout::Layout(std::span<const Parameter> parameters, int rank, int shards, DTyp
     : rank_(rank), shards_(shards), dimension_(dimension) {
   for (const Parameter& parameter : parameters) {
     constexpr int64_t kFewestPaddedRows = 64;  // Shorter matrices are padded by a copy, if at all.
-    const Shape& shape = shapes_.emplace_back(parameter.shape());
+    const parallel::Slice& slice = slices_.emplace_back(internal::SplitOf(parameter).stored());
+    const Shape& shape = shapes_.emplace_back(slice.Of(parameter.shape()));
     const int64_t rows = shape.rank() == 0 ? 1 : shape[dimension];
     cuts_.push_back({.rows = rows,
                      .row_elements = rows == 0 ? 0 : shape.elements() / rows,

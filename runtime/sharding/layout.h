@@ -48,6 +48,8 @@ class Layout {
   int shards() const { return shards_; }
   int dimension() const { return dimension_; }
   size_t size() const { return shapes_.size(); }
+  // Of a parameter that tensor-parallel ranks split, all of this is about one rank's slice.
+  const parallel::Slice& slice(size_t index) const { return slices_[index]; }
 
   // A buffer whose slots hold `chunks` chunks each: 1 for a shard, `shards()` if unsharded.
   FlatBuffer Allocate(Device& device, int chunks, DType dtype, MemoryTag tag) const;
@@ -91,6 +93,7 @@ class Layout {
   int rank_;
   int shards_;
   int dimension_;
+  std::vector<parallel::Slice> slices_;
   std::vector<Shape> shapes_;
   std::vector<Cut> cuts_;
 };

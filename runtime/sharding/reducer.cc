@@ -64,7 +64,7 @@ class OrderedReducer : public Reducer {
   }
 
  private:
-  int ranks() const { return setup_.mesh.world().size(); }
+  int ranks() const { return setup_.ranks(); }
 
   GroupSetup setup_;
 };

@@ -1,43 +1,12 @@
 #include "tessera/runtime/sharding/weights.h"
 
-#include <algorithm>
 #include <utility>
 
+#include "tessera/runtime/sharding/initialize.h"
 #include "tessera/tensor/kernels/copy.h"
-#include "tessera/tensor/kernels/elementwise.h"
 #include "tessera/tensor/launch.h"
-#include "tessera/tensor/transfer.h"
 
 namespace tessera {
-namespace {
-
-// The host and a GPU round random numbers differently. So offloaded weights are also initialized on
-// `device`, a few MiB at a time, as are those that are not held in fp32.
-absl::Status InitializeOn(Device& device, const Parameter& parameter, const Tensor& rows,
-                          int64_t first, uint64_t seed) {
-  const bool is_on_device = &rows.device() == &device;
-  if (is_on_device && rows.dtype() == kFloat32) {
-    return parameter.init().Fill(rows, first, seed, parameter.name());
-  }
-  for (int64_t done = 0; done < rows.elements(); done += kMiB) {
-    const Tensor part = rows.Flatten().Narrow(done, std::min(kMiB, rows.elements() - done));
-    Tensor values = Tensor::Empty(device, part.shape(), kFloat32);
-    TESSERA_RETURN_IF_ERROR(parameter.init().Fill(values, first + done, seed, parameter.name()));
-    if (rows.dtype() != kFloat32) {
-      const Tensor rounded =
-          is_on_device ? part : Tensor::Empty(device, part.shape(), rows.dtype());
-      Launch(kernels::ScaleAdd{.x = values, .out = rounded});
-      values = rounded;
-    }
-    if (is_on_device || device.traits().dry) continue;
-    std::string bytes(values.bytes(), '\0');
-    DownloadBytes(values, bytes.data());
-    UploadBytes(bytes.data(), part);
-  }
-  return absl::OkStatus();
-}
-
-}  // namespace
 
 GroupWeights::GroupWeights(GroupSetup setup, std::span<const Parameter> parameters)
     : setup_(std::move(setup)),
@@ -73,25 +42,10 @@ absl::Status GroupWeights::Initialize(std::span<const Parameter> parameters) {
     const Tensor rows = master(i);
     const Tensor& slot = master_.slots[i];
     Launch(kernels::Fill{.out = slot.Narrow(rows.elements(), slot.elements() - rows.elements())});
-    TESSERA_RETURN_IF_ERROR(InitializeRows(parameters[i], i));
+    TESSERA_RETURN_IF_ERROR(
+        InitializeRows(setup_.device(), layout_, i, parameters[i], rows, setup_.options.seed));
   }
   RefreshCopy();
-  return absl::OkStatus();
-}
-
-absl::Status GroupWeights::InitializeRows(const Parameter& parameter, size_t index) {
-  const Tensor rows = master(index);
-  const int64_t first_row = layout_.first_row(index);
-  const uint64_t seed = setup_.options.seed;
-  if (layout_.dimension() == 0) {
-    return InitializeOn(setup_.device(), parameter, rows, first_row * rows.shape()[1], seed);
-  }
-  if (rows.elements() == 0) return absl::OkStatus();
-  // An init rule fills consecutive elements, so each rank makes the parameter, one at a time.
-  const Tensor whole = Tensor::Empty(rows.device(), parameter.shape(), rows.dtype());
-  TESSERA_RETURN_IF_ERROR(InitializeOn(setup_.device(), parameter, whole, 0, seed));
-  const Tensor ordered = layout_.ToShardOrder(whole);
-  Launch(kernels::Copy{layout_.RowsOfShard(ordered, index, layout_.rank()), rows});
   return absl::OkStatus();
 }
 
@@ -107,7 +61,7 @@ void GroupWeights::StartAllGather() {
   stream.Wait(setup_.compute().Record(),
               "an all-gather follows the update, and its buffer's last user");
   if (unchanged && kept_by_neighbours_) {
-    setup_.mesh.Neighbours(neighbours_)
+    setup_.neighbours(neighbours_)
         .AllGather(*setup_.name, Segments(kept_by_neighbours_, unsharded_));
   } else {
     AllGatherFromShards();

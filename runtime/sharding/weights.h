@@ -29,7 +29,7 @@ class GroupWeights {
   // primary.
   LocalRows AsLocalRows(Tensor rows, size_t index) const {
     return {std::move(rows), layout_.first_row(index), setup_.replicas().rank() == 0,
-            layout_.dimension()};
+            layout_.dimension(), layout_.slice(index)};
   }
   // If false, the group is frozen, and `master` gives its rows in the compute dtype.
   bool has_master() const { return !setup_.options.frozen_without_master; }
@@ -54,7 +54,6 @@ class GroupWeights {
   void MarkCopyCurrent();
 
  private:
-  absl::Status InitializeRows(const Parameter& parameter, size_t index);
   void RefreshCopy();
   void Reorder(bool to_shard_order);
   void AllocateUnsharded();
