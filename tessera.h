@@ -37,6 +37,7 @@
 #include "tessera/runtime/data/token_data.h"
 #include "tessera/runtime/optim/muon.h"
 #include "tessera/runtime/optim/sgd.h"
+#include "tessera/runtime/parallel.h"
 #include "tessera/runtime/train/schedule.h"
 #include "tessera/tensor/launch.h"
 #include "tessera/tensor/leak_check.h"

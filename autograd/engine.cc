@@ -36,6 +36,8 @@ class BackwardPass {
     CollectSteps();
   }
 
+  bool splits_tokens() const { return std::ranges::any_of(traces_, &Trace::splits_tokens); }
+
   // With no `seed` gradient, hooks still fire, but only the nodes that must always run do so.
   void Run(Tensor seed, const BackwardEnd& end) {
     root_->output_gradients_[0] = std::move(seed);
@@ -149,6 +151,13 @@ void Loss::Backward() const {
   pass.Run(std::move(seed), {.loss = this, .counts = true});
 }
 
-void Loss::SkipBackward() const { BackwardPass(*this).Run({}, {.loss = this}); }
+// All ranks issue the same collectives. Those of activations come from the backward rules, which
+// then have to run, on zeros.
+void Loss::SkipBackward() const {
+  BackwardPass pass(*this);
+  pass.Run(
+      pass.splits_tokens() ? Tensor::Full(sum.device(), sum.shape(), sum.dtype(), 0) : Tensor(),
+      {.loss = this});
+}
 
 }  // namespace tessera

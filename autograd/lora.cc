@@ -26,10 +26,6 @@ void AppendLinearLayers(Module& module, std::vector<Linear*>& layers) {
   for (Module* child : module.children()) AppendLinearLayers(*child, layers);
 }
 
-bool Matches(const Linear& layer, const std::string& target) {
-  return layer.path() == target || layer.path().ends_with("." + target);
-}
-
 absl::StatusOr<std::vector<Linear*>> FindTargets(Model& model,
                                                  const std::vector<std::string>& targets) {
   std::vector<Module*> scope = model.blocks();
@@ -40,7 +36,7 @@ absl::StatusOr<std::vector<Linear*>> FindTargets(Model& model,
   if (targets.empty()) return layers;
 
   for (const std::string& target : targets) {
-    if (std::ranges::any_of(layers, [&](const Linear* each) { return Matches(*each, target); })) {
+    if (std::ranges::any_of(layers, [&](const Linear* each) { return each->IsNamed(target); })) {
       continue;
     }
     std::set<std::string> names;
@@ -51,7 +47,7 @@ absl::StatusOr<std::vector<Linear*>> FindTargets(Model& model,
                    absl::StrJoin(names, " "));
   }
   std::erase_if(layers, [&](const Linear* layer) {
-    return std::ranges::none_of(targets, [&](const auto& each) { return Matches(*layer, each); });
+    return std::ranges::none_of(targets, [&](const auto& each) { return layer->IsNamed(each); });
   });
   return layers;
 }
@@ -63,6 +59,8 @@ absl::Status CheckAdaptable(const Model& model, const std::vector<Linear*>& laye
   });
   for (const Linear* layer : layers) {
     if (layer->adapter() != nullptr) return Refusal(layer->path(), " has an adapter already");
+    if (internal::SplitOf(layer->weight()))
+      return Refusal("attach LoRA before the parallel plan is applied");
     if (uses.count(layer->weight().id()) == 1) continue;
     return Refusal("the weight of ", layer->path(), " is tied to another module, so an adapter ",
                    "could not be merged into it; leave it out of the LoRA targets");

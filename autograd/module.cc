@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
+#include "tessera/autograd/parallel/token_split.h"
 #include "tessera/autograd/recomputation.h"
 #include "tessera/autograd/trace.h"
 #include "tessera/tensor/error.h"
@@ -103,7 +104,9 @@ ModuleCall::~ModuleCall() {
     if (const auto& hook = unfinished_.back()->post_forward) hook({.failed = true});
   }
   in_training = outer_training_;
-  if (outermost_) std::exchange(Trace::Current(), nullptr);
+  if (!outermost_) return;
+  std::exchange(Trace::Current(), nullptr);
+  if (!Recomputation::IsReplaying()) parallel::TokenSplit::Current().reset();
 }
 
 void ModuleCall::Begin() {
@@ -124,10 +127,14 @@ void ModuleCall::Begin() {
 
 void ModuleCall::BeginFirstRun(std::function<void()> forward) {
   auto replay = [forward = std::move(forward), name = NameScope::Current(),
-                 module = module_.lifetime(), training = in_training] {
+                 module = module_.lifetime(), training = in_training,
+                 tokens = parallel::TokenSplit::Current()] {
     const NameScope scope(name);
-    const absl::Cleanup restore = [outer = std::exchange(in_training, training)] {
+    const absl::Cleanup restore = [outer = std::exchange(in_training, training),
+                                   outer_tokens =
+                                       std::exchange(parallel::TokenSplit::Current(), tokens)] {
       in_training = outer;
+      parallel::TokenSplit::Current() = outer_tokens;
     };
     TESSERA_CHECK(!module.expired(), "backward must recompute a module that has been destroyed");
     forward();

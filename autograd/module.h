@@ -41,6 +41,10 @@ class Module {
 
   // Like "model.layers.0.mlp".
   const std::string& path() const { return *path_; }
+  // Whether the path is `name`, or ends with a dot and `name`.
+  bool IsNamed(const std::string& name) const {
+    return path() == name || path().ends_with("." + name);
+  }
   Module* parent() const { return parent_; }
   const std::vector<Module*>& children() const { return children_; }
   Place Child(std::string name) { return {this, std::move(name)}; }

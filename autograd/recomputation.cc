@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "tessera/autograd/parallel/group.h"
 #include "tessera/autograd/trace.h"
 #include "tessera/tensor/error.h"
 #include "tessera/tensor/kernels/copy.h"
@@ -21,9 +22,11 @@ constexpr const char* kRanDifferently = "a recomputed module ran other ops than 
 // Not a std::exception, so that a model's handlers for errors let it pass.
 struct ReplayComplete {};
 
-// Grows with everything that other ranks may depend on.
+// Grows with everything that other ranks may depend on. The ranks of a context- or tensor-parallel
+// group save the same tensors, so they stop together.
 int64_t Effects() {
-  return hooked_calls + internal::SideStreamOperations() - internal::Offloader::Copies();
+  return hooked_calls + internal::SideStreamOperations() - internal::Offloader::Copies() -
+         parallel::Group::Operations();
 }
 
 }  // namespace

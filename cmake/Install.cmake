@@ -9,7 +9,7 @@ set(public_headers
   tensor/status.h tensor/step_decision.h tensor/storage.h tensor/stream.h tensor/stream_checker.h
   tensor/tensor.h tensor/transfer.h
   collectives/communicator.h collectives/mesh.h collectives/placement.h collectives/world.h
-  autograd/parallel/slice.h
+  autograd/parallel/plan.h autograd/parallel/slice.h runtime/parallel.h
   autograd/call.h autograd/fused.h autograd/lora.h
   autograd/gradient_check.h autograd/hooks.h autograd/init.h autograd/loss.h autograd/model.h
   autograd/module.h autograd/node.h autograd/parameter.h autograd/random_scope.h autograd/saved.h

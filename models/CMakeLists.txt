@@ -1,5 +1,5 @@
 tessera_objects(models
-  gpt2.cc open_model.cc presets.cc
+  gpt2.cc open_model.cc parallel_plans.cc presets.cc
   decoder/attention.cc decoder/block.cc decoder/decoder.cc decoder/gated_mlp.cc decoder/rope_cache.cc
   hub/architectures.cc hub/config_reader.cc hub/decoder_keys.cc hub/rope_keys.cc hub/weights.cc
   families/gemma.cc families/gpt2.cc families/llama.cc families/mistral.cc families/olmo2.cc

@@ -3,9 +3,9 @@
 #include <cmath>
 
 #include "tessera/autograd/fused.h"
+#include "tessera/autograd/ops/create.h"
 #include "tessera/autograd/ops/dropout.h"
 #include "tessera/autograd/ops/elementwise.h"
-#include "tessera/autograd/ops/view.h"
 
 namespace tessera {
 namespace {
@@ -86,7 +86,7 @@ Loss Gpt2::Forward(const Batch& batch) {
                 " tokens is longer than the model's ", config_.positions, " positions");
   const Tensor restarted = batch.Find("positions");
   const Variable positions =
-      restarted ? positions_(restarted) : ops::Narrow(positions_.weight(), 0, 0, length);
+      positions_(restarted ? restarted : ops::Arange(tokens.device(), length).tensor());
   Variable x = ops::Dropout(ops::Add(tokens_(tokens), positions), config_.embedding_dropout);
   for (Gpt2Block& block : blocks_) x = block(x, batch.Find("documents"));
   return head_(norm_(x), batch["targets"]);

@@ -56,6 +56,7 @@ class Gpt2 : public LanguageModel {
   explicit Gpt2(const Gpt2Config& config);
 
   std::vector<Module*> blocks() override { return blocks_.children(); }
+  const Gpt2Config& config() const { return config_; }
   int64_t vocabulary() const override { return config_.vocabulary; }
   std::optional<int64_t> most_positions() const override { return config_.positions; }
 

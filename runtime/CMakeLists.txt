@@ -1,5 +1,5 @@
 tessera_objects(runtime
-  all_gather.cc checkpoint.cc loss_totals.cc sharding.cc
+  all_gather.cc checkpoint.cc loss_totals.cc parallel.cc sharding.cc
   sharding/assignment.cc sharding/engine.cc sharding/gradients.cc sharding/group.cc
   sharding/initialize.cc sharding/layout.cc sharding/reducer.cc sharding/scheduler.cc sharding/weights.cc
   optim/matrix_exchange.cc optim/matrix_owners.cc optim/muon.cc optim/optimizer.cc optim/rule.cc

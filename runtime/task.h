@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "tessera/autograd/model.h"
+#include "tessera/autograd/parallel/plan.h"
 #include "tessera/runtime/data/data_source.h"
 #include "tessera/runtime/optim/adamw.h"
 #include "tessera/runtime/sharding.h"
@@ -57,6 +58,7 @@ struct Task {
   bool data_is_placeholder = false;
   std::string base_model;  // The model's folder or name on the hub, for an exported LoRA adapter.
   std::function<int(const Parameter&)> shard_dimension;  // As in `GroupOptions`.
+  parallel::Plan parallel_plan;  // For --context-parallel and --tensor-parallel.
 };
 
 }  // namespace tessera

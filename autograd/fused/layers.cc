@@ -37,6 +37,13 @@ bool FusedLayers::JoinAdapter(const Module& module, ops::Projection& projection,
   return true;
 }
 
+ops::Projection::Split FusedLayers::SplitOf(const Linear& layer) {
+  using enum ops::Projection::Split;
+  const parallel::Slice slice = internal::SplitOf(layer.weight()).used();
+  if (!slice) return kWhole;
+  return (slice.dimension == 0) == layer.outputs_first() ? kColumnWise : kRowWise;
+}
+
 std::optional<ops::Projection> FusedLayers::Join(const std::vector<Linear*>& layers) {
   TESSERA_CHECK(!layers.empty() && std::ranges::count(layers, nullptr) == 0,
                 "Project was given no layer, or a null one");
@@ -50,11 +57,17 @@ std::optional<ops::Projection> FusedLayers::JoinParameters(const std::vector<Lin
   const Linear& first = *layers.front();
   ops::Projection projection{.layout = first.layout_};
   if (layers.size() == 1 && !first.path().empty()) projection.name = first.path_;
+  projection.split = SplitOf(first);
+  if (const parallel::Slice slice = internal::SplitOf(first.weight()).used()) {
+    projection.tokens = parallel::TokenSplit::Require();
+    if (projection.is_row_wise()) projection.first_input = slice.ranges.front().first;
+    projection.tokens->latest_ranges = layers.size() * slice.ranges.size();
+  }
   for (const Linear* layer : layers) {
     const bool stacks =
         layers.size() == 1 || (layer->outputs_first() && layer->inputs() == first.inputs() &&
                                std::ranges::count(layers, layer) == 1);
-    if (!stacks) return std::nullopt;
+    if (!stacks || SplitOf(*layer) != projection.split) return std::nullopt;
     const int64_t column = projection.outputs();
     projection.weights.push_back(layer->weight());
     if (layer->bias()) projection.biases.push_back(layer->bias());

@@ -17,6 +17,7 @@ class FusedLayers {
   static std::optional<ops::Projection> JoinParameters(const std::vector<Linear*>& layers);
 
  private:
+  static ops::Projection::Split SplitOf(const Linear& layer);
   static bool CallIsOnlyForward(const Module& module);
   // False if the adapter has to be called.
   static bool JoinAdapter(const Module& module, ops::Projection& projection, int64_t column);

@@ -42,11 +42,10 @@ struct MlpRule {
     Tensor gradient = g.Take();
     down.BiasGradient(g, gradient);
     if (reaches_up) {
-      const Tensor hidden_gradient = ThroughDownAndActivation(g, gradient);
-      up.InputGradient(hidden_gradient, g.Open(0, gradient.dtype()));
-      up.WeightGradient(g, hidden_gradient, x.Get());
+      const Tensor hidden_gradient = ThroughDownAndActivation(g, down.OperandGradient(gradient));
+      up.InputAndWeightGradients(g, hidden_gradient, x);
     } else if (down.needs_input()) {
-      down.WeightGradient(g, gradient, Activate(hidden.Get(), activation));
+      down.WeightGradient(g, down.OperandGradient(gradient), Activate(hidden.Get(), activation));
     }
     g.Give(1, std::move(gradient));
   }
@@ -74,9 +73,10 @@ struct MlpRule {
 Variable FusedMlp(const Variable& x, const ops::Projection& up, Activation activation,
                   const ops::Projection& down, const Variable& residual) {
   const Variable input = up.AsInput(x);
-  const Variable addend = down.AsResidual(residual, x);
+  const Shape shape = down.ResultShape(up.ResultShape(x.shape()));
+  const Variable addend = down.AsResidual(residual, shape);
   // Allocate the longest-lived tensor first, so that freeing the others does not fragment memory.
-  Tensor y = down.NewResult(input.tensor());
+  Tensor y = down.NewResult(shape);
   const auto of_up = up.Reduce(input.tensor());
   const Tensor hidden = up.Result(input.tensor(), of_up);
   Recomputation::ThinOut(hidden);
@@ -124,12 +124,15 @@ Variable Mlp(const Variable& x, const MlpLayers& layers, const Variable& residua
     TESSERA_CHECK(!has_gate, "Mlp takes either a `gate` or `joined_gate`, not both");
     TESSERA_CHECK(layers.up->outputs() == 2 * width, "with `joined_gate`, Mlp needs ", 2 * width,
                   " outputs from `up`, twice the inputs of `down`, not ", layers.up->outputs());
+    TESSERA_CHECK(internal::SplitOf(layers.up->weight()).used().ranges.size() % 2 == 0,
+                  "with `joined_gate`, the parallel plan must cut `up` into two sections");
   }
   const Activation activation = ActivationOf(layers);
   const auto up = internal::FusedLayers::Join(has_gate ? std::vector{layers.gate, layers.up}
                                                        : std::vector{layers.up});
   const auto down = internal::FusedLayers::Join({layers.down});
-  if (up && down && up->dtype() == down->dtype() &&
+  if (up && down && up->dtype() == down->dtype() && up->is_column_wise() == down->is_row_wise() &&
+      !up->is_row_wise() && !down->is_column_wise() &&
       (layers.joined_gate || layers.up->outputs() == width) &&
       (!has_gate || layers.gate->outputs() == width)) {
     return FusedMlp(x, *up, activation, *down, residual);

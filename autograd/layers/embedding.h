@@ -5,6 +5,15 @@
 
 namespace tessera {
 
+class Embedding;
+namespace parallel {
+struct Groups;
+}
+namespace internal {
+// From now on, the layer takes this rank's tokens from its indices.
+void SplitSequences(Embedding& embedding, std::shared_ptr<const parallel::Groups> groups);
+}  // namespace internal
+
 struct EmbeddingOptions {
   int64_t entries = 0;
   int64_t width = 0;
@@ -22,12 +31,14 @@ class Embedding : public Layer<Variable(Tensor)> {
   const Parameter& weight() const { return weight_; }
 
  private:
-  Variable Forward(const Tensor& indices) override {
-    return ops::Embedding(indices, weight_, padding_);
-  }
+  friend void internal::SplitSequences(Embedding& embedding,
+                                       std::shared_ptr<const parallel::Groups> groups);
+
+  Variable Forward(const Tensor& indices) override;
 
   std::optional<int64_t> padding_;
   Parameter weight_;
+  std::shared_ptr<const parallel::Groups> groups_;
 };
 
 }  // namespace tessera

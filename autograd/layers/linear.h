@@ -32,8 +32,9 @@ class Linear : public Layer<Variable(Variable)> {
   const Parameter& bias() const { return bias_; }
   ops::WeightLayout layout() const { return layout_; }
 
-  int64_t inputs() const { return weight_.shape()[outputs_first() ? 1 : 0]; }
-  int64_t outputs() const { return weight_.shape()[outputs_first() ? 0 : 1]; }
+  // Once a parallel plan has split the layer, those of this rank.
+  int64_t inputs() const { return used_shape()[outputs_first() ? 1 : 0]; }
+  int64_t outputs() const { return used_shape()[outputs_first() ? 0 : 1]; }
 
   // From now on `(*adapter)(x)` is added to the result; see lora.h. Give it a `Child` place of this
   // layer, before the model is sharded.
@@ -44,6 +45,8 @@ class Linear : public Layer<Variable(Variable)> {
   friend class internal::FusedLayers;
 
   bool outputs_first() const { return layout_ == ops::WeightLayout::kOutputsByInputs; }
+
+  Shape used_shape() const { return internal::SplitOf(weight_).used().Of(weight_.shape()); }
 
   Variable Forward(const Variable& x) override;
 

@@ -30,9 +30,7 @@ class Norm : public Layer<ops::Normalized(Variable, Variable)> {
         bias_(options.centered ? AddParameter("bias", {width}, Init::Constant(0)) : Parameter()) {}
 
  private:
-  ops::Normalized Forward(const Variable& x, const Variable& addend) override {
-    return ops::AddNorm(x, addend, weight_, bias_, options_);
-  }
+  ops::Normalized Forward(const Variable& x, const Variable& addend) override;
 
   ops::NormOptions options_;
   Parameter weight_;

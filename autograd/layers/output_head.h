@@ -18,9 +18,7 @@ class OutputHead : public Layer<Loss(Variable, Tensor)> {
                      : AddParameter("weight", embedding.shape(), embedding.init())) {}
 
  private:
-  Loss Forward(const Variable& hidden, const Tensor& targets) override {
-    return ops::LinearCrossEntropy(hidden, weight_, targets, options_);
-  }
+  Loss Forward(const Variable& hidden, const Tensor& targets) override;
 
   ops::CrossEntropyOptions options_;
   Parameter weight_;

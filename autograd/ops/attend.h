@@ -6,8 +6,21 @@
 
 namespace tessera::ops {
 
+struct AttentionTensors {
+  Tensor query, key, value, document_starts, output, log_sum_exp;
+};
+
+struct AttentionGradients {
+  Tensor output, query, key, value;
+};
+
+// The forward kernel, and the backward one.
+void LaunchAttention(const kernels::AttentionProblem& p, const AttentionTensors& tensors);
+void LaunchAttention(const kernels::AttentionProblem& p, const AttentionTensors& tensors,
+                     const AttentionGradients& gradients);
+
 // From `AttentionOptions::documents`, the position at which each token's document starts. Undefined
-// if `ids` is.
+// if `ids` is. Under a `TokenSplit`, those of the gathered tokens.
 Tensor DocumentStarts(const Tensor& ids);
 
 // The caller has checked the shapes. Without `key` and `value`, `query` has the heads of all three.

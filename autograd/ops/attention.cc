@@ -6,6 +6,7 @@
 #include "tessera/autograd/ops/attend.h"
 #include "tessera/autograd/ops/checks.h"
 #include "tessera/autograd/ops/dropout_mask.h"
+#include "tessera/autograd/parallel/context_attention.h"
 #include "tessera/autograd/recomputation.h"
 #include "tessera/tensor/kernels/documents.h"
 #include "tessera/tensor/launch.h"
@@ -17,7 +18,8 @@ namespace {
 constexpr float kLowestSoftcap = 1e-6F;
 constexpr float kHighestSoftcap = 1e6F;
 
-void CheckOptions(const char* op, const Variable& query, const AttentionOptions& options) {
+void CheckOptions(const char* op, const Variable& query, int64_t length,
+                  const AttentionOptions& options) {
   TESSERA_CHECK(std::isfinite(options.scale.value_or(1)), op, " takes a finite scale, not ",
                 options.scale.value_or(1));
   TESSERA_CHECK(options.window >= 0, op, " takes a window of at least one key, or 0 for all, not ",
@@ -27,7 +29,7 @@ void CheckOptions(const char* op, const Variable& query, const AttentionOptions&
                 op, " takes a softcap from ", kLowestSoftcap, " to ", kHighestSoftcap,
                 ", or 0 for none, not ", options.softcap);
   if (!options.documents) return;
-  const Shape tokens{query.shape()[0], query.shape()[1]};
+  const Shape tokens{query.shape()[0], length};
   TESSERA_CHECK(options.documents.dtype() == kInt32 && options.documents.shape() == tokens, op,
                 " takes `documents` as int32[", tokens[0], ", ", tokens[1],
                 "], an id for each token, not ", options.documents.Describe());
@@ -38,8 +40,13 @@ void CheckOptions(const char* op, const Variable& query, const AttentionOptions&
 
 kernels::AttentionProblem CausalProblem(const char* op, const Variable& query, int64_t heads,
                                         int64_t key_value_heads, const AttentionOptions& options) {
-  CheckOptions(op, query, options);
+  const auto& tokens = parallel::TokenSplit::Current();
+  if (tokens != nullptr) tokens->RequireGathered(op, query.tensor());
   const int64_t length = query.shape()[1];
+  const int64_t whole_length = tokens != nullptr ? tokens->length() : length;
+  CheckOptions(op, query, whole_length, options);
+  kernels::DropoutMask dropout = DrawMask(options.dropout);
+  if (tokens != nullptr) dropout.first_row = tokens->tensor().rank() * heads * whole_length;
   return {.batch = query.shape()[0],
           .length = length,
           .key_length = length,
@@ -47,9 +54,10 @@ kernels::AttentionProblem CausalProblem(const char* op, const Variable& query, i
           .key_value_heads = key_value_heads,
           .head_dim = options.head_dim,
           .scale = options.scale.value_or(static_cast<float>(1 / std::sqrt(options.head_dim))),
-          .dropout = DrawMask(options.dropout),
-          .window = options.window < length ? options.window : 0,
-          .softcap = options.softcap};
+          .dropout = dropout,
+          .window = options.window < whole_length ? options.window : 0,
+          .softcap = options.softcap,
+          .dropout_length = whole_length};
 }
 
 // The number of heads in each of `parts` equal parts of x, which must be [batch, length, width].
@@ -67,7 +75,36 @@ Tensor DocumentStarts(const Tensor& ids) {
   if (!ids) return {};
   Tensor starts = Tensor::EmptyLike(ids);
   Launch(kernels::DocumentStarts{.ids = ids, .starts = starts});
-  return starts;
+  // Starts must not decrease, so padding tokens get one past the end, and see only themselves.
+  constexpr float kPastTheEnd = 1 << 30;
+  const auto& tokens = parallel::TokenSplit::Current();
+  return tokens != nullptr ? tokens->TakeGathered(starts, 1, kPastTheEnd) : starts;
+}
+
+void LaunchAttention(const kernels::AttentionProblem& p, const AttentionTensors& tensors) {
+  Launch(kernels::AttentionForward{.query = tensors.query,
+                                   .key = tensors.key,
+                                   .value = tensors.value,
+                                   .output = tensors.output,
+                                   .log_sum_exp = tensors.log_sum_exp,
+                                   .problem = p,
+                                   .document_starts = tensors.document_starts});
+}
+
+void LaunchAttention(const kernels::AttentionProblem& p, const AttentionTensors& tensors,
+                     const AttentionGradients& gradients) {
+  Launch(kernels::AttentionBackward{.query = tensors.query,
+                                    .key = tensors.key,
+                                    .value = tensors.value,
+                                    .output = tensors.output,
+                                    .log_sum_exp = tensors.log_sum_exp,
+                                    .output_gradient = gradients.output,
+                                    .query_gradient = gradients.query,
+                                    .key_gradient = gradients.key,
+                                    .value_gradient = gradients.value,
+                                    .problem = p,
+                                    .document_starts = tensors.document_starts,
+                                    .deterministic = !tensors.query.device().nondeterministic()});
 }
 
 Variable Attend(const kernels::AttentionProblem& p, const Variable& query, const Variable& key,
@@ -75,41 +112,45 @@ Variable Attend(const kernels::AttentionProblem& p, const Variable& query, const
   Device& device = query.device();
   const bool joined = !key;
   const Shape shape = {p.batch, p.length, p.heads * p.head_dim};
+  std::optional<parallel::ContextAttention> across_ranks;
+  if (const auto& tokens = parallel::TokenSplit::Current();
+      tokens && tokens->context().size() > 1) {
+    across_ranks.emplace(tokens, p, device);
+  }
   Recomputation::StopIfComplete();
   const auto results = Recomputation::Keep(shape, [&]() -> Recomputation::Results {
     const Tensor mixed = Tensor::Empty(device, shape, query.dtype());
-    const Tensor log_sum_exp = Tensor::Empty(device, {p.batch, p.heads, p.length}, kFloat32);
-    Launch(kernels::AttentionForward{.query = query.tensor(),
-                                     .key = (joined ? query : key).tensor(),
-                                     .value = (joined ? query : value).tensor(),
-                                     .output = mixed,
-                                     .log_sum_exp = log_sum_exp,
-                                     .problem = p,
-                                     .document_starts = document_starts});
+    const Tensor log_sum_exp = Tensor::Empty(
+        device, across_ranks ? across_ranks->StatisticsShape() : Shape{p.batch, p.heads, p.length},
+        kFloat32);
+    const AttentionTensors tensors{query.tensor(),
+                                   (joined ? query : key).tensor(),
+                                   (joined ? query : value).tensor(),
+                                   document_starts,
+                                   mixed,
+                                   log_sum_exp};
+    across_ranks ? across_ranks->Forward(tensors) : LaunchAttention(p, tensors);
     return {mixed, log_sum_exp};
   });
   const Tensor& output = results[0];
   const Tensor& statistics = results[1];
 
-  const auto rule = [p, joined, query = Saved(query), key = Saved(key), value = Saved(value),
-                     output = Saved(output), statistics = Saved(statistics),
+  const auto rule = [p, joined, across_ranks, query = Saved(query), key = Saved(key),
+                     value = Saved(value), output = Saved(output), statistics = Saved(statistics),
                      document_starts = Saved(document_starts)](Gradients& g) {
     const Tensor query_gradient = Tensor::EmptyLike(query.Get());
     const Tensor key_gradient = joined ? query_gradient : Tensor::EmptyLike(key.Get());
     const Tensor value_gradient = joined ? query_gradient : Tensor::EmptyLike(value.Get());
-    Launch(
-        kernels::AttentionBackward{.query = query.Get(),
+    const AttentionTensors tensors{.query = query.Get(),
                                    .key = (joined ? query : key).Get(),
                                    .value = (joined ? query : value).Get(),
-                                   .output = output.Get(),
-                                   .log_sum_exp = statistics.Get(),
-                                   .output_gradient = g.Take(),
-                                   .query_gradient = query_gradient,
-                                   .key_gradient = key_gradient,
-                                   .value_gradient = value_gradient,
-                                   .problem = p,
                                    .document_starts = document_starts.Get(),
-                                   .deterministic = !query_gradient.device().nondeterministic()});
+                                   .output = output.Get(),
+                                   .log_sum_exp = statistics.Get()};
+    AttentionGradients gradients{g.Take(), query_gradient, key_gradient, value_gradient};
+    across_ranks ? across_ranks->Backward(tensors, gradients)
+                 : LaunchAttention(p, tensors, gradients);
+    gradients = {};  // So that `Give` may reuse their memory.
     g.Give(0, query_gradient);
     g.Give(1, key_gradient);
     g.Give(2, value_gradient);
@@ -120,6 +161,10 @@ Variable Attend(const kernels::AttentionProblem& p, const Variable& query, const
 Variable AttendToSelf(const char* op, const Variable& qkv, int64_t heads, int64_t key_value_heads,
                       const AttentionOptions& options) {
   kernels::AttentionProblem p = CausalProblem(op, qkv, heads, key_value_heads, options);
+  const auto& tokens = parallel::TokenSplit::Current();
+  TESSERA_CHECK(
+      tokens == nullptr || tokens->latest_ranges != 1, op,
+      " needs the parallel plan to cut its layer into three sections: query, key and value");
   p.key_column = heads * p.head_dim;
   p.value_column = (heads + key_value_heads) * p.head_dim;
   return Attend(p, qkv, {}, {}, DocumentStarts(options.documents));

@@ -6,8 +6,10 @@
 #include "tessera/autograd/node.h"
 #include "tessera/autograd/ops/checks.h"
 #include "tessera/autograd/ops/elementwise.h"
+#include "tessera/autograd/ops/head_loss.h"
 #include "tessera/autograd/ops/stacked.h"
 #include "tessera/autograd/ops/strided.h"
+#include "tessera/autograd/parallel/token_split.h"
 #include "tessera/autograd/seed.h"
 #include "tessera/tensor/kernels/cross_entropy.h"
 #include "tessera/tensor/kernels/elementwise.h"
@@ -55,10 +57,24 @@ struct PaddedHead {
   Tensor gradient;
 };
 
+// Those of all tensor-parallel ranks, for the loss that `loss` describes.
+Tensor GatherStatistics(const Tensor& logits, const Tensor& targets,
+                        const kernels::CrossEntropy& loss) {
+  parallel::Group& group = parallel::TokenSplit::Require()->tensor();
+  Tensor all = Tensor::Empty(logits.device(),
+                             {group.size(), logits.shape()[0], kernels::LogitStatistics::kColumns},
+                             kFloat32);
+  const Tensor own = all.Narrow(group.rank(), 1);
+  Launch(
+      kernels::LogitStatistics{logits, targets, own, loss.classes, loss.first_class, loss.softcap});
+  group.Run(parallel::Collective::kAllGather, "the logits' statistics", {own, all});
+  return all;
+}
+
 // Returns [rows, 2] losses and counts, and fills those of the two gradients that are defined.
 Tensor RunChunks(const Tensor& hidden, const PaddedHead& head, int64_t classes,
-                 const Tensor& targets, const CrossEntropyOptions& options,
-                 const Tensor& hidden_gradient) {
+                 std::optional<int64_t> first_class, const Tensor& targets,
+                 const CrossEntropyOptions& options, const Tensor& hidden_gradient) {
   const int64_t chunk_rows =
       options.chunk_rows > 0 ? options.chunk_rows : DefaultChunkRows(hidden.device());
   const int64_t rows = hidden.shape()[0];
@@ -85,13 +101,18 @@ Tensor RunChunks(const Tensor& hidden, const PaddedHead& head, int64_t classes,
                          .n = padded,
                          .k = width,
                          .transpose_b = true});
-    Launch(kernels::CrossEntropy{.logits = logits,
-                                 .targets = targets.Narrow(first, count),
-                                 .losses = losses.Narrow(first, count),
-                                 .classes = classes,
-                                 .write_gradient = hidden_gradient || weight_gradient,
-                                 .softcap = options.softcap,
-                                 .z_loss = options.z_loss});
+    kernels::CrossEntropy loss{.logits = logits,
+                               .targets = targets.Narrow(first, count),
+                               .losses = losses.Narrow(first, count),
+                               .classes = classes,
+                               .write_gradient = hidden_gradient || weight_gradient,
+                               .softcap = options.softcap,
+                               .z_loss = options.z_loss,
+                               .first_class = first_class.value_or(0)};
+    const Tensor statistics =
+        first_class ? GatherStatistics(logits, targets.Narrow(first, count), loss) : Tensor();
+    loss.statistics = statistics;
+    Launch(loss);
     if (hidden_gradient) {
       Launch(kernels::Gemm{.a = logits,
                            .b = weight,
@@ -122,6 +143,11 @@ Loss LinearCrossEntropy(const Variable& hidden, const Variable& weight, const Te
 
 Loss LinearCrossEntropy(const Variable& hidden, const Variable& weight, const Tensor& targets,
                         const CrossEntropyOptions& options) {
+  return HeadLoss(hidden, weight, targets, options, std::nullopt);
+}
+
+Loss HeadLoss(const Variable& hidden, const Variable& weight, const Tensor& targets,
+              const CrossEntropyOptions& options, std::optional<int64_t> first_class) {
   constexpr const char* kOp = "LinearCrossEntropy";
   RequireDefined(kOp, "hidden", hidden);
   RequireDefined(kOp, "weight", weight);
@@ -131,21 +157,38 @@ Loss LinearCrossEntropy(const Variable& hidden, const Variable& weight, const Te
   RequireCompatible(hidden.shape().rank() >= 1 && weight.shape().rank() == 2 &&
                         weight.shape()[0] > 0 && weight.shape()[1] == hidden.shape()[-1],
                     kOp, hidden, weight);
-  RequireCompatible(targets.elements() == hidden.shape().rows(), kOp, hidden, targets);
+  const auto& tokens =
+      first_class ? parallel::TokenSplit::Require() : parallel::TokenSplit::Current();
+  if (tokens != nullptr) tokens->RequireOwn(kOp, hidden.tensor());
+  RequireCompatible(
+      targets.elements() == (tokens ? hidden.shape()[0] * tokens->length() : hidden.shape().rows()),
+      kOp, hidden, targets);
   TESSERA_CHECK(options.softcap == 0 || (options.softcap >= 1e-6F && options.softcap <= 1e6F), kOp,
                 " takes a softcap from 1e-6 to 1e6, or 0 for none, not ", options.softcap);
   TESSERA_CHECK(std::isfinite(options.z_loss) && options.z_loss >= 0, kOp,
                 " takes a finite, positive z_loss, or 0 for none, not ", options.z_loss);
 
   const Variable input = Cast(hidden, weight.dtype());
-  const Tensor matrix = input.tensor().AsMatrix();
-  const Tensor hidden_gradient = Differentiates({&input}) ? Tensor::EmptyLike(matrix) : Tensor();
+  const Tensor matrix = (first_class ? tokens->Gather(input.tensor()) : input.tensor()).AsMatrix();
+  Tensor hidden_gradient = Differentiates({&input}) ? Tensor::EmptyLike(matrix) : Tensor();
   const PaddedHead head(weight);
   const int64_t classes = weight.shape()[0];
   const Tensor weight_gradient = head.gradient ? head.gradient.Narrow(0, classes) : Tensor();
   const Tensor totals = Tensor::Empty(hidden.device(), {2}, kFloat32);
-  const Tensor losses =
-      RunChunks(matrix, head, classes, AsInt32(kOp, targets).Flatten(), options, hidden_gradient);
+  Tensor rows = AsInt32(kOp, targets);
+  if (tokens != nullptr) {
+    rows = rows.Reshape({hidden.shape()[0], tokens->length()});
+    rows = first_class ? tokens->TakeGathered(rows, 1, -1) : tokens->TakeOwn(rows, 1, -1);
+  }
+  Tensor losses =
+      RunChunks(matrix, head, classes, first_class, rows.Flatten(), options, hidden_gradient);
+  if (first_class) {
+    const Shape gathered = hidden.shape().With(1, tokens->gathered_length());
+    losses = parallel::Slice{1, {tokens->OwnRange()}}
+                 .Take(losses.Reshape(gathered.With(2, 2)))
+                 .AsMatrix();
+    if (hidden_gradient) hidden_gradient = tokens->Scatter(hidden_gradient.Reshape(gathered));
+  }
   Launch(kernels::SumRows{.x = losses, .out = totals});
 
   const auto rule = [hidden_gradient, weight_gradient](Gradients& g) {

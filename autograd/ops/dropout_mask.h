@@ -21,6 +21,11 @@ inline kernels::DropoutMask DrawMask(float probability) {
   return {.probability = probability, .key = draw.key, .first_sample = draw.first_sample};
 }
 
+// The part of `mask` for a rank's own or gathered tokens, if there is a `TokenSplit`. `x` has the
+// columns from `first_column` on.
+kernels::DropoutMask ForTokens(kernels::DropoutMask mask, const Tensor& x,
+                               int64_t first_column = 0);
+
 // Writes x, whose first dimension is the batch, through the mask to `out`, and returns that. They
 // may be the same tensor.
 Tensor ApplyMask(const kernels::DropoutMask& mask, const Tensor& x, Tensor out);

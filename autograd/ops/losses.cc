@@ -5,6 +5,7 @@
 #include "tessera/autograd/ops/elementwise.h"
 #include "tessera/autograd/ops/reduce.h"
 #include "tessera/autograd/ops/strided.h"
+#include "tessera/autograd/parallel/token_split.h"
 #include "tessera/tensor/kernels/copy.h"
 #include "tessera/tensor/kernels/cross_entropy.h"
 #include "tessera/tensor/kernels/elementwise.h"
@@ -31,6 +32,9 @@ Loss CrossEntropy(const Variable& logits, const Tensor& targets) {
   RequireCompatible(shape.rank() >= 1 && shape.columns() > 0 &&
                         targets.shape() == Shape(shape.extents().first(shape.rank() - 1)),
                     "CrossEntropy", logits, targets);
+  if (const auto& tokens = parallel::TokenSplit::Current(); tokens && shape.rank() >= 3) {
+    tokens->RequireOwn("CrossEntropy", logits.tensor());
+  }
   // The kernel turns the logits into their gradient.
   const Tensor gradient = Tensor::EmptyLike(logits.tensor());
   const Tensor losses = Tensor::Empty(logits.device(), {shape.rows(), 2}, kFloat32);

@@ -19,9 +19,9 @@ void ScaleInPlace(const Tensor& x, float factor) {
 
 }  // namespace
 
-LowRank::Activation LowRank::Reduce(const Tensor& x) const {
+LowRank::Activation LowRank::Reduce(const Tensor& x, int64_t first_input) const {
   const NameScope scope(name);
-  const kernels::DropoutMask mask = DrawMask(dropout);
+  const kernels::DropoutMask mask = ForTokens(DrawMask(dropout), x, first_input);
   const int64_t rows = x.shape().rows();
   int64_t ranks = 0;
   for (const Variable& each : a) ranks += each.shape()[0];

@@ -22,7 +22,8 @@ struct LowRank {
     kernels::DropoutMask mask;
   };
 
-  Activation Reduce(const Tensor& x) const;
+  // `x` has the layer's inputs from `first_input` on.
+  Activation Reduce(const Tensor& x, int64_t first_input) const;
   void AddTo(const Activation& activation, const Tensor& y) const;
 };
 

@@ -11,6 +11,7 @@
 #include "tessera/autograd/ops/matmul.h"
 #include "tessera/autograd/ops/reduce.h"
 #include "tessera/autograd/ops/view.h"
+#include "tessera/autograd/parallel/token_split.h"
 
 namespace tessera::ops {
 namespace {
@@ -73,6 +74,8 @@ Variable ScaledDotProductAttention(const Variable& query, const Variable& key,
       RequireCompatible(ours == theirs || ours == 1 || theirs == 1, kOp, query, *other);
     }
   }
+  TESSERA_CHECK(parallel::TokenSplit::Current() == nullptr, kOp,
+                " cannot go with context or tensor parallelism; use CausalAttention");
   const double scale = options.scale.value_or(1 / std::sqrt(query.shape()[-1]));
   // The kernel would draw other dropout masks than those below, which must not change between
   // releases.

@@ -4,6 +4,7 @@
 #include "tessera/autograd/ops/elementwise.h"
 #include "tessera/autograd/ops/stacked.h"
 #include "tessera/autograd/recomputation.h"
+#include "tessera/tensor/kernels/elementwise.h"
 #include "tessera/tensor/kernels/gemm.h"
 #include "tessera/tensor/kernels/reduce.h"
 #include "tessera/tensor/launch.h"
@@ -22,62 +23,84 @@ int64_t Projection::outputs() const {
   return sum;
 }
 
+Shape Projection::ResultShape(const Shape& x) const {
+  const Shape shape = x.With(-1, outputs());
+  if (tokens == nullptr) return shape;
+  return shape.With(1, is_row_wise() ? tokens->own_length() : tokens->gathered_length());
+}
+
 Variable Projection::AsInput(const Variable& x) const {
   const NameScope scope(name);
   RequireDefined("Linear", "x", x);
   RequireFloating("Linear", x);
   RequireCompatible(x.shape().rank() >= 1 && x.shape()[-1] == inputs(), "Linear", x,
                     weights.front());
+  if (is_column_wise()) tokens->RequireOwn("a column-wise layer", x.tensor());
+  if (is_row_wise()) tokens->RequireGathered("a row-wise layer", x.tensor());
   return Cast(x, dtype());
 }
 
-Variable Projection::AsResidual(const Variable& residual, const Variable& x) const {
+Variable Projection::AsResidual(const Variable& residual, const Shape& result) const {
   if (!residual) return {};
-  const Shape shape = x.shape().With(-1, outputs());
-  TESSERA_CHECK(residual.shape() == shape, "the residual is ", residual.tensor().Describe(),
-                ", but the result is ", shape.ToString());
+  TESSERA_CHECK(residual.shape() == result, "the residual is ", residual.tensor().Describe(),
+                ", but the result is ", result.ToString());
   return Cast(residual, dtype());
 }
 
-Tensor Projection::NewResult(const Tensor& x) const {
-  return Tensor::Empty(x.device(), x.shape().With(-1, outputs()), dtype(), {.owner = name});
+Tensor Projection::NewResult(const Shape& shape) const {
+  return Tensor::Empty(weights.front().device(), shape, dtype(), {.owner = name});
 }
 
 Projection::Activations Projection::Reduce(const Tensor& x) const {
   Activations activations;
-  for (const LowRank& each : adapters) activations.push_back(each.Reduce(x));
+  if (!adapters.empty()) activations.operand = OperandOf(x);
+  for (const LowRank& each : adapters) {
+    activations.adapters.push_back(each.Reduce(activations.operand, first_input));
+  }
   return activations;
 }
 
 void Projection::Forward(const Tensor& x, const Activations& activations, const Tensor& y,
                          const Tensor& residual) const {
   const NameScope scope(name);
-  Launch(kernels::Gemm{.a = x,
+  const Tensor a = activations.operand ? activations.operand : OperandOf(x);
+  const Tensor bias = StackOf(biases, &Variable::tensor);
+  const Tensor product = is_row_wise() ? tokens->NewGathered(y) : y;
+  Launch(kernels::Gemm{.a = a,
                        .b = StackOf(weights, &Variable::tensor),
-                       .bias = StackOf(biases, &Variable::tensor),
-                       .c = y,
-                       .m = x.shape().rows(),
+                       .bias = is_row_wise() ? Tensor() : bias,
+                       .c = product,
+                       .m = a.shape().rows(),
                        .n = y.shape().columns(),
-                       .k = x.shape().columns(),
+                       .k = a.shape().columns(),
                        .transpose_b = layout == WeightLayout::kOutputsByInputs,
-                       .addend = residual});
-  for (size_t i = 0; i < adapters.size(); ++i) adapters[i].AddTo(activations[i], y);
+                       .addend = is_row_wise() ? Tensor() : residual});
+  for (size_t i = 0; i < adapters.size(); ++i) adapters[i].AddTo(activations.adapters[i], product);
+  if (!is_row_wise()) return;
+  // Before the sum over the ranks, each of these would be added once for every rank.
+  tokens->StartScatter(product, y).Wait();
+  for (const Tensor& addend : {bias, residual}) {
+    if (addend) Launch(kernels::ScaleAdd{.x = y, .addend = addend, .out = y});
+  }
 }
 
 Tensor Projection::Result(const Tensor& x, const Activations& activations,
                           const Tensor& residual) const {
   const auto compute = [&]() -> Recomputation::Results {
-    const Tensor y = NewResult(x);
+    const Tensor y = NewResult(ResultShape(x.shape()));
     Forward(x, activations, y, residual);
     return {y};
   };
-  return Recomputation::Keep(x.shape().With(-1, outputs()), compute).front();
+  return Recomputation::Keep(ResultShape(x.shape()), compute).front();
 }
 
 ProjectionBackward::ProjectionBackward(const Projection& projection,
                                        const Projection::Activations& activations,
                                        bool input_needs_gradient, Inputs& inputs)
     : name_(projection.name),
+      split_(projection.split),
+      tokens_(projection.tokens),
+      inputs_(projection.inputs()),
       first_input_(static_cast<int>(inputs.size())),
       count_(static_cast<int>(projection.weights.size())),
       outputs_first_(projection.layout == WeightLayout::kOutputsByInputs),
@@ -88,9 +111,37 @@ ProjectionBackward::ProjectionBackward(const Projection& projection,
     if (input_needs_gradient) weights_.emplace_back(weight);
   }
   for (const Variable& bias : projection.biases) inputs.push_back(&bias);
-  for (size_t i = 0; i < activations.size(); ++i) {
-    adapters_.emplace_back(projection.adapters[i], activations[i], inputs);
+  for (size_t i = 0; i < activations.adapters.size(); ++i) {
+    adapters_.emplace_back(projection.adapters[i], activations.adapters[i], inputs);
   }
+}
+
+Tensor ProjectionBackward::OperandGradient(const Tensor& gradient) const {
+  return split_ == Projection::Split::kRowWise ? tokens_->Gather(gradient) : gradient;
+}
+
+void ProjectionBackward::InputAndWeightGradients(Gradients& g, const Tensor& y_gradient,
+                                                 const Saved& x) const {
+  if (split_ != Projection::Split::kColumnWise) {
+    InputGradient(y_gradient, g.Open(0, y_gradient.dtype()));
+    return WeightGradient(g, y_gradient, x.Get());
+  }
+  const Tensor gathered = needs_input() ? tokens_->NewGathered(x.Get()) : Tensor();
+  parallel::Pending gather =
+      gathered ? tokens_->StartGather(x.Get(), gathered) : parallel::Pending();
+  Tensor x_gradient;
+  parallel::Pending scatter;
+  if (g.Needs(0)) {
+    const Tensor partial = Tensor::Empty(y_gradient.device(), y_gradient.shape().With(-1, inputs_),
+                                         y_gradient.dtype());
+    InputGradient(y_gradient, {partial});
+    x_gradient = tokens_->NewOwn(partial);
+    scatter = tokens_->StartScatter(partial, x_gradient);
+  }
+  gather.Wait();
+  WeightGradient(g, y_gradient, gathered);
+  scatter.Wait();
+  g.Give(0, std::move(x_gradient));
 }
 
 void ProjectionBackward::InputGradient(const Tensor& y_gradient,
@@ -149,7 +200,7 @@ void ProjectionBackward::Write(Gradients& g, int first,
 
 Variable Project(const Variable& x, const Projection& projection, const Variable& residual) {
   const Variable input = projection.AsInput(x);
-  const Variable addend = projection.AsResidual(residual, x);
+  const Variable addend = projection.AsResidual(residual, projection.ResultShape(x.shape()));
   const auto activations = projection.Reduce(input.tensor());
 
   Inputs inputs = {&input, &addend};
@@ -159,8 +210,7 @@ Variable Project(const Variable& x, const Projection& projection, const Variable
   return Record("Linear", projection.Result(input.tensor(), activations, addend.tensor()), inputs,
                 [backward = std::move(backward), saved](Gradients& g) {
                   Tensor gradient = g.Take();
-                  backward.InputGradient(gradient, g.Open(0, gradient.dtype()));
-                  backward.WeightGradient(g, gradient, saved.Get());
+                  backward.InputAndWeightGradients(g, backward.OperandGradient(gradient), saved);
                   backward.BiasGradient(g, gradient);
                   g.Give(1, std::move(gradient));
                 });

@@ -5,6 +5,7 @@
 #include "tessera/autograd/node.h"
 #include "tessera/autograd/ops/linear.h"
 #include "tessera/autograd/ops/low_rank.h"
+#include "tessera/autograd/parallel/token_split.h"
 
 namespace tessera::ops {
 
@@ -17,19 +18,33 @@ struct Projection {
   Name name = NameScope::Current();  // In errors and profiles.
   std::vector<LowRank> adapters;     // Of the weights' dtype.
 
-  using Activations = std::vector<LowRank::Activation>;
+  // Under tensor parallelism, the weights are this rank's slices. A column-wise projection
+  // all-gathers its input's tokens, and a row-wise one reduce-scatters its result's.
+  enum class Split : uint8_t { kWhole, kColumnWise, kRowWise };
+  Split split = Split::kWhole;
+  std::shared_ptr<parallel::TokenSplit> tokens;  // Null if it is whole.
+  int64_t first_input = 0;                       // Of the whole layer's, if it is row-wise.
 
+  struct Activations {
+    std::vector<LowRank::Activation> adapters;
+    Tensor operand;  // If the adapters have needed it.
+  };
+
+  bool is_column_wise() const { return split == Split::kColumnWise; }
+  bool is_row_wise() const { return split == Split::kRowWise; }
   DType dtype() const { return weights.front().dtype(); }
   int64_t inputs() const;
   int64_t outputs() const;
+  Shape ResultShape(const Shape& x) const;
+  // The input as the GEMMs take it.
+  Tensor OperandOf(const Tensor& x) const { return is_column_wise() ? tokens->Gather(x) : x; }
 
   // Both check a variable's shape, and cast it to the weights' dtype. An undefined residual stays
   // so.
   Variable AsInput(const Variable& x) const;
-  Variable AsResidual(const Variable& residual, const Variable& x) const;
+  Variable AsResidual(const Variable& residual, const Shape& result) const;
 
-  // Memory for the result of an input with the rows of `x`.
-  Tensor NewResult(const Tensor& x) const;
+  Tensor NewResult(const Shape& shape) const;
   // The first GEMM of each adapter. Backward needs nothing that `Forward` computes, so a replay can
   // stop between the two.
   Activations Reduce(const Tensor& x) const;
@@ -49,6 +64,12 @@ class ProjectionBackward {
 
   bool needs_input() const { return trains_weights_ || !adapters_.empty(); }
 
+  // The result's gradient as the next three take it: that of all gathered tokens, if it is
+  // row-wise.
+  Tensor OperandGradient(const Tensor& gradient) const;
+  // The next two, for a node whose input 0 is `x`. A column-wise projection has saved only its own
+  // tokens. It gathers them again during the first GEMM, and reduces during the second.
+  void InputAndWeightGradients(Gradients& g, const Tensor& y_gradient, const Saved& x) const;
   void InputGradient(const Tensor& y_gradient, const Destination& x_gradient) const;
   void WeightGradient(Gradients& g, const Tensor& y_gradient, const Tensor& x) const;
   void BiasGradient(Gradients& g, const Tensor& y_gradient) const;
@@ -60,6 +81,9 @@ class ProjectionBackward {
   void Write(Gradients& g, int first, absl::FunctionRef<void(const Destination&)> write) const;
 
   Name name_;
+  Projection::Split split_;
+  std::shared_ptr<const parallel::TokenSplit> tokens_;
+  int64_t inputs_;
   int first_input_;
   int count_;
   bool outputs_first_;

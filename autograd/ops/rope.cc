@@ -6,6 +6,7 @@
 #include "tessera/autograd/node.h"
 #include "tessera/autograd/ops/checks.h"
 #include "tessera/autograd/ops/rotate.h"
+#include "tessera/autograd/parallel/token_split.h"
 #include "tessera/tensor/kernels/copy.h"
 #include "tessera/tensor/kernels/rope.h"
 #include "tessera/tensor/launch.h"
@@ -16,7 +17,7 @@ namespace tessera::ops {
 Tensor RopeTable(Device& device, std::span<const float> frequencies, int64_t length, float scale) {
   const int64_t half = std::ssize(frequencies);
   std::vector<float> table(length * 2 * half);
-  for (int64_t position = 0; position < length; ++position) {
+  for (int64_t position = 0; !device.traits().dry && position < length; ++position) {
     for (int64_t i = 0; i < half; ++i) {
       // The angle is rounded to fp32 first, as it was when the published models were trained.
       const double angle = static_cast<float>(position) * frequencies[i];
@@ -27,8 +28,11 @@ Tensor RopeTable(Device& device, std::span<const float> frequencies, int64_t len
   return FromFloats(device, table, {length, 2 * half});
 }
 
-Variable Rotate(Variable x, const Tensor& table, int64_t spare_columns, int64_t head_dim) {
+Variable Rotate(Variable x, const Tensor& whole_table, int64_t spare_columns, int64_t head_dim) {
   RequireFloating("Rope", x);
+  const auto& tokens = parallel::TokenSplit::Current();
+  if (tokens != nullptr) tokens->RequireGathered("Rope", x.tensor());
+  const Tensor table = tokens != nullptr ? tokens->GatheredRows(whole_table) : whole_table;
   const Shape& shape = table.shape();
   const int64_t width = shape.columns();
   const bool is_by_token = shape.rank() == 3;

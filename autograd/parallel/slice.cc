@@ -59,4 +59,14 @@ void Slice::Put(const Tensor& part, const Tensor& whole) const {
   });
 }
 
+Tensor Slice::NewPart(const Tensor& whole) const {
+  return Tensor::Empty(whole.device(), Of(whole.shape()), whole.dtype());
+}
+
+Tensor Slice::Take(const Tensor& whole) const {
+  Tensor part = NewPart(whole);
+  Take(whole, part);
+  return part;
+}
+
 }  // namespace tessera::parallel

@@ -33,6 +33,9 @@ struct Slice {
   // end of `whole`.
   void Take(const Tensor& whole, const Tensor& part) const;
   void Put(const Tensor& part, const Tensor& whole) const;
+  // Memory for the part, and `Take` into that.
+  Tensor NewPart(const Tensor& whole) const;
+  Tensor Take(const Tensor& whole) const;
 };
 
 }  // namespace tessera::parallel

@@ -61,9 +61,9 @@ Variable DecoderAttention::Attend(const Variable& x, const TokenPositions& posit
                                                  .documents = positions.documents,
                                                  .partial_rope = true});
   }
-  const int64_t keys = key_value_heads_ * options_.head_dim;
-  const std::vector<Variable> parts =
-      ops::Split(std::exchange(qkv, {}), {heads_ * options_.head_dim, keys, keys}, -1);
+  const int64_t queries = output_->inputs();
+  const int64_t keys = (qkv.shape().columns() - queries) / 2;
+  const std::vector<Variable> parts = ops::Split(std::exchange(qkv, {}), {queries, keys, keys}, -1);
   const Variable query = NormalizeAndRotate(*query_norm_, parts[0], positions.rope);
   const Variable key = NormalizeAndRotate(*key_norm_, parts[1], positions.rope);
   ops::AttentionOptions options = options_;

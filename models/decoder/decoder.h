@@ -17,6 +17,7 @@ class Decoder : public LanguageModel {
   explicit Decoder(const DecoderConfig& config);
 
   std::vector<Module*> blocks() override { return blocks_.children(); }
+  const DecoderConfig& config() const { return config_; }
   int64_t vocabulary() const override { return config_.vocabulary; }
   std::optional<int64_t> most_positions() const override { return std::nullopt; }
 

@@ -18,9 +18,11 @@ struct Answer {
 
 std::string FlagsOf(const Setting& setting) {
   const Recipe& recipe = setting.recipe;
-  return absl::StrCat("--micro-batch ", recipe.micro_batch, " --zero-stage ",
-                      recipe.sharding.zero_stage, " --offload ", NameOf(recipe.sharding.offload),
-                      tessera::FlagsOf(recipe.activations));
+  return absl::StrCat(
+      "--micro-batch ", recipe.micro_batch, " --zero-stage ", recipe.sharding.zero_stage,
+      " --offload ", NameOf(recipe.sharding.offload), tessera::FlagsOf(recipe.activations),
+      setting.context > 1 ? absl::StrCat(" --context-parallel ", setting.context) : "",
+      setting.tensor > 1 ? absl::StrCat(" --tensor-parallel ", setting.tensor) : "");
 }
 
 std::string AsJson(const Answer& answer) {

@@ -44,8 +44,8 @@ class TrainJob {
     TESSERA_ASSIGN_OR_RETURN(placement_, OpenDevice(world_, flags_.ToPlacement()));
     TESSERA_RETURN_IF_ERROR(flags_.Resolve(task_, device().kind(), world_.size()));
     TESSERA_RETURN_IF_ERROR(world_.Agree(CheckStorable(StoredFlags())));
-    TESSERA_ASSIGN_OR_RETURN(const auto mesh, Mesh::Create(invocation_.world, placement_.device,
-                                                           {static_cast<int>(flags_.replicas)}));
+    TESSERA_ASSIGN_OR_RETURN(const auto mesh,
+                             Mesh::Create(invocation_.world, placement_.device, flags_.ToMesh()));
     TESSERA_RETURN_IF_ERROR(CheckThatItFits());
     TESSERA_RETURN_IF_ERROR(DescribeRunOnRankZero({}));
 

@@ -15,6 +15,7 @@ namespace {
 
 // Far beyond any real run, and small enough that no product of them overflows.
 constexpr int64_t kMostSamples = 1 << 24;
+constexpr int64_t kMostParallelRanks = 1 << 12;
 // Adapters need a higher rate than the weights that they stand in for. This is torchtune's.
 constexpr double kLoraLearningRate = 3e-4;
 constexpr Bounds kAboveZero{.low_is_allowed = false};
@@ -112,6 +113,14 @@ std::vector<Flag> LaterFlags(TrainFlags& f) {
     flag.show = [show = flag.show] { return show() == "false" ? "" : show(); };
     flag.may_change = true;
   }
+  for (Flag flag : {CountFlag("context-parallel", "Ranks that split each sequence (1)",
+                              f.context_parallel, 1, kMostParallelRanks),
+                    CountFlag("tensor-parallel", "Ranks that split each layer (1)",
+                              f.tensor_parallel, 1, kMostParallelRanks)}) {
+    flag.show = [show = flag.show] { return show() == "1" ? "" : show(); };
+    flag.may_change = true;
+    flags.push_back(std::move(flag));
+  }
   Flag& optimizer = flags.emplace_back(ChoiceFlag(
       "optimizer", "With muon, the blocks' matrices take Muon and the rest AdamW (adamw)",
       f.optimizer, {"adamw", "muon"}));
@@ -148,6 +157,8 @@ absl::Status TrainFlags::Inherit(World& world, const std::vector<Flag>& all,
                                  std::set<std::string> given, int ranks) {
   asked_micro_batch_ = micro_batch.value_or(0);
   asked_replicas_ = replicas;
+  asked_context_ = context_parallel;
+  asked_tensor_ = tensor_parallel;
   TESSERA_RETURN_IF_ERROR(
       world.RequireSame("their flags", resume ? "resume = true" : "resume = false"));
   if (!resume) return absl::OkStatus();
@@ -162,7 +173,6 @@ absl::Status TrainFlags::Inherit(World& world, const std::vector<Flag>& all,
   ResumeNotes notes = ResumeNotes::Decode(
       world.Broadcast("the run's notes", reads ? ResumeNotes::Read(out).Encode() : ""));
   const bool chose_micro_batch = given.contains("micro-batch");
-  const bool chose_replicas = given.contains("replicas");
   const bool chose_min_lr = min_lr.has_value();
   const bool chose_decay_steps = decay_steps.has_value();
   given.insert({"out", "resume"});
@@ -181,17 +191,36 @@ absl::Status TrainFlags::Inherit(World& world, const std::vector<Flag>& all,
       micro_batch = asked_micro_batch_ > 0 ? std::optional(asked_micro_batch_) : std::nullopt;
     }
   }
-  if (!chose_replicas) {
-    asked_replicas_ = asked("replicas", replicas);
-    replicas = std::gcd<int64_t>(std::max<int64_t>(asked_replicas_, 1), ranks);
+  // The dimensions that are given now come first, and the run's own share the ranks that are left.
+  const auto dimensions = {std::tuple("tensor-parallel", &tensor_parallel, &asked_tensor_),
+                           std::tuple("context-parallel", &context_parallel, &asked_context_),
+                           std::tuple("replicas", &replicas, &asked_replicas_)};
+  int64_t left = ranks;
+  for (const auto& [name, value, wanted] : dimensions) {
+    if (given.contains(name)) left /= std::gcd(*value, left);
+  }
+  for (const auto& [name, value, wanted] : dimensions) {
+    if (given.contains(name)) continue;
+    *wanted = asked(name, *value);
+    *value = std::gcd(std::max<int64_t>(*wanted, 1), left);
+    left /= *value;
   }
   return absl::OkStatus();
 }
 
 ResumeNotes TrainFlags::Notes(int ranks) const {
-  return {.ranks = ranks,
-          .adapted = {{"micro-batch", {asked_micro_batch_, *micro_batch}},
-                      {"replicas", {asked_replicas_, replicas}}}};
+  ResumeNotes notes{.ranks = ranks,
+                    .adapted = {{"micro-batch", {asked_micro_batch_, *micro_batch}},
+                                {"replicas", {asked_replicas_, replicas}}}};
+  if (asked_context_ > 1) notes.adapted["context-parallel"] = {asked_context_, context_parallel};
+  if (asked_tensor_ > 1) notes.adapted["tensor-parallel"] = {asked_tensor_, tensor_parallel};
+  return notes;
+}
+
+MeshOptions TrainFlags::ToMesh() const {
+  return {.replicas = static_cast<int>(replicas),
+          .context = static_cast<int>(context_parallel),
+          .tensor = static_cast<int>(tensor_parallel)};
 }
 
 absl::Status TrainFlags::Resolve(const Task& task, DeviceKind kind, int ranks) {
@@ -222,7 +251,7 @@ absl::Status TrainFlags::Resolve(const Task& task, DeviceKind kind, int ranks) {
   lr = lr.value_or(lora.rank ? std::max(task.lr, kLoraLearningRate) : task.lr);
   TESSERA_RETURN_IF_ERROR(ResolveSchedule());
   // More than a rank's share would leave other ranks idle, as after a resume on more of them.
-  const int64_t share = CeilDiv(batch, ranks);
+  const int64_t share = CeilDiv(batch, CeilDiv(ranks, context_parallel * tensor_parallel));
   if (!reproducible) micro_batch = std::min(micro_batch.value_or(share), share);
   if (dtype.empty()) dtype = kind == DeviceKind::kCuda ? "bf16" : "fp32";
   return absl::OkStatus();
@@ -280,7 +309,9 @@ Setting TrainFlags::ToSetting(const DeviceTraits& traits, int ranks) const {
           .threads = traits.threads,
           .memory_limit = memory_limit.value_or(0),
           .saves_in_background = save_every.value_or(0) > 0 && !sync_save,
-          .nondeterministic = nondeterministic};
+          .nondeterministic = nondeterministic,
+          .context = static_cast<int>(context_parallel),
+          .tensor = static_cast<int>(tensor_parallel)};
 }
 
 }  // namespace tessera

@@ -48,6 +48,8 @@ struct TrainFlags {
   std::string dtype;
   int64_t zero_stage = 3;
   int64_t replicas = 1;
+  int64_t context_parallel = 1;
+  int64_t tensor_parallel = 1;
   std::string offload = "none";
   ActivationFlags activations;
   std::optional<int64_t> memory_limit;
@@ -83,6 +85,7 @@ struct TrainFlags {
   absl::Status Resolve(const Task& task, DeviceKind kind, int ranks);
 
   PlacementOptions ToPlacement() const;
+  MeshOptions ToMesh() const;
   // Once resolved.
   Setting ToSetting(const DeviceTraits& traits, int ranks) const;
   // For the next job, once the micro-batch is chosen.
@@ -94,6 +97,8 @@ struct TrainFlags {
   // Before they were adapted to the ranks; 0 for the default.
   int64_t asked_micro_batch_ = 0;
   int64_t asked_replicas_ = 0;
+  int64_t asked_context_ = 1;
+  int64_t asked_tensor_ = 1;
 };
 
 const char* NameOf(Offload offload);

@@ -80,8 +80,46 @@ Tensor MatrixExchange::OnDevice(const Tensor& tensor, std::vector<Segment>& uplo
       .receive;
 }
 
-Tensor MatrixExchange::RowsOf(const Tensor& whole, const Layout& layout, size_t index, int rank) {
-  return layout.RowsOfShard(whole, index, rank % layout.shards());
+std::span<const parallel::Slice> MatrixExchange::Item::slices() const {
+  if (!layout().slice(entry.index)) return {};
+  return SplitOf(parameter()).slices;
+}
+
+int MatrixExchange::Item::replica_ranks() const {
+  return layout().shards() * std::max(static_cast<int>(slices().size()), 1);
+}
+
+Tensor MatrixExchange::Item::SliceOf(const Tensor& exchanged, size_t slice) const {
+  int64_t first = 0;
+  for (const auto& before : slices().first(slice))
+    first += before.Of(parameter().shape()).elements();
+  const Shape shape = slices()[slice].Of(parameter().shape());
+  return exchanged.Flatten().Narrow(first, shape.elements()).Reshape(shape);
+}
+
+Tensor MatrixExchange::Item::ToExchangeOrder(const Tensor& whole) const {
+  if (slices().empty()) return layout().ToShardOrder(whole);
+  Tensor exchanged = NewWorkspace(whole.device(), whole.shape());
+  for (size_t i = 0; i < slices().size(); ++i) slices()[i].Take(whole, SliceOf(exchanged, i));
+  return exchanged;
+}
+
+Tensor MatrixExchange::Item::FromExchangeOrder(const Tensor& exchanged) const {
+  if (slices().empty()) return layout().FromShardOrder(exchanged, entry.index);
+  Tensor whole = NewWorkspace(exchanged.device(), parameter().shape());
+  for (size_t i = 0; i < slices().size(); ++i) slices()[i].Put(SliceOf(exchanged, i), whole);
+  return whole;
+}
+
+Tensor MatrixExchange::Item::RowsOf(const Tensor& exchanged, int rank) const {
+  const int shards = layout().shards();
+  if (slices().empty()) return layout().RowsOfShard(exchanged, entry.index, rank % shards);
+  const int count = static_cast<int>(slices().size());
+  const Tensor slice = SliceOf(exchanged, rank % count);
+  const int64_t rows = slice.shape()[0];
+  const int64_t chunk = CeilDiv(rows, shards);
+  const int64_t first = std::min(rank / count % shards * chunk, rows);
+  return slice.Narrow(first, std::min(chunk, rows - first));
 }
 
 // An owner gathers from the ranks of its own replica.
@@ -96,7 +134,7 @@ MatrixExchange::Round MatrixExchange::Gather(const std::vector<int>& matrices) {
     if (matrices[owner] < 0 || !items_[matrices[owner]].group->gradients()->present()) continue;
     const Item& item = *(round.items[owner] = &items_[matrices[owner]]);
     round.gradient_rows[owner] = OnDevice(item.gradient_rows(), uploads);
-    if (owner / item.layout().shards() != rank / item.layout().shards()) continue;
+    if (owner / item.replica_ranks() != rank / item.replica_ranks()) continue;
     segments[owner].send = round.gradient_rows[owner];
     if (!item.rule->needs_weights()) continue;
     segments[ranks + owner].send =
@@ -107,12 +145,11 @@ MatrixExchange::Round MatrixExchange::Gather(const std::vector<int>& matrices) {
     round.gradient = NewWorkspace(mesh_.device(), shape);
     if (own->rule->needs_weights()) round.weights = NewWorkspace(mesh_.device(), shape);
     for (const Tensor& state : own->state) round.state.push_back(OnDevice(state, uploads));
-    const int shards = own->layout().shards();
+    const int shards = own->replica_ranks();
     for (int source = rank - rank % shards; source < rank - rank % shards + shards; ++source) {
-      segments[source].receive = RowsOf(round.gradient, own->layout(), own->entry.index, source);
+      segments[source].receive = own->RowsOf(round.gradient, source);
       if (!round.weights) continue;
-      segments[ranks + source].receive =
-          RowsOf(round.weights, own->layout(), own->entry.index, source);
+      segments[ranks + source].receive = own->RowsOf(round.weights, source);
     }
   }
 
@@ -132,25 +169,24 @@ void MatrixExchange::Compute(Round& round, const Tensor& update_numbers,
                              const Tensor& gradient_scale) const {
   const Item* item = round.items[mesh_.world().rank()];
   if (item == nullptr) return;
-  const Layout& layout = item->layout();
   const size_t index = item->entry.index;
   const Parameter& parameter = item->parameter();
   const NameScope scope(MakeName("the update of " + parameter.name()));
   const NoGrad no_grad;
   const Tensor update_number = update_numbers.Narrow(item->entry.number, 1);
   Launch(kernels::ScaleAdd{.x = round.gradient, .scale = gradient_scale, .out = round.gradient});
-  optim::Matrix matrix{
-      .name = parameter.name(),
-      .gradient = layout.FromShardOrder(std::exchange(round.gradient, {}), index),
-      .weights =
-          round.weights ? layout.FromShardOrder(std::exchange(round.weights, {}), index) : Tensor(),
-      .state = {round.state.begin(), round.state.end()},
-      .update_number = update_number.Reshape({}),
-      .compute_dtype = item->group->weights().unsharded(index).dtype()};
+  optim::Matrix matrix{.name = parameter.name(),
+                       .gradient = item->FromExchangeOrder(std::exchange(round.gradient, {})),
+                       .weights = round.weights
+                                      ? item->FromExchangeOrder(std::exchange(round.weights, {}))
+                                      : Tensor(),
+                       .state = {round.state.begin(), round.state.end()},
+                       .update_number = update_number.Reshape({}),
+                       .compute_dtype = item->group->weights().unsharded(index).dtype()};
 
   const Variable direction = item->rule->Direction(matrix);
   round.gradient =
-      layout.ToShardOrder(Checked(direction, parameter.shape(), *item->rule, "its direction"));
+      item->ToExchangeOrder(Checked(direction, parameter.shape(), *item->rule, "its direction"));
   TESSERA_CHECK(matrix.state.size() == round.state.size(), "the rule ", item->rule->settings().name,
                 " changed the number of its state tensors");
   // A result may be one of the old tensors, such as last step's momentum, which is about to change.
@@ -180,7 +216,7 @@ void MatrixExchange::Scatter(Round& round) {
   std::vector<Segment> downloads;
   for (int peer = 0; peer < ranks; ++peer) {
     if (own != nullptr) {
-      segments[peer].send = RowsOf(round.gradient, own->layout(), own->entry.index, peer);
+      segments[peer].send = own->RowsOf(round.gradient, peer);
     }
     if (round.items[peer] == nullptr) continue;
     segments[peer].receive = round.gradient_rows[peer];
@@ -218,8 +254,9 @@ std::vector<uint64_t> MatrixExchange::WorkOfRanks() const {
   for (const Item& item : items_) {
     const uint64_t rule = rules.try_emplace(item.rule, rules.size()).first->second;
     kinds.push_back(kernels::Mix(
-        rule, absl::StrCat(item.group->weights().unsharded(item.entry.index).Describe(), " along ",
-                           item.layout().dimension())));
+        rule,
+        absl::StrCat(item.group->weights().unsharded(item.entry.index).Describe(), " along ",
+                     item.layout().dimension(), " of ", item.parameter().shape().ToString())));
   }
   std::vector<uint64_t> work(mesh_.world().size());
   for (const std::vector<int>& round : rounds_) {

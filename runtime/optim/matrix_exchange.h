@@ -39,6 +39,17 @@ class MatrixExchange {
     const Parameter& parameter() const { return group->parameters()[entry.index]; }
     const Layout& layout() const { return group->weights().layout(); }
     Tensor gradient_rows() const { return group->gradients()->rows(entry.index); }
+
+    // The tensor-parallel slices; none if the parameter is stored whole.
+    std::span<const parallel::Slice> slices() const;
+    // The adjacent ranks that hold one copy of the parameter between them.
+    int replica_ranks() const;
+    // Collectives move a matrix in shard order, and a sliced one as its slices back to back.
+    Tensor ToExchangeOrder(const Tensor& whole) const;
+    Tensor FromExchangeOrder(const Tensor& exchanged) const;
+    // In that order, a slice and the rows that a rank holds.
+    Tensor SliceOf(const Tensor& exchanged, size_t slice) const;
+    Tensor RowsOf(const Tensor& exchanged, int rank) const;
   };
 
   // What a round holds on the device, from its gather until its scatter has ended.
@@ -57,8 +68,6 @@ class MatrixExchange {
   void Scatter(Round& round);
   // `tensor` itself if it is on the device, and otherwise memory there to upload it to.
   Tensor OnDevice(const Tensor& tensor, std::vector<Segment>& uploads) const;
-  // The rows of `whole` that belong to `rank`.
-  static Tensor RowsOf(const Tensor& whole, const Layout& layout, size_t index, int rank);
 
   Mesh& mesh_;
   bool offloads_;

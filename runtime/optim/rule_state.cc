@@ -42,7 +42,7 @@ void RuleState::AppendShards(double lr, bool on_host, StepUpdate& update) const 
          .lr = static_cast<float>(lr * entry.lr_scale),
          .weight_decay = static_cast<float>(entry.weight_decay),
          .name = parameter.name(),
-         .shape = parameter.shape(),
+         .shape = weights.layout().slice(entry.index).Of(parameter.shape()),
          .first_row = weights.layout().first_row(entry.index),
          .dimension = weights.layout().dimension()});
     for (const auto& moment : moments_) update.shards.back().moments.push_back(moment[i]);

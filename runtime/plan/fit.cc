@@ -73,7 +73,7 @@ class Search {
  private:
   absl::StatusOr<std::optional<Fit>> WithLargestMicroBatch(Setting setting) const {
     if (freedom_.micro_batch) {
-      setting.recipe.micro_batch = CeilDiv(setting.recipe.batch, setting.ranks);
+      setting.recipe.micro_batch = CeilDiv(setting.recipe.batch, setting.data_ranks());
     }
     return Try(setting, freedom_.micro_batch);
   }
@@ -122,14 +122,15 @@ absl::StatusOr<std::optional<Fit>> FindFit(const Task& task, const Setting& want
   TESSERA_ASSIGN_OR_RETURN(std::optional<Fit> fit, search.Cheapest(wanted));
   if (fit) return fit;
   Setting larger = wanted;
+  const int multiple = wanted.replicas * wanted.context * wanted.tensor;
   const auto fits_on = [&](int64_t shards) {
-    larger.ranks = static_cast<int>(shards) * wanted.replicas;
+    larger.ranks = static_cast<int>(shards) * multiple;
     return search.FitsAtAll(larger);
   };
-  TESSERA_ASSIGN_OR_RETURN(const auto shards, Least(wanted.ranks / wanted.replicas + 1,
-                                                    kMostRanksSearched / wanted.replicas, fits_on));
+  TESSERA_ASSIGN_OR_RETURN(const auto shards, Least(wanted.ranks / multiple + 1,
+                                                    kMostRanksSearched / multiple, fits_on));
   if (!shards) return fit;
-  larger.ranks = static_cast<int>(*shards) * wanted.replicas;
+  larger.ranks = static_cast<int>(*shards) * multiple;
   return search.Cheapest(larger);
 }
 

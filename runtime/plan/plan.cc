@@ -50,8 +50,8 @@ absl::StatusOr<Plan> RunDry(const Task& task, const Setting& setting, int rank) 
   const auto recorder = std::make_shared<MemoryRecorder>(*device);
   const auto counter = std::make_shared<KernelCounter>(*device);
   device->observers().insert(device->observers().end(), {recorder, counter});
-  TESSERA_ASSIGN_OR_RETURN(const auto mesh, Mesh::Create(World::Imagined(rank, setting.ranks),
-                                                         device, {.replicas = setting.replicas}));
+  TESSERA_ASSIGN_OR_RETURN(
+      const auto mesh, Mesh::Create(World::Imagined(rank, setting.ranks), device, setting.mesh()));
   TESSERA_ASSIGN_OR_RETURN(const auto trainer, Trainer::Create(mesh, task, setting.recipe));
   trainer->on_phase = [&](const char* phase) { recorder->EnterPhase(phase); };
 
@@ -64,7 +64,16 @@ absl::StatusOr<Plan> RunDry(const Task& task, const Setting& setting, int rank) 
     }
   }
   plan.parameters = ParameterCounts(trainer->model());
+  plan.sliced_row_counts.resize(setting.tensor);
+  plan.used_elements.resize(setting.tensor);
   for (const Parameter& parameter : trainer->model().Parameters()) {
+    const internal::ParameterSplit& split = internal::SplitOf(parameter);
+    for (size_t i = 0; i < split.slices.size(); ++i) {
+      const Shape shape = split.slices[i].Of(parameter.shape());
+      plan.used_elements[i] += shape.elements();
+      if (!split.overlaps) plan.sliced_row_counts[i].insert(shape[0]);
+    }
+    if (split.stored()) continue;
     plan.row_counts.insert(parameter.shape().rank() == 0 ? 1 : parameter.shape()[0]);
     if (!task.shard_dimension) continue;
     for (const int64_t extent : parameter.shape().extents()) plan.row_counts.insert(extent);
@@ -81,17 +90,28 @@ absl::StatusOr<Plan> RunDry(const Task& task, const Setting& setting, int rank) 
 std::vector<int64_t> TraitsOfRank(const Task& task, const Setting& setting, const Plan& first,
                                   int rank) {
   const Recipe& recipe = setting.recipe;
-  const int64_t round = setting.ranks * recipe.micro_batch;
+  const int64_t round = setting.data_ranks() * recipe.micro_batch;
   const auto in_last_round = [&](int64_t samples) {
-    return PlanPasses((samples - 1) % round + 1, recipe.micro_batch, rank, setting.ranks)[0].count;
+    return PlanPasses((samples - 1) % round + 1, recipe.micro_batch,
+                      rank / (setting.context * setting.tensor), setting.data_ranks())[0]
+        .count;
   };
   const int shards = recipe.sharding.zero_stage == 0 ? 1 : setting.ranks / setting.replicas;
-  std::vector<int64_t> traits = {rank < shards ? 1 : 0, in_last_round(recipe.batch),
-                                 task.eval_data ? in_last_round(task.eval_data->size()) : 0};
-  for (const int64_t rows : first.row_counts) {
-    const int64_t chunk = CeilDiv(rows, shards);
-    traits.push_back(std::clamp<int64_t>(rows - rank % shards * chunk, 0, chunk));
-  }
+  std::vector<int64_t> traits = {
+      rank < shards ? 1 : 0,
+      rank < setting.ranks / setting.replicas && rank < std::max(shards, setting.tensor) ? 1 : 0,
+      in_last_round(recipe.batch), task.eval_data ? in_last_round(task.eval_data->size()) : 0};
+  const auto add_shards = [&](const std::set<int64_t>& row_counts, int shard, int count) {
+    for (const int64_t rows : row_counts) {
+      const int64_t chunk = CeilDiv(rows, count);
+      traits.push_back(std::clamp<int64_t>(rows - shard % count * chunk, 0, chunk));
+    }
+  };
+  add_shards(first.row_counts, rank, shards);
+  add_shards(first.sliced_row_counts[rank % setting.tensor], rank / setting.tensor,
+             std::max(shards / setting.tensor, 1));
+  traits.push_back(first.used_elements[rank % setting.tensor]);
+  traits.push_back(rank / setting.tensor % setting.context);
   if (!first.optimizer_work.empty()) {
     traits.push_back(static_cast<int64_t>(first.optimizer_work[rank]));
   }

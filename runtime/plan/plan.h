@@ -21,6 +21,11 @@ struct Setting {
   int64_t steps_done = 0;
   bool saves_in_background = false;
   bool nondeterministic = false;
+  int context = 1;
+  int tensor = 1;
+
+  MeshOptions mesh() const { return {.replicas = replicas, .context = context, .tensor = tensor}; }
+  int data_ranks() const { return std::max(ranks / (context * tensor), 1); }
 };
 
 // The result of one rank's dry run.
@@ -34,7 +39,10 @@ struct Plan {
   Work step;
   std::map<std::string, KernelWork> kernels;  // The same step, by kernel name.
   MemoryProfile memory;
-  std::set<int64_t> row_counts;          // Of the model's parameters.
+  std::set<int64_t> row_counts;  // Of the model's parameters.
+  // The same for the slices that each tensor-parallel rank stores.
+  std::vector<std::set<int64_t>> sliced_row_counts;
+  std::vector<int64_t> used_elements;    // By tensor-parallel rank, of all split parameters.
   std::vector<uint64_t> optimizer_work;  // See `internal::WorkOfRanks`.
 };
 

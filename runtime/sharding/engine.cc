@@ -166,22 +166,26 @@ absl::Status ShardingEngine::BuildGroups() {
   }
   for (size_t i = 0; i < units_.size(); ++i) {
     ShardUnit& unit = units_[i];
-    std::map<int, std::vector<Parameter>> sharded;  // By dimension.
-    std::vector<Parameter> replicated;
+    // By whether they are ignored, whether they are sliced, and their shard dimension.
+    std::map<std::tuple<bool, bool, int>, std::vector<Parameter>> groups;
     std::vector<Parameter> buffers;
     for (const Parameter& parameter : assigned[i]) {
       const bool is_ignored = ignored.contains(parameter.id());
-      (parameter.is_buffer() ? buffers
-       : is_ignored          ? replicated
-                             : sharded[ShardDimensionOf(parameter, unit.options)])
+      const bool is_sliced = static_cast<bool>(internal::SplitOf(parameter).stored());
+      const int dimension = is_ignored ? 0 : ShardDimensionOf(parameter, unit.options);
+      if (is_sliced && dimension != 0) {
+        return Refusal("--tensor-parallel cannot go with a shard_dimension other than 0 for ",
+                       parameter.name());
+      }
+      (parameter.is_buffer() ? buffers : groups[{is_ignored, is_sliced, dimension}])
           .push_back(parameter);
     }
-    ShardingOptions options = WithOverrides(options_, unit.options);
-    for (auto& [dimension, parameters] : sharded) {
-      AddGroups(unit, {unit.name, options, *mesh_, dimension}, std::move(parameters));
+    for (auto& [key, parameters] : groups) {
+      const auto [is_ignored, is_sliced, dimension] = key;
+      ShardingOptions options = WithOverrides(options_, unit.options);
+      if (is_ignored) options.zero_stage = 0;
+      AddGroups(unit, {unit.name, options, *mesh_, dimension, is_sliced}, std::move(parameters));
     }
-    options.zero_stage = 0;
-    AddGroups(unit, {unit.name, options, *mesh_}, std::move(replicated));
     // Each buffer has its own storage, or a write to one would bump the version of all.
     for (const Parameter& buffer : buffers) {
       AddGroup(unit, {unit.name, {.zero_stage = 0, .seed = options_.seed}, *mesh_}, {buffer});

@@ -57,7 +57,11 @@ BaseRecord BaseChecksums::Record() const {
 BaseRecord BaseChecksums::Record(World& world, Sharding& sharding) const {
   std::string own;
   for (const auto& [name, entry] : entries_) {
-    const uint64_t sum = sharding.Master(entry.parameter).primary ? *entry.sum : 0;
+    // Ranks with different columns of the same rows have each read those rows whole.
+    const LocalRows local = sharding.Master(entry.parameter);
+    const bool is_first =
+        local.slice.dimension == 0 || internal::SplitOf(entry.parameter).rank == 0;
+    const uint64_t sum = local.primary && is_first ? *entry.sum : 0;
     own.append(reinterpret_cast<const char*>(&sum), sizeof sum);
   }
   const std::vector<std::string> ranks = world.Gather("the checksums of the base model", own);

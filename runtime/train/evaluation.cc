@@ -37,7 +37,7 @@ absl::StatusOr<std::optional<Evaluation>> Evaluate(Mesh& mesh, Model& model, con
   model.set_training(false);
 
   const bool dry = mesh.device().traits().dry;
-  const int64_t round = micro_batch * mesh.world().size();
+  const int64_t round = micro_batch * mesh.data_ranks();
   MicroBatchRunner runner(mesh, data, std::identity(), round, micro_batch);
   LossTotals totals(mesh.device());
   int64_t reserved_before = -1;

@@ -6,13 +6,14 @@ namespace tessera {
 
 MicroBatchRunner::MicroBatchRunner(const Mesh& mesh, const DataSource& source, OrderOfSamples order,
                                    int64_t batch, int64_t micro_batch)
-    : world_(mesh.world()),
+    : mesh_(mesh),
       order_(std::move(order)),
       micro_batch_(std::min(micro_batch, batch)),
-      loader_(source, mesh.device(), CeilDiv(batch, world_.size() * micro_batch_) * micro_batch_) {}
+      loader_(source, mesh.device(),
+              CeilDiv(batch, mesh.data_ranks() * micro_batch_) * micro_batch_) {}
 
 absl::Status MicroBatchRunner::Stage(int64_t position, int64_t count) {
-  micro_batches_ = PlanPasses(count, micro_batch_, world_.rank(), world_.size());
+  micro_batches_ = PlanPasses(count, micro_batch_, mesh_.data_rank(), mesh_.data_ranks());
   std::vector<int64_t> samples;
   for (const Pass& pass : micro_batches_) {
     if (pass.count == 0) samples.push_back(order_(position));

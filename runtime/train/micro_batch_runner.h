@@ -26,7 +26,7 @@ class MicroBatchRunner {
   void Run(const Body& body);
 
  private:
-  const World& world_;
+  const Mesh& mesh_;
   OrderOfSamples order_;
   int64_t micro_batch_;
   BatchLoader loader_;

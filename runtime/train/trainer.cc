@@ -4,6 +4,7 @@
 
 #include "tessera/autograd/random_scope.h"
 #include "tessera/runtime/optim/muon.h"
+#include "tessera/runtime/parallel.h"
 #include "tessera/tensor/status.h"
 
 namespace tessera {
@@ -50,6 +51,12 @@ absl::Status Trainer::PrepareParameters() {
     if (task_.shard_dimension) return Refusal("--lora-rank cannot go with Task::shard_dimension");
     TESSERA_RETURN_IF_ERROR(lora::Attach(*model_, *recipe_.lora));
     base_.emplace(*model_);
+  }
+  if (mesh_->data_ranks() < mesh_->world().size()) {
+    if (task_.parallel_plan.empty()) {
+      return Refusal("--context-parallel and --tensor-parallel need a Task::parallel_plan");
+    }
+    TESSERA_RETURN_IF_ERROR(parallel::Apply(*model_, mesh_, task_.parallel_plan));
   }
   for (const Parameter& parameter : model_->Parameters()) {
     if (base_ && base_->Covers(parameter)) continue;

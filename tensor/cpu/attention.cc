@@ -150,7 +150,7 @@ HWY_INLINE void ForDropoutFactors(const AttentionProblem& p, const Tile& tile, i
     for (FullVector at; at.index < reach; at.index += kLanes) body(at, Real(1.0F));
     return;
   }
-  const uint64_t key = p.dropout.RowKey(tile.sample, tile.head * p.length + tile.first + row);
+  const uint64_t key = p.DropoutKey(tile.sample, tile.head, tile.first + row);
   for (FullVector at; at.index < reach; at.index += kLanes) {
     body(at, FromIndex(at, [&](int64_t i) { return p.dropout.Factor(key, tile.first_key + i); }));
   }

@@ -19,7 +19,8 @@ void RunEmbeddingForward(const kernels::EmbeddingForward& k, const KernelContext
       if (index >= 0 && index < entries) {
         std::copy_n(k.table.data<T>() + index * width, width, out);
       } else {
-        std::fill_n(out, width, static_cast<T>(NAN));
+        const bool is_remote = index >= -k.entries_before && index < entries + k.entries_after;
+        std::fill_n(out, width, static_cast<T>(is_remote ? 0.0F : NAN));
       }
     });
   });

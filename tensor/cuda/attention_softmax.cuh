@@ -40,7 +40,7 @@ class Query {
     const kernels::KeyRange seen = VisibleKeys(p, document_starts, sample_, position_);
     begin_ = static_cast<int>(seen.begin - first_key_);
     end_ = static_cast<int>(seen.end - first_key_);
-    if (p.dropout.probability != 0) key_ = p.dropout.RowKey(sample_, head_ * p.length + position_);
+    if (p.dropout.probability != 0) key_ = p.DropoutKey(sample_, head_, position_);
   }
 
   __device__ int64_t StatisticIndex() const {

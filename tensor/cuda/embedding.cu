@@ -12,11 +12,14 @@ namespace {
 
 template <typename T>
 __global__ void EmbeddingForwardKernel(RowSweep<kLanes<T>> sweep, const int32_t* indices,
-                                       const T* table, int64_t entries, T* out) {
+                                       const T* table, int64_t entries, int64_t entries_before,
+                                       int64_t entries_after, T* out) {
   sweep.ForEach([&](int64_t row, auto at) {
     const int64_t index = indices[row];
     const bool known = index >= 0 && index < entries;
-    at.Store(known ? at.Load(table + index * sweep.columns()) : NAN, out + row * sweep.columns());
+    const float absent = index >= -entries_before && index < entries + entries_after ? 0.0F : NAN;
+    at.Store(known ? at.Load(table + index * sweep.columns()) : absent,
+             out + row * sweep.columns());
   });
 }
 
@@ -129,7 +132,8 @@ void EmbeddingForward::RunOnCuda(const KernelContext& context) const {
     cuda::LaunchSweep(
         context, cuda::EmbeddingForwardKernel<T>,
         {indices.elements(), table.columns(), cuda::AreAligned(table.data(), out.data())},
-        indices.data<int32_t>(), table.data<T>(), table.rows(), out.data<T>());
+        indices.data<int32_t>(), table.data<T>(), table.rows(), entries_before, entries_after,
+        out.data<T>());
   });
 }
 

@@ -31,7 +31,11 @@ struct AttentionProblem {
   bool causal = true;   // Aligned to the bottom right: the last query sees the last key.
   int64_t window = 0;   // If positive, a causal query sees only this many keys, its own included.
   float softcap = 0;    // If positive, a scaled score s becomes softcap * tanh(s / softcap).
+  int64_t dropout_length = 0;  // If positive, it stands for `length` in the rows of `dropout`.
 
+  TESSERA_HOST_DEVICE uint64_t DropoutKey(int64_t sample, int64_t head, int64_t query) const {
+    return dropout.RowKey(sample, head * (dropout_length > 0 ? dropout_length : length) + query);
+  }
   TESSERA_HOST_DEVICE int64_t group() const { return heads / key_value_heads; }
 
   // The keys that any of `count` queries from `first` on can see, ignoring document masks.

@@ -9,6 +9,9 @@ struct EmbeddingForward {
   In indices;  // int32.
   In table;    // [entries, width].
   Out out;     // [indices, width], of the table's dtype.
+  // If other ranks hold this many entries before and after the table, their indices give zeros.
+  int64_t entries_before = 0;
+  int64_t entries_after = 0;
   TESSERA_KERNEL(EmbeddingForward, indices, table, out);
 };
 

@@ -32,15 +32,21 @@ struct DropoutMask {
   float probability = 0;  // Of dropping; below 1.
   uint64_t key = 0;
   int64_t first_sample = 0;  // The global index of this batch's sample 0.
+  // A rank may hold part of each sample: the columns from `first_column` on, and the rows from
+  // `first_row` on, with `gap` rows missing before its row `gap_row`.
+  int64_t first_row = 0;
+  int64_t gap_row = 0;
+  int64_t gap = 0;
+  uint32_t first_column = 0;
 
   TESSERA_HOST_DEVICE uint64_t RowKey(int64_t sample, int64_t row) const {
-    return Mix(Mix(key, first_sample + sample), row);
+    return Mix(Mix(key, first_sample + sample), first_row + row + (row < gap_row ? 0 : gap));
   }
 
   // 0 for a dropped element, and 1 / (1 - probability) for a kept one. It keeps to 32-bit
   // arithmetic, which vectorises.
   TESSERA_HOST_DEVICE float Factor(uint64_t row_key, uint32_t column) const {
-    uint32_t x = column * 0x9e3779b9U + static_cast<uint32_t>(row_key);
+    uint32_t x = (first_column + column) * 0x9e3779b9U + static_cast<uint32_t>(row_key);
     x = (x ^ (x >> 16)) * 0x85ebca6bU + static_cast<uint32_t>(row_key >> 32);
     x = (x ^ (x >> 13)) * 0xc2b2ae35U;
     return UnitInterval((x ^ (x >> 16)) >> 9) < probability ? 0.0F : 1.0F / (1.0F - probability);

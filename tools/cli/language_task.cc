@@ -3,6 +3,7 @@
 #include <filesystem>
 
 #include "tessera/models/open_model.h"
+#include "tessera/models/parallel_plans.h"
 #include "tessera/runtime/cli/list_flag.h"
 #include "tessera/tensor/status.h"
 #include "tessera/tools/cli/language_data.h"
@@ -46,7 +47,8 @@ absl::StatusOr<Task> OpenLanguageTask(LanguageFlags& flags, Purpose purpose,
       .description = flags.model + (source.weight_files.empty() ? " from random weights" : ""),
       .files = source.files,
       .warnings = source.warnings,
-      .base_model = source.weight_files.empty() ? "" : AbsolutePath(flags.model)};
+      .base_model = source.weight_files.empty() ? "" : AbsolutePath(flags.model),
+      .parallel_plan = parallel::PlanOf(*source.build())};
   task.inputs.push_back(
       {"the model's config",
        IsPreset(flags.model) ? "the preset " + flags.model : flags.model + "/config.json",
