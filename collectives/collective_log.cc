@@ -4,14 +4,17 @@
 
 namespace tessera {
 
-void CollectiveLog::Enter(std::string description, Event start) {
+std::string CollectiveLog::Call::Describe() const {
+  return sizes.empty() ? name : name + " (" + sizes + ")";
+}
+
+void CollectiveLog::Enter(Call call, Event start) {
   const std::lock_guard lock(mutex_);
   // The watchdog only marks what has ended. Events are destroyed here, on the training thread,
   // which in turn never polls them during a step.
   for (; !entries_.empty() && entries_.front().ended; ++first_number_) entries_.pop_front();
-  unreported_.push_back(description);
-  entries_.push_back(
-      {.description = std::move(description), .start = std::move(start), .blocking = true});
+  entries_.push_back({.description = call.Describe(), .start = std::move(start), .blocking = true});
+  unreported_.push_back(std::move(call));
 }
 
 void CollectiveLog::Leave(Event end) {

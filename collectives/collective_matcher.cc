@@ -34,14 +34,21 @@ std::string RankReport::Encode() const {
                                      progress.error,
                                      absl::StrCat(static_cast<int64_t>(blocked_seconds * 1000)),
                                      blocked_action};
-  fields.insert(fields.end(), progress.issued.begin(), progress.issued.end());
+  for (const CollectiveLog::Call& call : progress.issued) {
+    fields.insert(fields.end(), {call.name, call.sizes, absl::StrCat(call.first_rank)});
+  }
   for (std::string& field : fields) std::erase(field, '\0');
   return absl::StrJoin(fields, std::string(1, '\0'));
 }
 
 RankReport RankReport::Decode(std::string_view bytes) {
   const std::vector<std::string> fields = absl::StrSplit(std::string(bytes), '\0');
-  return {.progress = {.issued = {fields.begin() + 8, fields.end()},
+  std::vector<CollectiveLog::Call> issued;
+  for (size_t i = 8; i < fields.size(); i += 3) {
+    issued.push_back(
+        {.name = fields[i], .sizes = fields[i + 1], .first_rank = std::stoi(fields[i + 2])});
+  }
+  return {.progress = {.issued = std::move(issued),
                        .started = std::stoll(fields[0]),
                        .waiting_in = std::stoll(fields[1]),
                        .waiting_description = fields[4],
@@ -60,23 +67,28 @@ std::string RankReport::DescribeBlockedCall() const {
 
 void CollectiveMatcher::AddReport(int rank, RankReport report) {
   Rank& state = ranks_[rank];
-  for (std::string& description : std::exchange(report.progress.issued, {})) {
-    const int64_t number = state.issued++;
-    if (number - first_claim_ == std::ssize(claims_)) {
-      claims_.push_back({std::move(description), rank});
-    } else if (const Claim& claim = claims_[number - first_claim_];
-               claim.description != description && mismatch_.empty()) {
-      mismatch_ = absl::StrCat(
-          "ranks ", claim.rank, " and ", rank, " disagree on collective ", number + 1, "\n  rank ",
-          claim.rank, ": ", claim.description, "\n  rank ", rank, ": ", description,
-          "\n  All ranks must run the same sharded modules in the same order.");
-    }
+  for (CollectiveLog::Call& call : std::exchange(report.progress.issued, {})) {
+    Match(state.issued++, {std::move(call), rank});
   }
   if (failure_.empty() && !report.progress.error.empty()) {
     failure_ = absl::StrCat("rank ", rank, ": ", report.progress.error);
   }
   state.latest = std::move(report);
   state.silent_seconds = 0;
+}
+
+void CollectiveMatcher::Match(int64_t number, const Claim& claim) {
+  if (number - first_claim_ == std::ssize(claims_)) claims_.emplace_back();
+  std::map<int, Claim>& groups = claims_[number - first_claim_];
+  const Claim& any = groups.empty() ? claim : groups.begin()->second;
+  const Claim& peer = groups.try_emplace(claim.call.first_rank, claim).first->second;
+  const bool same_name = any.call.name == claim.call.name;
+  if (!mismatch_.empty() || (same_name && peer.call.sizes == claim.call.sizes)) return;
+  const Claim& other = same_name ? peer : any;
+  mismatch_ = absl::StrCat("ranks ", other.rank, " and ", claim.rank, " disagree on collective ",
+                           number + 1, "\n  rank ", other.rank, ": ", other.call.Describe(),
+                           "\n  rank ", claim.rank, ": ", claim.call.Describe(),
+                           "\n  All ranks must run the same sharded modules in the same order.");
 }
 
 std::optional<std::string> CollectiveMatcher::Check(double seconds, double timeout_seconds) {
@@ -95,7 +107,7 @@ bool CollectiveMatcher::finished() const {
 }
 
 std::optional<std::string> CollectiveMatcher::FindStall(double timeout_seconds) const {
-  const auto waiter = std::ranges::max_element(
+  auto waiter = std::ranges::max_element(
       ranks_, {}, [](const Rank& rank) { return rank.latest.waited_seconds; });
   const bool overdue = waiter->latest.waited_seconds >= timeout_seconds;
   const auto blocked = std::ranges::max_element(
@@ -106,6 +118,15 @@ std::optional<std::string> CollectiveMatcher::FindStall(double timeout_seconds) 
                         blocked->latest.DescribeBlockedCall());
   }
   if (!overdue) return std::nullopt;
+  // The longest wait may be for a rank that is itself held up in another process group. A
+  // collective depends only on earlier ones, whatever their streams, so the earliest long wait is
+  // the cause.
+  for (auto rank = ranks_.begin(); rank != ranks_.end(); ++rank) {
+    if (rank->latest.waited_seconds >= timeout_seconds / 2 &&
+        rank->latest.progress.waiting_in < waiter->latest.progress.waiting_in) {
+      waiter = rank;
+    }
+  }
   const CollectiveLog::Progress& wait = waiter->latest.progress;
 
   std::vector<int> silent;

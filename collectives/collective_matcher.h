@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -45,15 +46,16 @@ class CollectiveMatcher {
     double silent_seconds = 0;
   };
   struct Claim {
-    std::string description;
+    CollectiveLog::Call call;
     int rank = 0;
   };
 
+  void Match(int64_t number, const Claim& claim);
   std::optional<std::string> FindStall(double timeout_seconds) const;
 
   std::vector<Rank> ranks_;
-  // The first report of each collective that some rank has yet to issue.
-  std::deque<Claim> claims_;
+  // For each collective that some rank has yet to issue, the first report from each process group.
+  std::deque<std::map<int, Claim>> claims_;
   int64_t first_claim_ = 0;
   std::string mismatch_;
   std::string failure_;

@@ -64,14 +64,19 @@ void CheckSegment(CollectiveKind kind, const Segment& segment, int rank, int siz
 
 std::unique_ptr<Communicator> internal::NewCommunicator(Stream& stream, int rank, int size,
                                                         std::unique_ptr<Transport> transport,
-                                                        CollectiveLog* log) {
+                                                        CollectiveLog* log, int first_rank) {
   return std::unique_ptr<Communicator>(
-      new Communicator(stream, rank, size, std::move(transport), log));
+      new Communicator(stream, rank, size, std::move(transport), log, first_rank));
 }
 
 Communicator::Communicator(Stream& stream, int rank, int size, std::unique_ptr<Transport> transport,
-                           CollectiveLog* log)
-    : stream_(stream), rank_(rank), size_(size), transport_(std::move(transport)), log_(log) {
+                           CollectiveLog* log, int first_rank)
+    : stream_(stream),
+      rank_(rank),
+      size_(size),
+      transport_(std::move(transport)),
+      log_(log),
+      first_rank_(first_rank) {
   if (transport_ != nullptr) log_->Watch(*transport_);
 }
 
@@ -105,7 +110,9 @@ void Communicator::Queue(const std::string& label, const std::string& sizes,
   Collective<kKind> collective{.transport = transport_.get()};
   for (const auto& [send, receive] : segments) collective.transfers.push_back({send, receive});
   if (transport_ == nullptr) return Launch(stream_, std::move(collective));
-  log_->Enter(absl::StrCat(NameOfKind(kKind), " of ", label, " (", sizes, ", ", size_, " ranks)"),
+  log_->Enter({.name = absl::StrCat(NameOfKind(kKind), " of ", label, " on ", size_, " ranks"),
+               .sizes = sizes,
+               .first_rank = first_rank_},
               stream_.Record());
   Event end;
   const absl::Cleanup leave = [&] { log_->Leave(std::move(end)); };

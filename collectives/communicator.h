@@ -16,10 +16,10 @@ enum class CollectiveKind : uint8_t;
 
 namespace internal {
 // Users get communicators from a `Mesh`. One without a transport and a log has a single rank, and
-// only copies, or is on a dry device.
+// only copies, or is on a dry device. `first_rank` is the world's number for the group's rank 0.
 std::unique_ptr<Communicator> NewCommunicator(Stream& stream, int rank, int size,
                                               std::unique_ptr<Transport> transport,
-                                              CollectiveLog* log);
+                                              CollectiveLog* log, int first_rank = 0);
 }  // namespace internal
 
 // One piece of a collective: both sides have one dtype, which is fp32, bf16 or int64.
@@ -31,7 +31,8 @@ struct Segment {
 // Collectives among a fixed set of ranks, like a PyTorch process group. Each is queued on
 // `stream()`, which is one of the mesh's, and the caller orders that stream against the others. All
 // segments of a call are coalesced into one operation. `label` says what is sent; the watchdog
-// compares it among ranks and quotes it in errors.
+// quotes it in errors, and requires the same sequence of labels on all ranks of the job. Sizes may
+// differ from one process group to another.
 class Communicator {
  public:
   ~Communicator();
@@ -57,14 +58,15 @@ class Communicator {
 
  private:
   friend std::unique_ptr<Communicator> internal::NewCommunicator(
-      Stream& stream, int rank, int size, std::unique_ptr<Transport> transport, CollectiveLog* log);
+      Stream& stream, int rank, int size, std::unique_ptr<Transport> transport, CollectiveLog* log,
+      int first_rank);
 
   Communicator(Stream& stream, int rank, int size, std::unique_ptr<Transport> transport,
-               CollectiveLog* log);
+               CollectiveLog* log, int first_rank);
 
   template <CollectiveKind kKind>
   void Issue(const std::string& label, std::span<const Segment> segments);
-  // `sizes` are compared among ranks, with the label.
+  // `sizes` are compared among this group's ranks.
   template <CollectiveKind kKind>
   void Queue(const std::string& label, const std::string& sizes, std::span<const Segment> segments);
 
@@ -73,6 +75,7 @@ class Communicator {
   int size_ = 1;
   std::unique_ptr<Transport> transport_;
   CollectiveLog* log_ = nullptr;
+  int first_rank_ = 0;
 };
 
 }  // namespace tessera

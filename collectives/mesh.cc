@@ -66,6 +66,7 @@ absl::Status Mesh::Connect(int size, int stride, Stream& stream) {
   }
   std::vector<int> members(size);
   for (int i = 0; i < size; ++i) members[i] = world_->rank() + (i - rank) * stride;
+  const int first_rank = members.front();
 
   std::unique_ptr<Transport> transport;
   if (device_->kind() == DeviceKind::kCpu) {
@@ -77,14 +78,14 @@ absl::Status Mesh::Connect(int size, int stride, Stream& stream) {
     activation_stream().Synchronize("NCCL connects while the GPU is idle");
     TESSERA_ASSIGN_OR_RETURN(const std::string own_id,
                              world_->Agree(rank == 0 ? NewNcclId() : std::string()));
-    const std::string id = world_->AllGather("NCCL's addresses", own_id)[members.front()];
-    internal::LogOf(*world_).Enter("connecting NCCL");
+    const std::string id = world_->AllGather("NCCL's addresses", own_id)[first_rank];
+    internal::LogOf(*world_).Enter({.name = "connecting NCCL"});
     auto connected = ConnectNccl(id, rank, size);
     internal::LogOf(*world_).Leave();
     TESSERA_ASSIGN_OR_RETURN(transport, world_->Agree(std::move(connected)));
   }
   group = internal::NewCommunicator(stream, rank, size, std::move(transport),
-                                    &internal::LogOf(*world_));
+                                    &internal::LogOf(*world_), first_rank);
   return absl::OkStatus();
 }
 

@@ -116,7 +116,7 @@ std::string World::Broadcast(const std::string& what, const std::string& text) {
 
 void World::TakeLargest(const std::string& what, std::span<int64_t> values) {
   if (channels_ == nullptr) return;
-  watchdog_->log().Enter("waiting for all ranks for " + what);
+  watchdog_->log().Enter({.name = "waiting for all ranks for " + what});
   std::vector<MPI_Request> requests;
   CheckMpi(MPI_Iallreduce(MPI_IN_PLACE, values.data(), static_cast<int>(values.size()), MPI_INT64_T,
                           MPI_MAX, channels_->control, &requests.emplace_back()),
@@ -129,7 +129,7 @@ std::vector<std::string> World::Collect(const std::string& what, const std::stri
                                         bool everywhere) {
   const bool receives = everywhere || rank_ == 0;
   if (channels_ == nullptr) return std::vector<std::string>(receives ? size_ : 0, text);
-  watchdog_->log().Enter("waiting for all ranks for " + what);
+  watchdog_->log().Enter({.name = "waiting for all ranks for " + what});
   std::vector<MPI_Request> requests;
   const int length = static_cast<int>(text.size());
   std::vector<int> lengths(size_);

@@ -2,6 +2,7 @@
 
 #include "gmock/gmock.h"
 #include "tessera/collectives/communicator.h"
+#include "tessera/tests/support/gate.h"
 #include "tessera/tests/support/test_device.h"
 
 namespace tessera::testing {
@@ -33,9 +34,30 @@ TEST_F(CollectiveLogTest, KnowsACollectiveBeforeItsTransportIsCalled) {
   const Tensor values = Tensor::Full(device(), {1}, kFloat32, 0);
   pair->AllReduce("a test", {&values, 1});
   device().compute().Synchronize("the transport has been called");
-  EXPECT_THAT(progress.issued,
-              ::testing::ElementsAre(::testing::HasSubstr("all-reduce of a test")));
+  ASSERT_EQ(progress.issued.size(), 1);
+  EXPECT_EQ(progress.issued[0].name, "all-reduce of a test on 2 ranks");
   EXPECT_EQ(log.TakeProgress().waiting_in, -1);
+}
+
+TEST_F(CollectiveLogTest, FindsTheUnfinishedCollectiveAmongThoseOfOtherStreams) {
+  if (TestDeviceKind() != DeviceKind::kCpu) GTEST_SKIP() << "only a CPU stream can be held";
+  Stream held(device(), "held", StreamRole::kCommunication);
+  CollectiveLog log;
+  const auto finish = [&](const char* name) {
+    log.Enter({.name = name}, device().compute().Record());
+    log.Leave(device().compute().Record());
+    device().compute().Synchronize("it has ended");
+  };
+  finish("before");
+  log.Enter({.name = "stuck"}, held.Record());
+  held.Synchronize("it has begun");
+  const Gate gate(held);
+  log.Leave(held.Record());
+  finish("after");
+  const CollectiveLog::Progress progress = log.TakeProgress();
+  EXPECT_EQ(progress.started, 3);
+  EXPECT_EQ(progress.waiting_in, 1);
+  EXPECT_EQ(progress.waiting_description, "stuck");
 }
 
 }  // namespace

@@ -11,8 +11,11 @@ using ::testing::Optional;
 
 constexpr double kTimeout = 10;
 
-RankReport Issued(std::vector<std::string> descriptions) {
-  return RankReport::Decode(RankReport{.progress = {.issued = std::move(descriptions)}}.Encode());
+RankReport Issued(const std::vector<std::string>& names, const std::string& sizes = "",
+                  int first_rank = 0) {
+  RankReport report;
+  for (const std::string& name : names) report.progress.issued.push_back({name, sizes, first_rank});
+  return RankReport::Decode(report.Encode());
 }
 
 RankReport Waiting(double seconds) {
@@ -38,6 +41,40 @@ TEST(CollectiveMatcher, NamesBothSidesOfAMismatchRatherThanTheFailureThatItCause
   EXPECT_THAT(matcher.Check(0.1, kTimeout),
               Optional(AllOf(HasSubstr("collective 2"), HasSubstr("rank 0: gather x"),
                              HasSubstr("rank 2: gather y"))));
+}
+
+TEST(CollectiveMatcher, ComparesSizesOnlyWithinAProcessGroup) {
+  CollectiveMatcher matcher(4);
+  matcher.AddReport(0, Issued({"gather x"}, "8 bytes", 0));
+  matcher.AddReport(2, Issued({"gather x"}, "6 bytes", 2));
+  matcher.AddReport(1, Issued({"gather x"}, "8 bytes", 0));
+  EXPECT_EQ(matcher.Check(1, kTimeout), std::nullopt);
+  matcher.AddReport(3, Issued({"gather x"}, "8 bytes", 2));
+  EXPECT_THAT(matcher.Check(1, kTimeout), Optional(AllOf(HasSubstr("rank 2: gather x (6 bytes)"),
+                                                         HasSubstr("rank 3: gather x (8 bytes)"))));
+}
+
+TEST(CollectiveMatcher, ComparesNamesAcrossProcessGroups) {
+  CollectiveMatcher matcher(4);
+  matcher.AddReport(2, Issued({"gather x"}, "8 bytes", 2));
+  matcher.AddReport(0, Issued({"gather y"}, "8 bytes", 0));
+  EXPECT_THAT(matcher.Check(1, kTimeout), Optional(HasSubstr("ranks 2 and 0 disagree")));
+}
+
+TEST(CollectiveMatcher, NamesTheCollectiveThatHoldsUpTheOthers) {
+  CollectiveMatcher matcher(4);
+  for (const int rank : {0, 1}) {
+    matcher.AddReport(rank,
+                      {.progress = {.started = 7, .waiting_in = 6, .waiting_description = "sum y"},
+                       .waited_seconds = 10});
+    matcher.AddReport(rank + 2, Waiting(9));
+  }
+  EXPECT_THAT(matcher.Check(1, kTimeout), Optional(AllOf(HasSubstr("the network stalled"),
+                                                         HasSubstr("collective 5, gather x"))));
+  // Ranks that have only just got there are slow, and not stuck.
+  for (const int rank : {2, 3}) matcher.AddReport(rank, Waiting(1));
+  EXPECT_THAT(matcher.Check(1, kTimeout),
+              Optional(AllOf(HasSubstr("ranks 2, 3 stalled"), HasSubstr("collective 7, sum y"))));
 }
 
 TEST(CollectiveMatcher, GivesTheFirstRanksCause) {

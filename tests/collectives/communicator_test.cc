@@ -163,6 +163,18 @@ TEST(Mesh, ShardsAreNeighboursAndReplicasLieApart) {
   EXPECT_THAT(members(mesh->replicas()), ElementsAre(rank % 2, rank % 2 + 2));
 }
 
+// The watchdog would end this suite if it took that for a mismatch.
+TEST(Mesh, ProcessGroupsMayExchangeDifferentSizes) {
+  if (TestWorld()->size() != 4) GTEST_SKIP() << "written for 2 x 2";
+  const auto mesh = NewTestMesh({.mesh = {.tensor = 2}});
+  const int64_t count = 1 + mesh->data_rank();
+  const Tensor values = Tensor::Full(mesh->device(), {count}, kFloat32, 1);
+  mesh->device().compute().Synchronize("the input is written");
+  mesh->tensor().AllReduce("a test", {&values, 1});
+  mesh->tensor().stream().Synchronize("the result is read");
+  EXPECT_EQ(ToFloats(values), std::vector<float>(count, 2));
+}
+
 TEST(Mesh, ReplicasMustDivideTheRanks) {
   EXPECT_THAT(ErrorOf([] { NewTestMesh({.mesh = {.replicas = 7}}); }), HasSubstr("7 replicas"));
 }
