@@ -1,4 +1,4 @@
-// Checkpoints that load on any number of ranks; docs/checkpoints.md has the format. All ranks call
+// Checkpoints that load on any mesh; docs/checkpoints.md has the format. All ranks call
 // these together, between steps, and get the same status.
 #pragma once
 

@@ -19,6 +19,8 @@ printf '%s' '{"format": "tessera-checkpoint", "version": 1, "notes": {"a": "b"},
 "files": {"rows": {"bytes": 64, "head_bytes": 0, "head_checksum": "2d06800538d394c2"}},
 "tensors": {"x": {"dtype": "fp32", "shape": [2, 4], "pieces": [["rows", 0, 0, 2, "0123456789abcdef"]]}}' \
   >manifest/seed
+sed 's/"0123456789abcdef"]/"0123456789abcdef", [[0, 1], [3, 1]]], ["rows", 16, 0, 2, "0123456789abcdef", [[1, 2]]]/
+  s/"version": 1/"version": 3/' manifest/seed >manifest/columns
 printf '\100\0\0\0\0\0\0\0%-64s%8s' '{"x":{"dtype":"F16","shape":[2,2],"data_offsets":[0,8]}}' '' >safetensors/seed
 cp "$root/tests/fixtures/chats.npy" tokens
 { printf '\210\330\64\1\1\0\0\0\40\0\0\0' && head -c 1076 /dev/zero; } >tokens/llmc

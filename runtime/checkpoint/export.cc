@@ -78,7 +78,7 @@ std::map<std::string, ExportedTensor> SavedWeights(CheckpointReader& reader) {
     const std::string name(absl::StripPrefix(key, kWeightsPrefix));
     const int64_t rows = tensor.shape.rank() == 0 ? 1 : tensor.shape[0];
     weights[name] = {name, tensor.shape, [&reader, key = key, rows](const auto& consume) {
-                       return reader.Read(key, 0, rows, consume);
+                       return reader.Read(key, {.rows = {{0, rows}}}, consume);
                      }};
   }
   return weights;

@@ -26,7 +26,7 @@ struct ExportedTensor {
   std::string name;
   Shape shape;
   // Hands over its fp32 values, in order.
-  std::function<absl::Status(const CheckpointReader::Consumer&)> read;
+  std::function<absl::Status(const ByteConsumer&)> read;
 };
 
 // One safetensors file.

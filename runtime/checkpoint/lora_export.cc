@@ -82,7 +82,7 @@ absl::StatusOr<Tensor> LoraExport::Load(const Parameter& parameter) const {
 }
 
 absl::Status LoraExport::ReadBase(const Parameter& parameter, const lora::Adapter* adapter,
-                                  const CheckpointReader::Consumer& consume) const {
+                                  const ByteConsumer& consume) const {
   Tensor a, b;
   if (adapter != nullptr) {
     TESSERA_ASSIGN_OR_RETURN(a, Load(adapter->a()));

@@ -24,7 +24,7 @@ class LoraExport {
   absl::StatusOr<Tensor> Load(const Parameter& parameter) const;
   // Adds `adapter`, unless that is null.
   absl::Status ReadBase(const Parameter& parameter, const lora::Adapter* adapter,
-                        const CheckpointReader::Consumer& consume) const;
+                        const ByteConsumer& consume) const;
 
   CheckpointReader& reader_;
   const Model& model_;

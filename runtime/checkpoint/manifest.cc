@@ -2,8 +2,11 @@
 
 #include <algorithm>
 #include <stdexcept>
+#include <utility>
 
 #include "absl/strings/str_split.h"
+#include "tessera/runtime/checkpoint/coverage.h"
+#include "tessera/runtime/checkpoint/region.h"
 #include "tessera/tensor/io/checksum.h"
 #include "tessera/tensor/io/json.h"
 #include "tessera/tensor/status.h"
@@ -23,6 +26,27 @@ int64_t ReadCount(const nlohmann::json& value) {
   throw std::invalid_argument("a size or an offset is out of range");
 }
 
+Manifest::Piece ReadPiece(const nlohmann::json& entry) {
+  Manifest::Piece piece{entry.at(0), ReadCount(entry.at(1)), ReadCount(entry.at(2)),
+                        ReadCount(entry.at(3)), entry.at(4)};
+  if (entry.size() == 5) return piece;
+  for (const nlohmann::json& range : entry.at(5)) {
+    piece.columns.push_back({ReadCount(range.at(0)), ReadCount(range.at(1))});
+  }
+  // The coverage check would not notice an empty range, nor repeated ones in a piece without rows.
+  if (piece.rows == 0 || piece.columns.empty() ||
+      std::ranges::count(piece.columns, 0, &parallel::Range::count) > 0) {
+    throw std::invalid_argument("a range of columns is empty");
+  }
+  return piece;
+}
+
+nlohmann::json EncodePiece(const Manifest::Piece& piece) {
+  nlohmann::json entry = {piece.file, piece.offset, piece.first_row, piece.rows, piece.checksums};
+  for (const auto [first, count] : piece.columns) entry[5].push_back({first, count});
+  return entry;
+}
+
 Manifest::Tensor ReadManifestTensor(const nlohmann::json& entry) {
   constexpr std::array kTypes = {kFloat32, kBFloat16, kInt32, kInt64, kUInt8};
   const auto* dtype =
@@ -37,9 +61,9 @@ Manifest::Tensor ReadManifestTensor(const nlohmann::json& entry) {
       throw std::invalid_argument("a dimension is out of range");
     tensor.dimension = static_cast<int>(dimension);
   }
-  for (const nlohmann::json& piece : entry.at("pieces")) {
-    tensor.pieces.push_back({piece.at(0), ReadCount(piece.at(1)), ReadCount(piece.at(2)),
-                             ReadCount(piece.at(3)), piece.at(4)});
+  for (const nlohmann::json& piece : entry.at("pieces")) tensor.pieces.push_back(ReadPiece(piece));
+  if (tensor.has_columns() && (tensor.shape.rank() != 2 || tensor.dimension != 0)) {
+    throw std::invalid_argument("only a matrix that was saved by rows can have ranges of columns");
   }
   return tensor;
 }
@@ -67,38 +91,38 @@ bool IsStorableName(const std::string& name) {
   return name.find('\0') == std::string::npos;
 }
 
+bool Manifest::Tensor::has_columns() const {
+  return std::ranges::any_of(pieces, [](const Piece& piece) { return !piece.columns.empty(); });
+}
+
+std::vector<parallel::Range> Manifest::Tensor::ColumnsOf(const Piece& piece) const {
+  return piece.columns.empty() ? std::vector{parallel::Range{0, row_elements()}} : piece.columns;
+}
+
+int64_t Manifest::Tensor::RowBytesOf(const Piece& piece) const {
+  return (piece.columns.empty() ? row_elements() : TotalCount(piece.columns)) * SizeOf(dtype);
+}
+
 int Manifest::version() const {
-  const auto is_by_rows = [](const auto& entry) { return entry.second.dimension == 0; };
-  return base.empty() && std::ranges::all_of(tensors, is_by_rows) ? 1 : 2;
+  int version = base.empty() ? 1 : 2;
+  for (const auto& [name, tensor] : tensors) {
+    if (tensor.has_columns()) return 3;
+    if (tensor.dimension > 0) version = 2;
+  }
+  return version;
 }
 
 void Manifest::Merge(Manifest part) {
   files.merge(part.files);
   for (auto& [name, tensor] : part.tensors) {
-    const auto [entry, is_new] = tensors.try_emplace(name, tensor);
-    if (is_new) continue;
-    std::vector<Piece>& pieces = entry->second.pieces;
-    for (Piece& piece : tensor.pieces) {
+    // Even the first rank's may be out of order, if its slice's ranges are.
+    std::vector<Piece> added = std::exchange(tensor.pieces, {});
+    std::vector<Piece>& pieces = tensors.try_emplace(name, tensor).first->second.pieces;
+    for (Piece& piece : added) {
       const auto place = std::ranges::upper_bound(pieces, piece.first_row, {}, &Piece::first_row);
       pieces.insert(place, std::move(piece));
     }
   }
-}
-
-absl::Status Manifest::CheckRows() const {
-  for (const auto& [name, tensor] : tensors) {
-    int64_t covered = 0;
-    for (const Piece& piece : tensor.pieces) {
-      if (piece.first_row != covered || piece.rows > tensor.rows() - covered) {
-        return Refusal("row ", covered, " of ", name, " is missing, or is there twice");
-      }
-      covered += piece.rows;
-    }
-    if (covered != tensor.rows() && tensor.row_bytes() > 0) {
-      return Refusal("row ", covered, " of ", name, " is missing");
-    }
-  }
-  return absl::OkStatus();
 }
 
 absl::Status Manifest::CheckComplete() const {
@@ -107,10 +131,10 @@ absl::Status Manifest::CheckComplete() const {
       return Refusal("it cannot have the file ", name);
     }
   }
-  TESSERA_RETURN_IF_ERROR(CheckRows());
+  TESSERA_RETURN_IF_ERROR(CheckCoverage(*this));
   for (const auto& [name, tensor] : tensors) {
     for (const Piece& piece : tensor.pieces) {
-      const int64_t bytes = piece.rows * tensor.row_bytes();
+      const int64_t bytes = tensor.BytesOf(piece);
       const auto file = files.find(piece.file);
       if (file == files.end() || piece.offset + bytes > file->second.bytes ||
           piece.checksums.size() != CeilDiv(bytes, kBlockBytes) * kChecksumDigits) {
@@ -139,9 +163,7 @@ std::string Manifest::Encode() const {
   text += "},\n\"tensors\": {";
   for (const auto& [name, tensor] : tensors) {
     auto pieces = nlohmann::json::array();
-    for (const Piece& piece : tensor.pieces) {
-      pieces.push_back({piece.file, piece.offset, piece.first_row, piece.rows, piece.checksums});
-    }
+    for (const Piece& piece : tensor.pieces) pieces.push_back(EncodePiece(piece));
     const auto extents = tensor.shape.extents();
     nlohmann::json entry = {{"dtype", NameOf(tensor.dtype)},
                             {"shape", std::vector(extents.begin(), extents.end())},

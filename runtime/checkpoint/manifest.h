@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "tessera/autograd/parallel/slice.h"
 #include "tessera/tensor/dtype.h"
 #include "tessera/tensor/shape.h"
 
@@ -13,7 +14,7 @@ namespace tessera {
 
 struct Manifest {
   static constexpr const char* kFileName = "manifest.json";
-  static constexpr int kNewestVersion = 2;
+  static constexpr int kNewestVersion = 3;
   static constexpr int64_t kBlockBytes = kMiB;
   static constexpr int64_t kMostBytes = 256 * kMiB;
   static constexpr int64_t kMostHeadBytes = 128 * kMiB;
@@ -25,13 +26,16 @@ struct Manifest {
     std::string head_checksum;
   };
 
-  // Consecutive rows of a tensor, in one file.
+  // Consecutive rows of a tensor, or some columns of them, in one file.
   struct Piece {
     std::string file;
     int64_t offset = 0;
     int64_t first_row = 0;
     int64_t rows = 0;
     std::string checksums;  // Of each block, counted from the piece's start, one after another.
+    std::vector<parallel::Range> columns;  // As in `TensorRegion`.
+
+    int64_t end_row() const { return first_row + rows; }
   };
 
   struct Tensor {
@@ -41,9 +45,13 @@ struct Manifest {
     int dimension = 0;  // As in `LocalRows`.
 
     int64_t rows() const { return shape.rank() == 0 ? 1 : shape[dimension]; }
-    int64_t row_bytes() const {
-      return rows() == 0 ? 0 : shape.elements() / rows() * SizeOf(dtype);
-    }
+    int64_t row_elements() const { return rows() == 0 ? 0 : shape.elements() / rows(); }
+    // Whether any piece holds only some columns.
+    bool has_columns() const;
+    // A piece's own, or else the range of all.
+    std::vector<parallel::Range> ColumnsOf(const Piece& piece) const;
+    int64_t RowBytesOf(const Piece& piece) const;
+    int64_t BytesOf(const Piece& piece) const { return piece.rows * RowBytesOf(piece); }
   };
 
   std::map<std::string, std::string> notes;
@@ -56,10 +64,8 @@ struct Manifest {
 
   // Adds another rank's files and pieces.
   void Merge(Manifest part);
-  // Fails unless each tensor's pieces cover its rows once, in order, and lie within their files.
+  // Fails unless each tensor's pieces cover it once, in order, and lie within their files.
   absl::Status CheckComplete() const;
-  // Only that the pieces have each row once.
-  absl::Status CheckRows() const;
 
   // JSON that ends with a checksum of itself.
   std::string Encode() const;

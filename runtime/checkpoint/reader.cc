@@ -5,6 +5,7 @@
 #include "tessera/runtime/checkpoint/bytes.h"
 #include "tessera/runtime/checkpoint/shared_folder.h"
 #include "tessera/tensor/io/checksum.h"
+#include "tessera/tensor/status.h"
 #include "tessera/tensor/transfer.h"
 
 namespace tessera {
@@ -21,32 +22,6 @@ absl::StatusOr<T> OrDamage(absl::StatusOr<T> result) {
   if (result.ok() || absl::IsUnavailable(result.status())) return result;
   return Damage(result.status().message());
 }
-
-// Converts the indices of a tensor's elements to and from those with one dimension moved to the
-// front.
-class MovedToFront {
- public:
-  MovedToFront(const Shape& shape, int dimension) : length_(shape[dimension]) {
-    for (int i = 0; i < shape.rank(); ++i) {
-      if (i != dimension) (i < dimension ? outer_ : inner_) *= shape[i];
-    }
-  }
-
-  int64_t row_elements() const { return outer_ * inner_; }
-  int64_t FromOwnOrder(int64_t index) const { return Swap(index, outer_, length_); }
-  int64_t ToOwnOrder(int64_t index) const { return Swap(index, length_, outer_); }
-
- private:
-  // From [first, second, inner] to [second, first, inner].
-  int64_t Swap(int64_t index, int64_t first, int64_t second) const {
-    const int64_t line = index / inner_;
-    return (line % second * first + line / second) * inner_ + index % inner_;
-  }
-
-  int64_t outer_ = 1;
-  int64_t length_;
-  int64_t inner_ = 1;
-};
 
 absl::Status Discard(int64_t /*offset*/, std::string_view /*bytes*/) { return absl::OkStatus(); }
 
@@ -127,58 +102,27 @@ absl::StatusOr<std::shared_ptr<File>> CheckpointReader::FileOf(const Manifest::P
   return file;
 }
 
-absl::Status CheckpointReader::Read(const std::string& name, int64_t first_row, int64_t rows,
-                                    const Consumer& consume, int dimension) {
-  const Manifest::Tensor& tensor = manifest_.tensors.at(name);
-  if (dimension != tensor.dimension) return ReadAcross(name, first_row, rows, consume, dimension);
-  const int64_t begin = first_row * tensor.row_bytes();
-  const int64_t end = begin + rows * tensor.row_bytes();
-  for (const Manifest::Piece& piece : tensor.pieces) {
-    const int64_t start = piece.first_row * tensor.row_bytes();
-    const int64_t size = piece.rows * tensor.row_bytes();
-    // What is wanted of this piece, counted from its start.
-    const int64_t from = std::max<int64_t>(begin - start, 0);
-    const int64_t to = std::min(end - start, size);
-    if (from >= to) continue;
-    TESSERA_ASSIGN_OR_RETURN(const auto file, FileOf(piece));
-    for (int64_t number = from / Manifest::kBlockBytes; number * Manifest::kBlockBytes < to;
-         ++number) {
-      const int64_t at = number * Manifest::kBlockBytes;
-      block_.resize(std::min(Manifest::kBlockBytes, size - at));
-      TESSERA_RETURN_IF_ERROR(file->Read(piece.offset + at, std::ssize(block_), block_.data()));
-      bytes_read_ += std::ssize(block_);
-      if (piece.checksums.compare(number * kChecksumDigits, kChecksumDigits, Checksum(block_)) !=
-          0) {
-        return Damage(file->name(), " is damaged: the block of ", name, " at byte ",
-                      piece.offset + at, " does not match its checksum");
-      }
-      const int64_t first = std::max(from, at);
-      TESSERA_RETURN_IF_ERROR(
-          consume(start + first - begin, std::string_view(block_).substr(first - at, to - first)));
-    }
-  }
-  return absl::OkStatus();
-}
-
-absl::Status CheckpointReader::ReadAcross(const std::string& name, int64_t first_row, int64_t rows,
-                                          const Consumer& consume, int dimension) {
-  const Manifest::Tensor& tensor = manifest_.tensors.at(name);
-  if (rows == 0 || tensor.shape.elements() == 0) return absl::OkStatus();
-  const MovedToFront stored(tensor.shape, tensor.dimension);
-  const MovedToFront wanted(tensor.shape, dimension);
-  const int64_t width = SizeOf(tensor.dtype);
-  const int64_t begin = first_row * wanted.row_elements();
-  const int64_t count = rows * wanted.row_elements();
-  std::string values(count * width, '\0');
-  const auto pick = [&](int64_t offset, std::string_view bytes) {
-    for (int64_t at = 0; at < std::ssize(bytes); at += width) {
-      const int64_t place = wanted.FromOwnOrder(stored.ToOwnOrder((offset + at) / width)) - begin;
-      if (place >= 0 && place < count) bytes.copy(&values[place * width], width, at);
+absl::StatusOr<BlockReader> CheckpointReader::OpenPiece(const std::string& name,
+                                                        const Manifest::Piece& piece) {
+  TESSERA_ASSIGN_OR_RETURN(const auto file, FileOf(piece));
+  const int64_t size = manifest_.tensors.at(name).BytesOf(piece);
+  return [this, name, &piece, file, size](int64_t number, std::string& block) {
+    const int64_t at = number * Manifest::kBlockBytes;
+    block.resize(std::min(Manifest::kBlockBytes, size - at));
+    TESSERA_RETURN_IF_ERROR(file->Read(piece.offset + at, std::ssize(block), block.data()));
+    bytes_read_ += std::ssize(block);
+    if (piece.checksums.compare(number * kChecksumDigits, kChecksumDigits, Checksum(block)) != 0) {
+      return Damage(file->name(), " is damaged: the block of ", name, " at byte ",
+                    piece.offset + at, " does not match its checksum");
     }
     return absl::OkStatus();
   };
-  TESSERA_RETURN_IF_ERROR(Read(name, 0, tensor.rows(), pick, tensor.dimension));
-  return consume(0, values);
+}
+
+absl::Status CheckpointReader::Read(const std::string& name, const TensorRegion& region,
+                                    const ByteConsumer& consume) {
+  return ReadRegion(manifest_.tensors.at(name), region,
+                    std::bind_front(&CheckpointReader::OpenPiece, this, name), consume);
 }
 
 absl::StatusOr<std::map<std::string, std::string>> CheckpointReader::ReadAttachments() const {
@@ -190,8 +134,8 @@ absl::StatusOr<std::map<std::string, std::string>> CheckpointReader::ReadAttachm
   return attachments;
 }
 
-absl::Status CheckpointReader::ReadOwnRows(const StateTensor& tensor, const Consumer& consume) {
-  TESSERA_ASSIGN_OR_RETURN(const int64_t rows, CountLocalRows(tensor));
+absl::Status CheckpointReader::ReadOwnRows(const StateTensor& tensor, const ByteConsumer& consume) {
+  TESSERA_ASSIGN_OR_RETURN(const TensorRegion region, TensorRegion::Of(tensor));
   const auto stored = manifest_.tensors.find(tensor.name);
   if (stored == manifest_.tensors.end()) return Refusal(folder_.string(), " lacks ", tensor.name);
   const DType dtype = tensor.local.rows.dtype();
@@ -200,7 +144,7 @@ absl::Status CheckpointReader::ReadOwnRows(const StateTensor& tensor, const Cons
                    stored->second.shape.ToString(), ", not ", NameOf(dtype),
                    tensor.shape.ToString());
   }
-  return Read(tensor.name, tensor.local.first_row, rows, consume, tensor.local.dimension);
+  return Read(tensor.name, region, consume);
 }
 
 absl::Status CheckpointReader::Verify(const std::vector<StateTensor>& tensors) {
@@ -220,7 +164,7 @@ absl::Status CheckpointReader::Load(const std::vector<StateTensor>& tensors) {
 
 absl::Status CheckpointReader::VerifyAll() {
   for (const auto& [name, tensor] : manifest_.tensors) {
-    TESSERA_RETURN_IF_ERROR(Read(name, 0, tensor.rows(), Discard, tensor.dimension));
+    TESSERA_RETURN_IF_ERROR(Read(name, {tensor.dimension, {{0, tensor.rows()}}}, Discard));
   }
   return ReadAttachments().status();
 }

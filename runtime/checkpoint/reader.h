@@ -1,11 +1,11 @@
 #pragma once
 
 #include <filesystem>
-#include <functional>
 #include <set>
 
 #include "tessera/collectives/world.h"
 #include "tessera/runtime/checkpoint/manifest.h"
+#include "tessera/runtime/checkpoint/reshard.h"
 #include "tessera/runtime/state.h"
 #include "tessera/tensor/io/file.h"
 
@@ -15,9 +15,6 @@ namespace tessera {
 // matched its checksum. Damage, and nothing else, gives DataLoss.
 class CheckpointReader {
  public:
-  // Takes the next bytes, and where they lie within what was asked for.
-  using Consumer = std::function<absl::Status(int64_t offset, std::string_view bytes)>;
-
   static absl::StatusOr<CheckpointReader> Open(const std::filesystem::path& folder);
   // Rank 0 decides what `folder` holds, and whether its manifest is damaged. The others wait until
   // their hosts show them the same.
@@ -31,10 +28,9 @@ class CheckpointReader {
   const Manifest& manifest() const { return manifest_; }
   int64_t bytes_read() const { return bytes_read_; }  // Of tensors.
 
-  // Reads only the blocks that hold these rows, if the tensor was saved along this `dimension`; see
-  // `LocalRows`. Otherwise it reads all, and holds the rows in memory.
-  absl::Status Read(const std::string& name, int64_t first_row, int64_t rows,
-                    const Consumer& consume, int dimension = 0);
+  // See `ReadRegion`.
+  absl::Status Read(const std::string& name, const TensorRegion& region,
+                    const ByteConsumer& consume);
   // The files that are not tensors, by name.
   absl::StatusOr<std::map<std::string, std::string>> ReadAttachments() const;
 
@@ -49,15 +45,13 @@ class CheckpointReader {
   absl::StatusOr<std::shared_ptr<File>> OpenChecked(const std::string& name,
                                                     std::string& head) const;
   absl::StatusOr<std::shared_ptr<File>> FileOf(const Manifest::Piece& piece);
-  absl::Status ReadAcross(const std::string& name, int64_t first_row, int64_t rows,
-                          const Consumer& consume, int dimension);
-  absl::Status ReadOwnRows(const StateTensor& tensor, const Consumer& consume);
+  absl::StatusOr<BlockReader> OpenPiece(const std::string& name, const Manifest::Piece& piece);
+  absl::Status ReadOwnRows(const StateTensor& tensor, const ByteConsumer& consume);
 
   std::filesystem::path folder_;
   Manifest manifest_;
   std::map<std::string, std::shared_ptr<File>> held_;
   std::set<std::string> checked_;
-  std::string block_;
   int64_t bytes_read_ = 0;
 };
 

@@ -6,10 +6,13 @@
 
 #include "absl/strings/str_format.h"
 #include "tessera/runtime/checkpoint/bytes.h"
+#include "tessera/runtime/checkpoint/coverage.h"
+#include "tessera/runtime/checkpoint/region.h"
 #include "tessera/runtime/checkpoint/shared_folder.h"
 #include "tessera/tensor/io/checksum.h"
 #include "tessera/tensor/io/json.h"
 #include "tessera/tensor/io/safetensors.h"
+#include "tessera/tensor/status.h"
 #include "tessera/tensor/transfer.h"
 
 namespace tessera {
@@ -18,7 +21,8 @@ namespace {
 // What one rank writes. It refers to no tensor, so another thread may work on it.
 struct RankPart {
   std::string file;
-  Manifest manifest;  // Its pieces lack their offsets and checksums.
+  // Its pieces lack their offsets and checksums, and are in the order in which the rank holds them.
+  Manifest manifest;
   std::vector<TensorHeading> headings;
   std::map<std::string, std::string> attachments;
 };
@@ -50,13 +54,14 @@ absl::StatusOr<Manifest> WritePart(Disk& disk, const Disk::Path& folder, RankPar
   int64_t end = std::ssize(header);
   for (size_t i = 0; i < part.headings.size(); ++i) {
     Manifest::Tensor& tensor = part.manifest.tensors[part.headings[i].name];
-    Manifest::Piece& piece = tensor.pieces.front();
-    const int64_t bytes = piece.rows * tensor.row_bytes();
-    piece.offset = std::exchange(end, end + bytes);
-    for (int64_t offset = 0; offset < bytes; offset += Manifest::kBlockBytes) {
-      const auto block = source(i, offset, std::min(Manifest::kBlockBytes, bytes - offset));
-      piece.checksums += Checksum(block);
-      TESSERA_RETURN_IF_ERROR(disk.Append(*file, block));
+    const int64_t start = end;
+    for (Manifest::Piece& piece : tensor.pieces) {
+      piece.offset = std::exchange(end, end + tensor.BytesOf(piece));
+      for (int64_t at = piece.offset; at < end; at += Manifest::kBlockBytes) {
+        const auto block = source(i, at - start, std::min(Manifest::kBlockBytes, end - at));
+        piece.checksums += Checksum(block);
+        TESSERA_RETURN_IF_ERROR(disk.Append(*file, block));
+      }
     }
   }
   TESSERA_RETURN_IF_ERROR(disk.Sync(*file));
@@ -71,7 +76,7 @@ absl::Status CheckOwnPart(const TrainingState& state) {
   for (const StateTensor& tensor : state.tensors) {
     if (!names.insert(tensor.name).second) return Refusal("two tensors are named ", tensor.name);
     if (!IsUtf8(tensor.name)) return Refusal("the name ", tensor.name, " is not UTF-8");
-    TESSERA_RETURN_IF_ERROR(CountLocalRows(tensor).status());
+    TESSERA_RETURN_IF_ERROR(TensorRegion::Of(tensor).status());
   }
   for (const auto& [name, contents] : state.files) {
     if (!IsStorableName(name) || name.ends_with(".safetensors") || !IsUtf8(name) ||
@@ -96,9 +101,10 @@ bool WritesRows(const StateTensor& tensor) {
 
 Shape ShapeOfLocalRows(const StateTensor& tensor) {
   if (tensor.shape.rank() == 0) return tensor.shape;
-  std::vector<int64_t> extents(tensor.shape.extents().begin(), tensor.shape.extents().end());
+  const Shape shape = TensorRegion::Of(tensor)->Within(tensor.shape);
+  std::vector<int64_t> extents(shape.extents().begin(), shape.extents().end());
   extents.erase(extents.begin() + tensor.local.dimension);
-  return Shape(extents).Prepend(*CountLocalRows(tensor));
+  return Shape(extents).Prepend(shape[tensor.local.dimension]);
 }
 
 // What this rank puts into `file`, as yet without offsets and checksums.
@@ -108,8 +114,11 @@ Manifest Outline(const TrainingState& state, const std::string& file) {
     auto& entry = manifest.tensors[tensor.name] = {
         tensor.local.rows.dtype(), tensor.shape, {}, tensor.local.dimension};
     if (!WritesRows(tensor)) continue;
-    entry.pieces.push_back(
-        {.file = file, .first_row = tensor.local.first_row, .rows = *CountLocalRows(tensor)});
+    const TensorRegion region = *TensorRegion::Of(tensor);
+    for (const auto [first, count] : region.rows) {
+      entry.pieces.push_back(
+          {.file = file, .first_row = first, .rows = count, .columns = region.columns});
+    }
   }
   return manifest;
 }
@@ -128,7 +137,7 @@ absl::StatusOr<Manifest> Merged(const std::vector<std::string>& parts) {
 absl::Status CheckSavable(World& world, const TrainingState& state) {
   TESSERA_RETURN_IF_ERROR(world.Agree(CheckOwnPart(state)));
   const auto merged = Merged(world.Gather("what they will save", Outline(state, "").Encode()));
-  return world.Agree(merged.ok() ? merged->CheckRows() : merged.status());
+  return world.Agree(merged.ok() ? CheckCoverage(*merged) : merged.status());
 }
 
 CheckpointWriter::CheckpointWriter(World& world, Disk& disk, const std::filesystem::path& path)

@@ -221,6 +221,15 @@ def test_a_checkpoint_that_is_sharded_along_dimension_1_opens_whole(tessera):
     assert tessera.weights(FIXTURES / "columns-v2") == {"cube": expected}
 
 
+def test_a_checkpoint_of_tensor_parallel_slices_opens_whole(tessera):
+    """Two shards times two tensor-parallel ranks saved 0, 1, ... 44, in uneven slices of three
+    ranges each. Every release must pass this with the files as they are."""
+    assert "format version 3" in tessera.succeed("inspect --verify", FIXTURES / "slices-v3")
+    values = struct.pack("<45f", *range(45))
+    expected = {"by_rows": ("F32", [9, 5], values), "by_columns": ("F32", [5, 9], values)}
+    assert tessera.weights(FIXTURES / "slices-v3") == expected
+
+
 def test_checkpoints_that_are_out_of_reach_do_not_restart_the_run(tessera):
     before = tessera.train("--steps 2")
     checkpoints = tessera.folder / "run/checkpoints"

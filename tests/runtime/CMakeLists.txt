@@ -2,8 +2,8 @@ tessera_suite(runtime EMULATED LIBRARIES tessera_test_job
   SOURCES experiment.cc toy.cc activations_test.cc changed_data_test.cc
     checkpoint_test.cc controls_test.cc crash_test.cc data_test.cc
     flag_test.cc graphs_test.cc library_test.cc memory_test.cc metrics_test.cc numerics_test.cc
-    overlap_test.cc property_test.cc rules_test.cc train_command_test.cc trainer_test.cc
-    waits_test.cc)
+    overlap_test.cc property_test.cc reshard_test.cc rules_test.cc train_command_test.cc
+    trainer_test.cc waits_test.cc)
 
 if(TARGET runtime_test_emulated)
   target_sources(runtime_test_emulated PRIVATE steady_step_test.cc)

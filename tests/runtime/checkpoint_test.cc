@@ -254,9 +254,10 @@ TEST(Checkpoint, RowsThatNoRankOrTwoRanksSaveAreRefused) {
   const auto device = Device::Cpu();
   const Tensor row = Tensor::Full(*device, {1, 2}, kFloat32, 0);
   const TrainingState state{{{"mine", {2, 2}, {row}}}};
-  EXPECT_THAT(CheckSavable(*TestWorld(), state).ToString(), HasSubstr("row 1 of mine"));
-  EXPECT_THAT(SaveCheckpoint(*TestWorld(), scratch / "saved", state).ToString(),
-              HasSubstr("row 1 of mine"));
+  const char* fault =
+      TestWorld()->size() == 1 ? "row 1 of mine is missing" : "row 0 of mine is there twice";
+  EXPECT_THAT(CheckSavable(*TestWorld(), state).ToString(), HasSubstr(fault));
+  EXPECT_THAT(SaveCheckpoint(*TestWorld(), scratch / "saved", state).ToString(), HasSubstr(fault));
   EXPECT_FALSE(std::filesystem::exists(scratch / "saved"));
 }
 

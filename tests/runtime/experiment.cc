@@ -5,6 +5,7 @@
 
 #include "tessera/autograd/ops/elementwise.h"
 #include "tessera/autograd/random_scope.h"
+#include "tessera/runtime/checkpoint/region.h"
 #include "tessera/runtime/data/sample_order.h"
 #include "tessera/runtime/optim/adamw.h"
 #include "tessera/runtime/optim/sgd.h"
@@ -210,10 +211,21 @@ Outcome RunUnsharded(const Experiment& experiment) {
 Weights CollectWeights(World& world, Sharding& sharding, const std::vector<Parameter>& parameters) {
   std::vector<float> own;  // NaN where this rank holds nothing.
   for (const Parameter& parameter : parameters) {
-    const auto [rows, first_row, primary] = sharding.Master(parameter);
-    const size_t start = own.size() + first_row * rows.shape()[1];
-    own.resize(own.size() + parameter.shape().elements(), NAN);
-    std::ranges::copy(ToFloats(rows), own.begin() + static_cast<int64_t>(start));
+    const LocalRows local = sharding.Master(parameter);
+    const size_t start = own.size();
+    own.resize(start + parameter.shape().elements(), NAN);
+    auto [dimension, rows, columns] = TensorRegion::Of({"", parameter.shape(), local}).value();
+    const int64_t width = columns.empty() ? local.rows.shape()[1] : parameter.shape()[1];
+    if (columns.empty()) columns = {{0, width}};
+    const std::vector<float> values = ToFloats(local.rows);
+    const float* next = values.data();
+    for (const parallel::Range& range : rows) {
+      for (int64_t row = range.first; row < range.end(); ++row) {
+        for (const auto [first, count] : columns) {
+          std::copy_n(std::exchange(next, next + count), count, &own[start + row * width + first]);
+        }
+      }
+    }
   }
   std::vector<float> all(own.size(), NAN);
   const std::string bytes(reinterpret_cast<const char*>(own.data()), own.size() * sizeof(float));
