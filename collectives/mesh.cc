@@ -27,10 +27,9 @@ absl::StatusOr<std::shared_ptr<Mesh>> Mesh::Create(std::shared_ptr<World> world,
                    replica);
   }
   std::shared_ptr<Mesh> mesh(new Mesh(std::move(world), std::move(device), options));
-  TESSERA_RETURN_IF_ERROR(mesh->Connect(ranks, 1, mesh->stream_));
-  Stream& activations = mesh->activation_stream();
-  TESSERA_RETURN_IF_ERROR(mesh->Connect(options.context, options.tensor, activations));
-  TESSERA_RETURN_IF_ERROR(mesh->Connect(options.tensor, 1, activations));
+  TESSERA_RETURN_IF_ERROR(mesh->Connect(ranks, 1));
+  TESSERA_RETURN_IF_ERROR(mesh->Connect(options.context, options.tensor));
+  TESSERA_RETURN_IF_ERROR(mesh->Connect(options.tensor, 1));
   return mesh;
 }
 
@@ -38,30 +37,26 @@ Mesh::Mesh(std::shared_ptr<World> world, std::shared_ptr<Device> device, MeshOpt
     : world_(std::move(world)),
       device_(std::move(device)),
       options_(options),
-      stream_(*device_, "communication", StreamRole::kCommunication) {
-  if (options.context * options.tensor > 1) {
-    activation_stream_.emplace(*device_, "activation communication", StreamRole::kCommunication);
-  }
-}
+      stream_(*device_, "communication", StreamRole::kCommunication) {}
 
 Communicator& internal::GroupOf(Mesh& mesh, int size, int stride) {
-  return mesh.Group(size, stride, mesh.stream_);
+  return mesh.Group(size, stride);
 }
 
-Communicator& Mesh::Group(int size, int stride, Stream& stream) {
+Communicator& Mesh::Group(int size, int stride) {
   TESSERA_CHECK(size >= 1 && world_->size() % (size * stride) == 0, "cannot divide ",
                 world_->size(), " ranks into groups of ", size);
-  const absl::Status status = Connect(size, stride, stream);
+  const absl::Status status = Connect(size, stride);
   TESSERA_CHECK(status.ok(), status.message());
-  return *groups_[{size, size == 1 ? 1 : stride, &stream}];
+  return *groups_[{size, size == 1 ? 1 : stride}];
 }
 
-absl::Status Mesh::Connect(int size, int stride, Stream& stream) {
-  std::unique_ptr<Communicator>& group = groups_[{size, size == 1 ? 1 : stride, &stream}];
+absl::Status Mesh::Connect(int size, int stride) {
+  std::unique_ptr<Communicator>& group = groups_[{size, size == 1 ? 1 : stride}];
   if (group != nullptr) return absl::OkStatus();
   const int rank = world_->rank() / stride % size;
   if (size == 1 || device_->traits().dry) {
-    group = internal::NewCommunicator(stream, rank, size, nullptr, nullptr);
+    group = internal::NewCommunicator(stream_, rank, size, nullptr, nullptr);
     return absl::OkStatus();
   }
   std::vector<int> members(size);
@@ -75,7 +70,6 @@ absl::Status Mesh::Connect(int size, int stride, Stream& stream) {
     // Connecting may wait for the whole GPU, so no collective may be in flight that needs this
     // rank.
     stream_.Synchronize("NCCL connects while the GPU is idle");
-    activation_stream().Synchronize("NCCL connects while the GPU is idle");
     TESSERA_ASSIGN_OR_RETURN(const std::string own_id,
                              world_->Agree(rank == 0 ? NewNcclId() : std::string()));
     const std::string id = world_->AllGather("NCCL's addresses", own_id)[first_rank];
@@ -84,7 +78,7 @@ absl::Status Mesh::Connect(int size, int stride, Stream& stream) {
     internal::LogOf(*world_).Leave();
     TESSERA_ASSIGN_OR_RETURN(transport, world_->Agree(std::move(connected)));
   }
-  group = internal::NewCommunicator(stream, rank, size, std::move(transport),
+  group = internal::NewCommunicator(stream_, rank, size, std::move(transport),
                                     &internal::LogOf(*world_), first_rank);
   return absl::OkStatus();
 }

@@ -2,8 +2,7 @@
 
 #include <map>
 #include <memory>
-#include <optional>
-#include <tuple>
+#include <utility>
 
 #include "tessera/collectives/communicator.h"
 #include "tessera/collectives/world.h"
@@ -29,8 +28,8 @@ struct MeshOptions {
 };
 
 // A (replicas, shards, context, tensor) mesh of the job's devices, like PyTorch's `DeviceMesh`. The
-// last dimension is the innermost, so tensor-parallel ranks are adjacent. It owns the streams that
-// run collectives. All ranks create and destroy their meshes together. Of two meshes on GPUs, one
+// last dimension is the innermost, so tensor-parallel ranks are adjacent. It owns the stream that
+// runs collectives. All ranks create and destroy their meshes together. Of two meshes on GPUs, one
 // must be idle.
 class Mesh {
  public:
@@ -41,47 +40,41 @@ class Mesh {
   World& world() const { return *world_; }
   Device& device() const { return *device_; }
   const MeshOptions& options() const { return options_; }
-  // Runs the collectives of all process groups but `context` and `tensor`, in program order.
+  // Runs the collectives of all process groups in program order, so that they cannot deadlock.
   Stream& stream() { return stream_; }
 
   // Ranks that differ only in their context and tensor coordinates take the same samples.
   int data_rank() const { return world_->rank() / (options_.context * options_.tensor); }
   int data_ranks() const { return world_->size() / (options_.context * options_.tensor); }
 
-  Communicator& all() { return Group(world_->size(), 1, stream_); }
+  Communicator& all() { return Group(world_->size(), 1); }
   // The ranks over which one replica is sharded, or one tensor-parallel slice of it. They include
   // the context-parallel ranks.
   Communicator& shards() {
-    return Group(world_->size() / (options_.replicas * options_.tensor), options_.tensor, stream_);
+    return Group(world_->size() / (options_.replicas * options_.tensor), options_.tensor);
   }
   // The ranks that hold the same shard.
-  Communicator& replicas() {
-    return Group(options_.replicas, world_->size() / options_.replicas, stream_);
-  }
+  Communicator& replicas() { return Group(options_.replicas, world_->size() / options_.replicas); }
   // The block of `size` adjacent ranks that contains this one. `size` divides the number of ranks.
-  Communicator& Neighbours(int size) { return Group(size, 1, stream_); }
-  // These two exchange activations, which compute is waiting for. So they share a stream of their
-  // own, where they do not queue behind a prefetch or a reduction.
-  Communicator& context() { return Group(options_.context, options_.tensor, activation_stream()); }
-  Communicator& tensor() { return Group(options_.tensor, 1, activation_stream()); }
+  Communicator& Neighbours(int size) { return Group(size, 1); }
+  Communicator& context() { return Group(options_.context, options_.tensor); }
+  Communicator& tensor() { return Group(options_.tensor, 1); }
 
  private:
   friend Communicator& internal::GroupOf(Mesh& mesh, int size, int stride);
 
   Mesh(std::shared_ptr<World> world, std::shared_ptr<Device> device, MeshOptions options);
 
-  Stream& activation_stream() { return activation_stream_ ? *activation_stream_ : stream_; }
   // The process group of `size` ranks that lie `stride` apart. Connects on first use, which all
   // ranks do together.
-  Communicator& Group(int size, int stride, Stream& stream);
-  absl::Status Connect(int size, int stride, Stream& stream);
+  Communicator& Group(int size, int stride);
+  absl::Status Connect(int size, int stride);
 
   std::shared_ptr<World> world_;
   std::shared_ptr<Device> device_;
   MeshOptions options_;
   Stream stream_;
-  std::optional<Stream> activation_stream_;
-  std::map<std::tuple<int, int, const Stream*>, std::unique_ptr<Communicator>> groups_;
+  std::map<std::pair<int, int>, std::unique_ptr<Communicator>> groups_;
 };
 
 }  // namespace tessera

@@ -12,7 +12,7 @@ set(first_presets
   tiny:3e-3 small:1e-3 llama-1m:3e-3 llama-32m:1e-3 gpt2-124m:6e-4 qwen2.5-1.5b:3e-4 llama3-8b:3e-4)
 set(later_presets
   qwen3-8b:3e-4 mistral-7b:3e-4 gemma2-2b:3e-4 gemma3-1b:3e-4 phi3-mini:3e-4 olmo2-7b:3e-4
-  smollm3-3b:3e-4)
+  smollm3-3b:3e-4 llama3-70b:1.5e-4)
 set(table "")
 foreach(preset IN LISTS first_presets later_presets)
   set(yields false)

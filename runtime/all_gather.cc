@@ -23,6 +23,8 @@ Tensor Exchanged(Mesh& mesh, CollectiveCall call, const Tensor& input, const Sha
 Variable AllGather(const Variable& x, const std::shared_ptr<Mesh>& mesh) {
   RequireDefined("AllGather", "x", x);
   TESSERA_CHECK(mesh != nullptr, "AllGather was given a null `mesh`");
+  TESSERA_CHECK(mesh->data_ranks() == mesh->world().size(),
+                "AllGather cannot go with context or tensor parallelism");
   RequireFloating("AllGather", x);
   const Shape part = x.shape().rank() == 0 ? Shape{1} : x.shape();
   const Shape whole = part.With(0, part[0] * mesh->world().size());

@@ -75,6 +75,12 @@ def test_three_ranks_that_recompute(on_each_device, models, name, dtype):
     assert_follows_reference(metrics, models(name), dtype)
 
 
+@pytest.mark.parametrize("name", FAMILIES)
+def test_context_and_tensor_parallelism(tessera, models, name):
+    flags = "--check-streams --context-parallel 2 --tensor-parallel 2"
+    assert_follows_reference(tessera.train(flags, model=models(name), ranks=4), models(name))
+
+
 @pytest.mark.parametrize("preset", PRESETS, ids=lambda folder: folder.name)
 def test_a_preset_has_as_many_parameters_as_in_transformers(tessera, preset):
     with torch.device("meta"):
