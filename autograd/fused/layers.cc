@@ -61,7 +61,8 @@ std::optional<ops::Projection> FusedLayers::JoinParameters(const std::vector<Lin
   if (const parallel::Slice slice = internal::SplitOf(first.weight()).used()) {
     projection.tokens = parallel::TokenSplit::Require();
     if (projection.is_row_wise()) projection.first_input = slice.ranges.front().first;
-    projection.tokens->latest_ranges = layers.size() * slice.ranges.size();
+    const bool is_uncut = projection.is_column_wise() && layers.size() * slice.ranges.size() == 1;
+    projection.tokens->uncut_outputs = is_uncut ? first.outputs() : 0;
   }
   for (const Linear* layer : layers) {
     const bool stacks =

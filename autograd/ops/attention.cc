@@ -163,7 +163,7 @@ Variable AttendToSelf(const char* op, const Variable& qkv, int64_t heads, int64_
   kernels::AttentionProblem p = CausalProblem(op, qkv, heads, key_value_heads, options);
   const auto& tokens = parallel::TokenSplit::Current();
   TESSERA_CHECK(
-      tokens == nullptr || tokens->latest_ranges != 1, op,
+      tokens == nullptr || tokens->uncut_outputs != qkv.shape().columns(), op,
       " needs the parallel plan to cut its layer into three sections: query, key and value");
   p.key_column = heads * p.head_dim;
   p.value_column = (heads + key_value_heads) * p.head_dim;

@@ -68,9 +68,9 @@ class TokenSplit {
   Tensor Gather(const Tensor& own) const;
   Tensor Scatter(const Tensor& gathered) const;
 
-  // The ranges of outputs that the latest column-wise projection gave this rank. Attention tells by
-  // it whether the plan has cut a joined query, key and value into their three sections.
-  size_t latest_ranges = 0;
+  // The outputs of the latest projection, if it was one column-wise layer of one section, and
+  // otherwise 0. Attention tells by it that a plan has not cut a joined query, key and value apart.
+  int64_t uncut_outputs = 0;
 
  private:
   struct Rows {

@@ -7,6 +7,12 @@ CONTEXT = "--context-parallel 2"
 TENSOR = "--tensor-parallel 2"
 
 
+def train_with_both(tessera, *flags, model):
+    tensor = 3 if model == "gpt2" else 2  # It has three heads.
+    mesh = f"--check-streams {CONTEXT} --tensor-parallel {tensor}"
+    return tessera.train(*flags, mesh, model=model, ranks=2 * tensor)
+
+
 def assert_same_curve(metrics, expected):
     assert len(metrics) == len(expected)
     for step, wanted in zip(metrics, expected):
@@ -16,15 +22,14 @@ def assert_same_curve(metrics, expected):
 
 @pytest.mark.parametrize("model", ["llama", "gpt2", *ALIGNED])
 def test_both_kinds_follow_the_reference(on_each_device, model):
-    metrics = on_each_device.train("--check-streams", CONTEXT, TENSOR, model=model, ranks=4)
-    assert_follows_reference(metrics, model)
+    assert_follows_reference(train_with_both(on_each_device, model=model), model)
 
 
 @pytest.mark.parametrize(
     "flags",
     [
         "--dropout 0.1 --recompute",
-        "--document-end 32 --recompute selective",
+        "--document-end 32 --recompute=selective",
         "--lora-rank 4 --lora-dropout 0.1",
         "--optimizer muon --offload optimizer",
     ],
@@ -34,8 +39,7 @@ def test_other_features_with_a_length_that_needs_padding(tessera, model, flags):
     data = tessera.write("short.txt", TEXT.read_bytes()[:200])
     flags = [flags, "--steps 3 --batch 3 --micro-batch 2 --seq-len 29 --eval-data", data]
     expected = tessera.train(*flags, model=model, out="alone")
-    metrics = tessera.train(*flags, "--check-streams", CONTEXT, TENSOR, model=model, ranks=4)
-    assert_same_curve(metrics, expected)
+    assert_same_curve(train_with_both(tessera, *flags, model=model), expected)
 
 
 def test_a_replica_that_runs_out_of_samples(tessera):
