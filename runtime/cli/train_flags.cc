@@ -175,6 +175,7 @@ absl::Status TrainFlags::Inherit(World& world, const std::vector<Flag>& all,
   const bool chose_micro_batch = given.contains("micro-batch");
   const bool chose_min_lr = min_lr.has_value();
   const bool chose_decay_steps = decay_steps.has_value();
+  const std::set<std::string> typed = given;  // The config adds its own names to `given`.
   given.insert({"out", "resume"});
   TESSERA_RETURN_IF_ERROR(ApplyConfig(config, path, all, given));
   // These may have been for another schedule.
@@ -197,10 +198,10 @@ absl::Status TrainFlags::Inherit(World& world, const std::vector<Flag>& all,
                            std::tuple("replicas", &replicas, &asked_replicas_)};
   int64_t left = ranks;
   for (const auto& [name, value, wanted] : dimensions) {
-    if (given.contains(name)) left /= std::gcd(*value, left);
+    if (typed.contains(name)) left /= std::gcd(*value, left);
   }
   for (const auto& [name, value, wanted] : dimensions) {
-    if (given.contains(name)) continue;
+    if (typed.contains(name)) continue;
     *wanted = asked(name, *value);
     *value = std::gcd(std::max<int64_t>(*wanted, 1), left);
     left /= *value;
