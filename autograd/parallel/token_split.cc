@@ -11,6 +11,7 @@ namespace {
 // One for each sample, so that the ranks' parts of it arrive side by side.
 std::vector<Message> BySample(const Tensor& send, const Tensor& receive) {
   std::vector<Message> messages;
+  messages.reserve(send.shape()[0]);
   for (int64_t sample = 0; sample < send.shape()[0]; ++sample) {
     messages.push_back({send.Narrow(sample, 1), receive.Narrow(sample, 1)});
   }
