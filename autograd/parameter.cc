@@ -29,7 +29,7 @@ Variable Parameter::value() const {
                 " was frozen when it was sharded, so it has no memory for a gradient");
   Variable stored = frozen() ? state_->variable.Detach() : state_->variable;
   if (!state_->split.overlaps) return stored;
-  const auto [dimension, ranges] = state_->split.used();
+  const auto& [dimension, ranges] = state_->split.used();
   std::vector<Variable> parts;
   parts.reserve(ranges.size());
   for (const auto [first, count] : ranges) {

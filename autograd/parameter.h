@@ -32,8 +32,11 @@ struct ParameterSplit {
   bool operator==(const ParameterSplit&) const = default;
 
   // What this rank computes with, and what it has memory for.
-  parallel::Slice used() const { return slices.empty() ? parallel::Slice() : slices[rank]; }
-  parallel::Slice stored() const { return overlaps ? parallel::Slice() : used(); }
+  const parallel::Slice& used() const { return slices.empty() ? kWhole : slices[rank]; }
+  const parallel::Slice& stored() const { return overlaps ? kWhole : used(); }
+  int stored_slices() const { return stored() ? static_cast<int>(slices.size()) : 1; }
+
+  inline static const parallel::Slice kWhole;
 };
 
 const ParameterSplit& SplitOf(const Parameter& parameter);

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "absl/cleanup/cleanup.h"
+#include "tessera/collectives/coalescer.h"
 #include "tessera/collectives/collective_log.h"
 #include "tessera/collectives/transport.h"
 #include "tessera/tensor/kernels/copy.h"
@@ -64,19 +65,21 @@ void CheckSegment(CollectiveKind kind, const Segment& segment, int rank, int siz
 
 std::unique_ptr<Communicator> internal::NewCommunicator(Stream& stream, int rank, int size,
                                                         std::unique_ptr<Transport> transport,
-                                                        CollectiveLog* log, int first_rank) {
+                                                        CollectiveLog* log, int first_rank,
+                                                        Coalescer* coalescer) {
   return std::unique_ptr<Communicator>(
-      new Communicator(stream, rank, size, std::move(transport), log, first_rank));
+      new Communicator(stream, rank, size, std::move(transport), log, first_rank, coalescer));
 }
 
 Communicator::Communicator(Stream& stream, int rank, int size, std::unique_ptr<Transport> transport,
-                           CollectiveLog* log, int first_rank)
+                           CollectiveLog* log, int first_rank, Coalescer* coalescer)
     : stream_(stream),
       rank_(rank),
       size_(size),
       transport_(std::move(transport)),
       log_(log),
-      first_rank_(first_rank) {
+      first_rank_(first_rank),
+      coalescer_(coalescer) {
   if (transport_ != nullptr) log_->Watch(*transport_);
 }
 
@@ -101,7 +104,10 @@ void Communicator::Issue(const std::string& label, std::span<const Segment> segm
   for (const auto& [send, receive] : segments) bytes += std::max(send.bytes(), receive.bytes());
   const int rounds = kKind == CollectiveKind::kAllReduce ? 2 : 1;
   stream_.device().work().sent_bytes += rounds * (bytes - bytes / size_);
-  Queue<kKind>(label, absl::StrCat(bytes, " bytes in ", segments.size(), " pieces"), segments);
+  const auto queue = [&](std::span<const Segment> queued) {
+    Queue<kKind>(label, absl::StrCat(bytes, " bytes in ", segments.size(), " pieces"), queued);
+  };
+  coalescer_ != nullptr ? coalescer_->Run(kKind, segments, rank_, size_, queue) : queue(segments);
 }
 
 template <CollectiveKind kKind>

@@ -9,6 +9,7 @@
 
 namespace tessera {
 
+class Coalescer;
 class CollectiveLog;
 class Communicator;
 class Transport;
@@ -19,7 +20,8 @@ namespace internal {
 // only copies, or is on a dry device. `first_rank` is the world's number for the group's rank 0.
 std::unique_ptr<Communicator> NewCommunicator(Stream& stream, int rank, int size,
                                               std::unique_ptr<Transport> transport,
-                                              CollectiveLog* log, int first_rank = 0);
+                                              CollectiveLog* log, int first_rank = 0,
+                                              Coalescer* coalescer = nullptr);
 }  // namespace internal
 
 // One piece of a collective: both sides have one dtype, which is fp32, bf16 or int64.
@@ -30,7 +32,7 @@ struct Segment {
 
 // Collectives among a fixed set of ranks, like a PyTorch process group. Each is queued on
 // `stream()`, which is one of the mesh's, and the caller orders that stream against the others. All
-// segments of a call are coalesced into one operation. `label` says what is sent; the watchdog
+// segments of a call form one operation. `label` says what is sent; the watchdog
 // quotes it in errors, and requires the same sequence of labels on all ranks of the job. Sizes may
 // differ from one process group to another.
 class Communicator {
@@ -59,10 +61,10 @@ class Communicator {
  private:
   friend std::unique_ptr<Communicator> internal::NewCommunicator(
       Stream& stream, int rank, int size, std::unique_ptr<Transport> transport, CollectiveLog* log,
-      int first_rank);
+      int first_rank, Coalescer* coalescer);
 
   Communicator(Stream& stream, int rank, int size, std::unique_ptr<Transport> transport,
-               CollectiveLog* log, int first_rank);
+               CollectiveLog* log, int first_rank, Coalescer* coalescer);
 
   template <CollectiveKind kKind>
   void Issue(const std::string& label, std::span<const Segment> segments);
@@ -76,6 +78,7 @@ class Communicator {
   std::unique_ptr<Transport> transport_;
   CollectiveLog* log_ = nullptr;
   int first_rank_ = 0;
+  Coalescer* coalescer_ = nullptr;
 };
 
 }  // namespace tessera

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "tessera/collectives/coalescer.h"
 #include "tessera/collectives/collective_log.h"
 #include "tessera/collectives/mpi_transport.h"
 #include "tessera/collectives/nccl_transport.h"
@@ -27,60 +28,89 @@ absl::StatusOr<std::shared_ptr<Mesh>> Mesh::Create(std::shared_ptr<World> world,
                    replica);
   }
   std::shared_ptr<Mesh> mesh(new Mesh(std::move(world), std::move(device), options));
-  TESSERA_RETURN_IF_ERROR(mesh->Connect(ranks, 1));
-  TESSERA_RETURN_IF_ERROR(mesh->Connect(options.context, options.tensor));
-  TESSERA_RETURN_IF_ERROR(mesh->Connect(options.tensor, 1));
+  mesh->CreateStreams();
+  for (const auto& [size, stride, traffic] :
+       {std::tuple(ranks, 1, Traffic::kParameters),
+        {options.context, options.tensor, Traffic::kActivations},
+        {options.tensor, 1, Traffic::kActivations}}) {
+    TESSERA_RETURN_IF_ERROR(mesh->Connect(size, stride, traffic).status());
+  }
   return mesh;
 }
 
 Mesh::Mesh(std::shared_ptr<World> world, std::shared_ptr<Device> device, MeshOptions options)
-    : world_(std::move(world)),
-      device_(std::move(device)),
-      options_(options),
-      stream_(*device_, "communication", StreamRole::kCommunication) {}
+    : world_(std::move(world)), device_(std::move(device)), options_(options) {}
 
-Communicator& internal::GroupOf(Mesh& mesh, int size, int stride) {
-  return mesh.Group(size, stride);
+// Two NCCL communicators can deadlock unless their kernels start in the same order on all GPUs. If
+// any rank's NCCL cannot see to that, one stream does. Memory is the same either way.
+void Mesh::CreateStreams() {
+  const bool has_replicas = options_.replicas > 1;
+  const bool splits_tokens = options_.context * options_.tensor > 1;
+  int64_t needs_one_stream = 0;
+  if (device_->kind() == DeviceKind::kCuda && !device_->traits().dry && world_->size() > 1) {
+    needs_one_stream = NcclOrdersLaunches(has_replicas || splits_tokens) ? 0 : 1;
+    world_->TakeLargest("NCCL's launch order", {&needs_one_stream, 1});
+  }
+  const auto add = [&](Traffic traffic, const char* name, bool is_apart) {
+    if (is_apart) streams_.emplace_back(*device_, name, StreamRole::kCommunication);
+    Stream& stream = is_apart ? streams_.back() : streams_.front();
+    routes_[traffic] = {
+        &stream, std::make_shared<Coalescer>(stream, options_.coalesce_below.value_or(kMiB))};
+  };
+  add(Traffic::kParameters, "communication", true);
+  add(Traffic::kReplicas, "replicas", has_replicas && needs_one_stream == 0);
+  add(Traffic::kActivations, "tokens", splits_tokens && needs_one_stream == 0);
 }
 
-Communicator& Mesh::Group(int size, int stride) {
+Communicator& internal::GroupOf(Mesh& mesh, int size, int stride, Traffic traffic) {
+  return mesh.Group(size, stride, traffic);
+}
+
+std::deque<Stream>& internal::StreamsOf(Mesh& mesh) { return mesh.streams_; }
+
+Communicator& Mesh::Group(int size, int stride, Traffic traffic) {
   TESSERA_CHECK(size >= 1 && world_->size() % (size * stride) == 0, "cannot divide ",
                 world_->size(), " ranks into groups of ", size);
-  const absl::Status status = Connect(size, stride);
-  TESSERA_CHECK(status.ok(), status.message());
-  return *groups_[{size, size == 1 ? 1 : stride}];
+  const absl::StatusOr<Communicator*> group = Connect(size, stride, traffic);
+  TESSERA_CHECK(group.ok(), group.status().message());
+  return **group;
 }
 
-absl::Status Mesh::Connect(int size, int stride) {
-  std::unique_ptr<Communicator>& group = groups_[{size, size == 1 ? 1 : stride}];
-  if (group != nullptr) return absl::OkStatus();
+absl::StatusOr<Communicator*> Mesh::Connect(int size, int stride, Traffic traffic) {
+  std::unique_ptr<Communicator>& group = groups_[{size, size == 1 ? 1 : stride, traffic}];
+  if (group != nullptr) return group.get();
   const int rank = world_->rank() / stride % size;
-  if (size == 1 || device_->traits().dry) {
-    group = internal::NewCommunicator(stream_, rank, size, nullptr, nullptr);
-    return absl::OkStatus();
-  }
   std::vector<int> members(size);
   for (int i = 0; i < size; ++i) members[i] = world_->rank() + (i - rank) * stride;
-  const int first_rank = members.front();
-
   std::unique_ptr<Transport> transport;
-  if (device_->kind() == DeviceKind::kCpu) {
-    transport = NewMpiTransport(*world_, std::move(members), options_.piece_bytes);
-  } else {
-    // Connecting may wait for the whole GPU, so no collective may be in flight that needs this
-    // rank.
-    stream_.Synchronize("NCCL connects while the GPU is idle");
-    TESSERA_ASSIGN_OR_RETURN(const std::string own_id,
-                             world_->Agree(rank == 0 ? NewNcclId() : std::string()));
-    const std::string id = world_->AllGather("NCCL's addresses", own_id)[first_rank];
-    internal::LogOf(*world_).Enter({.name = "connecting NCCL"});
-    auto connected = ConnectNccl(id, rank, size);
-    internal::LogOf(*world_).Leave();
-    TESSERA_ASSIGN_OR_RETURN(transport, world_->Agree(std::move(connected)));
+  CollectiveLog* log = nullptr;
+  if (size > 1 && !device_->traits().dry) {
+    TESSERA_ASSIGN_OR_RETURN(transport, NewTransport(members, rank));
+    log = &internal::LogOf(*world_);
   }
-  group = internal::NewCommunicator(stream_, rank, size, std::move(transport),
-                                    &internal::LogOf(*world_), first_rank);
-  return absl::OkStatus();
+  // This goes by the ranks alone, so that a plan needs to know nothing of the hosts.
+  constexpr int kGpusOfANode = 8;
+  const bool coalesces = options_.coalesce_below.has_value() ||
+                         (device_->kind() == DeviceKind::kCuda && size * stride > kGpusOfANode);
+  const Route& route = routes_.at(traffic);
+  group = internal::NewCommunicator(*route.stream, rank, size, std::move(transport), log,
+                                    members.front(), coalesces ? route.coalescer.get() : nullptr);
+  return group.get();
+}
+
+absl::StatusOr<std::unique_ptr<Transport>> Mesh::NewTransport(std::vector<int> members, int rank) {
+  if (device_->kind() == DeviceKind::kCpu) {
+    return NewMpiTransport(*world_, std::move(members), options_.piece_bytes);
+  }
+  // Connecting may wait for the whole GPU, so no collective may be in flight that needs this rank.
+  for (Stream& stream : streams_) stream.Synchronize("NCCL connects while the GPU is idle");
+  TESSERA_ASSIGN_OR_RETURN(const std::string own_id,
+                           world_->Agree(rank == 0 ? NewNcclId() : std::string()));
+  const std::string id = world_->AllGather("NCCL's addresses", own_id)[members.front()];
+  internal::LogOf(*world_).Enter({.name = "connecting NCCL"});
+  auto connected = ConnectNccl(id, rank, static_cast<int>(members.size()));
+  internal::LogOf(*world_).Leave();
+  return world_->Agree(std::move(connected));
 }
 
 }  // namespace tessera

@@ -1,8 +1,11 @@
 #pragma once
 
+#include <deque>
 #include <map>
 #include <memory>
-#include <utility>
+#include <optional>
+#include <tuple>
+#include <vector>
 
 #include "tessera/collectives/communicator.h"
 #include "tessera/collectives/world.h"
@@ -13,8 +16,17 @@ namespace tessera {
 class Mesh;
 
 namespace internal {
-// The process group of `size` ranks that lie `stride` apart, on the mesh's `stream()`.
-Communicator& GroupOf(Mesh& mesh, int size, int stride);
+// Each kind of collective has a stream, so that it can overlap with the others.
+enum class Traffic : uint8_t {
+  kParameters,  // And whatever else is on `Mesh::stream()`.
+  kReplicas,    // HSDP's all-reduce.
+  kActivations,
+};
+
+// The process group of `size` ranks that lie `stride` apart. Connects on first use, which all ranks
+// do together.
+Communicator& GroupOf(Mesh& mesh, int size, int stride, Traffic traffic = Traffic::kParameters);
+std::deque<Stream>& StreamsOf(Mesh& mesh);
 }  // namespace internal
 
 struct MeshOptions {
@@ -25,11 +37,14 @@ struct MeshOptions {
   // The ranks that split each sequence, and those that split each layer; see runtime/parallel.h.
   int context = 1;
   int tensor = 1;
+  // The tensors of a collective that have fewer bytes than this for each rank are copied into one
+  // NCCL call. If unset, it is 1 MiB for GPUs that reach over more than 8 ranks, and otherwise 0.
+  std::optional<int64_t> coalesce_below;
 };
 
 // A (replicas, shards, context, tensor) mesh of the job's devices, like PyTorch's `DeviceMesh`. The
-// last dimension is the innermost, so tensor-parallel ranks are adjacent. It owns the stream that
-// runs collectives. All ranks create and destroy their meshes together. Of two meshes on GPUs, one
+// last dimension is the innermost, so tensor-parallel ranks are adjacent. It owns the streams that
+// run collectives. All ranks create and destroy their meshes together. Of two meshes on GPUs, one
 // must be idle.
 class Mesh {
  public:
@@ -40,8 +55,8 @@ class Mesh {
   World& world() const { return *world_; }
   Device& device() const { return *device_; }
   const MeshOptions& options() const { return options_; }
-  // Runs the collectives of all process groups in program order, so that they cannot deadlock.
-  Stream& stream() { return stream_; }
+  // Runs the collectives of all these process groups but `context` and `tensor`, in program order.
+  Stream& stream() { return streams_.front(); }
 
   // Ranks that differ only in their context and tensor coordinates take the same samples.
   int data_rank() const { return world_->rank() / (options_.context * options_.tensor); }
@@ -57,24 +72,34 @@ class Mesh {
   Communicator& replicas() { return Group(options_.replicas, world_->size() / options_.replicas); }
   // The block of `size` adjacent ranks that contains this one. `size` divides the number of ranks.
   Communicator& Neighbours(int size) { return Group(size, 1); }
-  Communicator& context() { return Group(options_.context, options_.tensor); }
-  Communicator& tensor() { return Group(options_.tensor, 1); }
+  Communicator& context() {
+    return Group(options_.context, options_.tensor, Traffic::kActivations);
+  }
+  Communicator& tensor() { return Group(options_.tensor, 1, Traffic::kActivations); }
 
  private:
-  friend Communicator& internal::GroupOf(Mesh& mesh, int size, int stride);
+  using Traffic = internal::Traffic;
+  friend Communicator& internal::GroupOf(Mesh& mesh, int size, int stride, Traffic traffic);
+  friend std::deque<Stream>& internal::StreamsOf(Mesh& mesh);
+
+  struct Route {
+    Stream* stream = nullptr;
+    std::shared_ptr<Coalescer> coalescer;
+  };
 
   Mesh(std::shared_ptr<World> world, std::shared_ptr<Device> device, MeshOptions options);
 
-  // The process group of `size` ranks that lie `stride` apart. Connects on first use, which all
-  // ranks do together.
-  Communicator& Group(int size, int stride);
-  absl::Status Connect(int size, int stride);
+  void CreateStreams();
+  Communicator& Group(int size, int stride, Traffic traffic = Traffic::kParameters);
+  absl::StatusOr<Communicator*> Connect(int size, int stride, Traffic traffic);
+  absl::StatusOr<std::unique_ptr<Transport>> NewTransport(std::vector<int> members, int rank);
 
   std::shared_ptr<World> world_;
   std::shared_ptr<Device> device_;
   MeshOptions options_;
-  Stream stream_;
-  std::map<std::pair<int, int>, std::unique_ptr<Communicator>> groups_;
+  std::deque<Stream> streams_;
+  std::map<Traffic, Route> routes_;
+  std::map<std::tuple<int, int, Traffic>, std::unique_ptr<Communicator>> groups_;
 };
 
 }  // namespace tessera

@@ -3,6 +3,8 @@
 
 namespace tessera {
 
+bool NcclOrdersLaunches(bool /*wanted*/) { return false; }
+
 absl::StatusOr<std::string> NewNcclId() {
   return absl::UnavailableError("this build has no NCCL, which several GPUs need");
 }

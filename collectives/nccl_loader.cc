@@ -15,6 +15,8 @@ const tessera::cuda::SharedLibrary& Nccl() {
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
 extern "C" {
 
+ncclResult_t ncclGetVersion(int* version) { TESSERA_FORWARD(Nccl(), ncclResult_t, version); }
+
 ncclResult_t ncclGetUniqueId(ncclUniqueId* id) { TESSERA_FORWARD(Nccl(), ncclResult_t, id); }
 
 ncclResult_t ncclCommInitRank(ncclComm_t* communicator, int size, ncclUniqueId id, int rank) {

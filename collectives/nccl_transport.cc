@@ -3,7 +3,9 @@
 #include <nccl.h>
 
 #include <cstdio>
+#include <cstdlib>
 #include <exception>
+#include <string_view>
 
 #include "tessera/tensor/cuda/context.h"
 #include "tessera/tensor/cuda/driver_call.h"
@@ -130,6 +132,22 @@ class NcclTransport : public Transport {
 };
 
 }  // namespace
+
+bool NcclOrdersLaunches(bool wanted) {
+  static const bool kOrders = [wanted] {
+    constexpr const char* kVariable = "NCCL_LAUNCH_ORDER_IMPLICIT";
+    if (wanted) setenv(kVariable, "1", /*overwrite=*/0);
+    const char* setting = std::getenv(kVariable);
+    int version = 0;
+    try {
+      return setting != nullptr && std::string_view(setting) == "1" &&
+             ncclGetVersion(&version) == ncclSuccess && version >= NCCL_VERSION(2, 26, 0);
+    } catch (const Error&) {
+      return false;  // The library is missing, which connecting reports.
+    }
+  }();
+  return kOrders;
+}
 
 absl::StatusOr<std::string> NewNcclId() {
   const cuda::DriverCall call("start NCCL");

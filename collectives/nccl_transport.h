@@ -9,6 +9,10 @@
 
 namespace tessera {
 
+// Whether NCCL starts the kernels of all communicators in the order of their calls. It reads that
+// setting once in a process, so only the first call can turn it on, and does if it is `wanted`.
+bool NcclOrdersLaunches(bool wanted);
+
 // An ncclUniqueId, which one rank creates and sends to all others so that they can connect.
 absl::StatusOr<std::string> NewNcclId();
 

@@ -22,11 +22,15 @@ void Profiler::BeforeStep(int64_t step) {
     World& world = trainer_.mesh().world();
     // A GPU's stream waits for its first stamp, and that must not happen between two collectives.
     device.compute().TakeStamp();
-    trainer_.mesh().stream().TakeStamp();
+    std::vector<std::string> communication;
+    for (const Stream& stream : internal::StreamsOf(trainer_.mesh())) {
+      stream.TakeStamp();
+      communication.push_back(stream.name());
+    }
     world.AllGather("the start of the profile", "");  // Hosts have different clocks.
     origin_ = Now();
     memory_ = std::make_shared<MemoryRecorder>(device);
-    timeline_ = std::make_shared<Timeline>(device);
+    timeline_ = std::make_shared<Timeline>(device, communication);
     device.observers().push_back(memory_);
     if (world.rank() < kMostRanks) device.observers().push_back(timeline_);
     trainer_.on_phase = [this](const char* phase) { memory_->EnterPhase(phase); };

@@ -10,12 +10,15 @@
 
 namespace tessera {
 
-double ExposedShare(const std::vector<Interval>& communication,
-                    const std::vector<Interval>& compute) {
+double ExposedShare(std::vector<Interval> communication, const std::vector<Interval>& compute) {
   double total = 0;
   double hidden = 0;
   auto next = compute.begin();
-  for (const auto [begin, end] : communication) {
+  double counted_to = -HUGE_VAL;
+  std::ranges::sort(communication, {}, &Interval::begin);
+  for (auto [begin, end] : communication) {
+    begin = std::max(begin, counted_to);  // Streams that are busy together count once.
+    counted_to = end = std::max(end, begin);
     total += end - begin;
     while (next != compute.end() && next->end <= begin) ++next;
     for (auto busy = next; busy != compute.end() && busy->begin < end; ++busy) {
@@ -23,6 +26,11 @@ double ExposedShare(const std::vector<Interval>& communication,
     }
   }
   return total > 0 ? 1 - hidden / total : 0;
+}
+
+Timeline::Timeline(Device& device, const std::vector<std::string>& communication)
+    : device_(device), communication_tracks_(communication.size()) {
+  tracks_.insert(tracks_.end(), communication.begin(), communication.end());
 }
 
 void Timeline::OnOperation(const Stream* stream, const char* name,
@@ -79,7 +87,11 @@ Timeline::Trace Timeline::Render(int rank, double origin) const {
     add("C", "memory", {{"ts", begin}, {"args", std::move(bytes)}});
     counted = &operation;
   }
-  trace.exposed_communication = ExposedShare(busy[1], busy[0]);
+  std::vector<Interval> communication;
+  for (const auto& track : std::span(busy).subspan(1, communication_tracks_)) {
+    communication.insert(communication.end(), track.begin(), track.end());
+  }
+  trace.exposed_communication = ExposedShare(std::move(communication), busy[0]);
   return trace;
 }
 

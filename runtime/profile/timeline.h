@@ -14,17 +14,17 @@ struct Interval {
   double end = 0;
 };
 
-// The share of the time in `communication` during which `compute` is idle. Each list is in order,
+// The share of the time in `communication` during which `compute` is idle. The latter is in order,
 // and does not overlap itself.
-double ExposedShare(const std::vector<Interval>& communication,
-                    const std::vector<Interval>& compute);
+double ExposedShare(std::vector<Interval> communication, const std::vector<Interval>& compute);
 
 // Times each operation on the streams of a device whose observer it is, up to a limit.
 class Timeline : public Observer {
  public:
   static constexpr size_t kMostOperations = 20'000;
 
-  explicit Timeline(Device& device) : device_(device) {}
+  // `communication` names the streams that run collectives.
+  Timeline(Device& device, const std::vector<std::string>& communication);
 
   void set_step(int64_t step) { step_ = step; }
   bool is_full() const { return operations_.size() == kMostOperations; }
@@ -53,7 +53,8 @@ class Timeline : public Observer {
 
   Device& device_;
   int64_t step_ = 0;
-  std::vector<std::string> tracks_ = {"compute", "communication"};
+  std::vector<std::string> tracks_ = {"compute"};
+  size_t communication_tracks_;  // They follow the first.
   std::deque<Operation> operations_;
 };
 

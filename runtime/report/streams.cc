@@ -20,6 +20,7 @@ constexpr std::array kFamilies = {Family{"Gemm", "GEMMs", 0},
                                   Family{"all-gather", "all-gather", 5},
                                   Family{"reduce-scatter", "reduce-scatter", 2},
                                   Family{"all-", "other collectives", 3},
+                                  Family{"uneven", "uneven all-to-all", 7},
                                   Family{"AdamW", "optimizer", 4},
                                   Family{"", "other kernels", 6}};
 

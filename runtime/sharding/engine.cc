@@ -166,25 +166,25 @@ absl::Status ShardingEngine::BuildGroups() {
   }
   for (size_t i = 0; i < units_.size(); ++i) {
     ShardUnit& unit = units_[i];
-    // By whether they are ignored, whether they are sliced, and their shard dimension.
-    std::map<std::tuple<bool, bool, int>, std::vector<Parameter>> groups;
+    // By whether they are ignored, their number of slices, and their shard dimension.
+    std::map<std::tuple<bool, int, int>, std::vector<Parameter>> groups;
     std::vector<Parameter> buffers;
     for (const Parameter& parameter : assigned[i]) {
       const bool is_ignored = ignored.contains(parameter.id());
-      const bool is_sliced = static_cast<bool>(internal::SplitOf(parameter).stored());
+      const int slices = internal::SplitOf(parameter).stored_slices();
       const int dimension = is_ignored ? 0 : ShardDimensionOf(parameter, unit.options);
-      if (is_sliced && dimension != 0) {
+      if (slices > 1 && dimension != 0) {
         return Refusal("--tensor-parallel cannot go with a shard_dimension other than 0 for ",
                        parameter.name());
       }
-      (parameter.is_buffer() ? buffers : groups[{is_ignored, is_sliced, dimension}])
+      (parameter.is_buffer() ? buffers : groups[{is_ignored, slices, dimension}])
           .push_back(parameter);
     }
     for (auto& [key, parameters] : groups) {
-      const auto [is_ignored, is_sliced, dimension] = key;
+      const auto [is_ignored, slices, dimension] = key;
       ShardingOptions options = WithOverrides(options_, unit.options);
       if (is_ignored) options.zero_stage = 0;
-      AddGroups(unit, {unit.name, options, *mesh_, dimension, is_sliced}, std::move(parameters));
+      AddGroups(unit, {unit.name, options, *mesh_, dimension, slices}, std::move(parameters));
     }
     // Each buffer has its own storage, or a write to one would bump the version of all.
     for (const Parameter& buffer : buffers) {
@@ -240,7 +240,9 @@ std::string ShardingEngine::Describe(const std::vector<std::vector<Parameter>>& 
 }
 
 void ShardingEngine::DestroyGroups() {
-  mesh_->stream().Drain("collectives use the memory of parameter groups that are destroyed");
+  for (Stream& stream : internal::StreamsOf(*mesh_)) {
+    stream.Drain("collectives use the memory of parameter groups that are destroyed");
+  }
   locations_.clear();
   for (ShardUnit& unit : units_) unit.groups.clear();
 }

@@ -147,17 +147,28 @@ void GroupGradients::Reduce(GradientSync sync) {
                          : FlatBuffer();
   const FlatBuffer sum = shard_ ? shard_ : layout_.Allocate(device, 1, kFloat32, workspace);
   const bool accumulate = present() && !holds_a_duplicate();
+  const bool follows_all_reduce =
+      state_ == State::kAllReplicas && reducer_->leaves_replicas_apart();
   state_ = joins || !reducer_->leaves_replicas_apart() ? State::kAllReplicas : State::kThisReplica;
   if (in_place_ && setup_.mesh.world().size() == 1) return;
 
   Stream& stream = setup_.communication();
   stream.Wait(setup_.compute().Record(), "a reduction reads what backward writes");
+  if (follows_all_reduce) stream.Wait(reduced_, "a reduction adds to the result of an all-reduce");
   if (!shard_ && accumulate) CopySlots(stream, on_host_, sum);
   if (unsharded) reducer_->Scatter(unsharded, scratch, sum, accumulate);
-  if (joins) setup_.replicas().AllReduce("the gradients of " + *setup_.name, sum.slots);
-  if (!shard_) CopySlots(stream, sum, on_host_);
-  reduced_ = stream.Record();
-  pending_.Add({.storages = {unsharded.storage, scratch.storage, sum.storage}, .event = reduced_});
+  const Event scattered = stream.Record();
+  Stream& last = joins ? setup_.replicas().stream() : stream;
+  if (joins) {
+    last.Wait(scattered, "the all-reduce among replicas reads what the reduce-scatter writes");
+    setup_.replicas().AllReduce("the gradients of " + *setup_.name, sum.slots);
+  }
+  if (!shard_) CopySlots(last, sum, on_host_);
+  reduced_ = last.Record();
+  // The all-reduce needs only the shard, so it holds back no buffer unless that is a temporary.
+  pending_.Add({.storages = {unsharded.storage, scratch.storage, sum.storage},
+                .event = shard_ ? scattered : reduced_});
+  if (shard_ && joins) pending_.AddAllReduce(reduced_);
 }
 
 void GroupGradients::RunHook(const AllReduceHook& hook, std::span<const Parameter> parameters) {

@@ -11,24 +11,27 @@ struct GroupSetup {
   ShardingOptions options;  // With the group's own overrides applied.
   Mesh& mesh;
   int dimension = 0;  // Along which its parameters are sharded.
-  // Whether the tensor-parallel ranks hold different slices of its parameters. If not, those ranks
-  // are shards like any others, so their gradients are summed once and counted once.
-  bool is_sliced = false;
+  // How many adjacent ranks hold different slices of its parameters. Whole parameters are sharded
+  // over the tensor-parallel ranks too, so their gradients are summed once and counted once.
+  int slices = 1;
 
   Device& device() const { return mesh.device(); }
   Stream& compute() const { return device().compute(); }
   Stream& communication() const { return mesh.stream(); }
 
-  // The distance between the ranks that hold the same slice, and their number.
-  int stride() const { return is_sliced ? mesh.options().tensor : 1; }
-  int ranks() const { return mesh.world().size() / stride(); }
-  Communicator& neighbours(int count) const { return internal::GroupOf(mesh, count, stride()); }
+  // The number of ranks that hold the same slice.
+  int ranks() const { return mesh.world().size() / slices; }
+  Communicator& neighbours(int count) const { return internal::GroupOf(mesh, count, slices); }
   // ZeRO stage 0 is one shard with every rank as a replica.
   Communicator& shards() const {
     return neighbours(options.zero_stage == 0 ? 1 : ranks() / mesh.options().replicas);
   }
+  // HSDP's all-reduce overlaps with the collectives of the shards, on a stream of its own.
   Communicator& replicas() const {
-    return options.zero_stage == 0 ? neighbours(ranks()) : mesh.replicas();
+    const int count = shards().size();
+    return internal::GroupOf(mesh, ranks() / count, count * slices,
+                             count > 1 && !options.reproducible ? internal::Traffic::kReplicas
+                                                                : internal::Traffic::kParameters);
   }
 
   bool offloads() const { return options.offload != Offload::kNone; }

@@ -2,6 +2,7 @@
 #include "tessera/collectives/communicator.h"
 
 #include "gmock/gmock.h"
+#include "tessera/tensor/dry_backend.h"
 #include "tessera/tensor/transfer.h"
 #include "tessera/tests/support/job.h"
 #include "tessera/tests/support/values.h"
@@ -27,8 +28,8 @@ std::vector<float> Tabulate(int64_t count, Element element) {
   return values;
 }
 
-// By dtype, and by the size of a piece.
-class Collectives : public ::testing::TestWithParam<std::tuple<DType, int64_t>> {
+// By dtype, the size of a piece, and the size below which segments are coalesced.
+class Collectives : public ::testing::TestWithParam<std::tuple<DType, int64_t, int64_t>> {
  protected:
   static constexpr std::array<int64_t, 5> kCounts = {3, 0, 1, 1001, 64};
 
@@ -46,7 +47,8 @@ class Collectives : public ::testing::TestWithParam<std::tuple<DType, int64_t>> 
     compute.Wait(mesh_->stream().Record(), "the results are read");
   }
 
-  std::shared_ptr<Mesh> mesh_ = NewTestMesh({.mesh = {.piece_bytes = std::get<1>(GetParam())}});
+  std::shared_ptr<Mesh> mesh_ = NewTestMesh({.mesh = {.piece_bytes = std::get<1>(GetParam()),
+                                                      .coalesce_below = std::get<2>(GetParam())}});
   int rank_ = TestWorld()->rank();
   int size_ = TestWorld()->size();
 };
@@ -145,7 +147,39 @@ TEST_P(Collectives, SizesThatDoNotFitAreRefusedBeforeAnythingIsSent) {
 
 INSTANTIATE_TEST_SUITE_P(WholeAndInPieces, Collectives,
                          ::testing::Combine(::testing::Values(kFloat32, kBFloat16),
-                                            ::testing::Values(kMiB, 100)));
+                                            ::testing::Values(kMiB, 100),
+                                            ::testing::Values(0, 300)));
+
+class CallSizes : public StreamChecker {
+ public:
+  std::vector<size_t> segments;
+
+  void OnOperation(const Stream* stream, const char* name,
+                   std::span<const Access> accesses) override {
+    if (std::string_view(name) == "all-gather") segments.push_back(accesses.size() / 2);
+    StreamChecker::OnOperation(stream, name, accesses);
+  }
+};
+
+TEST(Mesh, OnlyGpusOnSeveralNodesCoalesceAndOnlyTheirSmallSegments) {
+  const auto segments_sent = [](DeviceKind kind, int ranks, int tensor) {
+    const auto sizes = std::make_shared<CallSizes>();
+    const auto device = internal::CreateDevice(NewDryBackend(kind, 1), {.observer = sizes});
+    const auto mesh = Mesh::Create(World::Imagined(1, ranks), device, {.tensor = tensor}).value();
+    std::vector<Segment> segments;
+    for (const int64_t bytes : {kMiB, kMiB - 4, kMiB / 2, int64_t{4}}) {
+      segments.push_back({Tensor::Empty(*device, {bytes / 4}, kFloat32),
+                          Tensor::Empty(*device, {ranks / tensor * bytes / 4}, kFloat32)});
+    }
+    mesh->shards().AllGather("a test", segments);
+    mesh->stream().Synchronize("the segments are freed");
+    return sizes->segments;
+  };
+  EXPECT_THAT(segments_sent(DeviceKind::kCuda, 8, 1), ElementsAre(4));
+  EXPECT_THAT(segments_sent(DeviceKind::kCuda, 16, 1), ElementsAre(2));
+  EXPECT_THAT(segments_sent(DeviceKind::kCuda, 16, 8), ElementsAre(2));
+  EXPECT_THAT(segments_sent(DeviceKind::kCpu, 16, 1), ElementsAre(4));
+}
 
 TEST(Mesh, ShardsAreNeighboursAndReplicasLieApart) {
   if (TestWorld()->size() != 4) GTEST_SKIP() << "written for 2 x 2";

@@ -159,6 +159,7 @@ TEST(Plan, SaysWhereAModelReadsAValue) {
 
 TEST(Timeline, CommunicationIsExposedWhereNoComputeCoversIt) {
   EXPECT_DOUBLE_EQ(ExposedShare({{0, 4}, {6, 10}}, {{1, 2}, {3, 7}, {12, 13}}), 5.0 / 8);
+  EXPECT_DOUBLE_EQ(ExposedShare({{2, 8}, {0, 4}, {3, 5}}, {{1, 3}}), 6.0 / 8);
   EXPECT_EQ(ExposedShare({}, {{0, 1}}), 0);
 }
 

@@ -64,6 +64,32 @@ TEST_F(Overlap, BackwardWaitsForTheBufferThatItReusesAndNotForTheOther) {
   EXPECT_TRUE(Happens(backward_ends_[0]));
 }
 
+TEST_F(Overlap, AllOfBackwardRunsWhileTheAllReducesAmongReplicasAreHeld) {
+  if (ranks() != 4) GTEST_SKIP() << "written for 2 x 2";
+  Rig rig({.model = {.blocks = 5}, .mesh = {.mesh = {.replicas = 2}}});
+  Event last_block;
+  const HookHandle hook = rig.model->block(0).AddHooks(
+      {.post_backward = [&] { last_block = rig.device().compute().Record(); }});
+  Gate gate(internal::GroupOf(*rig.mesh, 2, 2, internal::Traffic::kReplicas).stream());
+  rig.Forward().Backward();
+  const Event reduced = rig.device().compute().Record();
+  EXPECT_TRUE(Happens(last_block));
+  EXPECT_TRUE(Happens(rig.mesh->stream().Record()));
+  EXPECT_TRUE(IsHeld(reduced));
+  gate.Open();
+  EXPECT_TRUE(Happens(reduced));
+}
+
+TEST_F(Overlap, CollectivesOfTokensDoNotWaitBehindThoseOfParameters) {
+  const auto mesh = NewTestMesh({.mesh = {.tensor = ranks()}});
+  const Tensor values = Tensor::Full(mesh->device(), {1}, kFloat32, 1);
+  mesh->device().compute().Synchronize("the input is written");
+  const Gate gate(mesh->stream());
+  mesh->tensor().AllReduce("tokens", {&values, 1});
+  EXPECT_TRUE(Happens(mesh->tensor().stream().Record()));
+  mesh->tensor().stream().Synchronize("the values are freed");
+}
+
 TEST_F(Overlap, TheNextGroupIsAllGatheredWhileOneComputes) {
   for (const bool in_backward : {false, true}) {
     Rig rig({.model = {.blocks = 4}});
