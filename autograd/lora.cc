@@ -21,9 +21,10 @@ absl::Status CheckOptions(const Options& options) {
 }
 
 void AppendLinearLayers(Module& module, std::vector<Linear*>& layers) {
-  auto* layer = dynamic_cast<Linear*>(&module);
-  if (layer != nullptr && std::ranges::count(layers, layer) == 0) layers.push_back(layer);
-  for (Module* child : module.children()) AppendLinearLayers(*child, layers);
+  for (Module* each : internal::ModulesOf(module)) {
+    auto* layer = dynamic_cast<Linear*>(each);
+    if (layer != nullptr && std::ranges::count(layers, layer) == 0) layers.push_back(layer);
+  }
 }
 
 absl::StatusOr<std::vector<Linear*>> FindTargets(Model& model,

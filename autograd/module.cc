@@ -50,6 +50,14 @@ void Module::Walk(const std::function<void(const Module&)>& visit) const {
   for (const Module* child : children_) child->Walk(visit);
 }
 
+std::vector<Module*> internal::ModulesOf(Module& root) {
+  std::vector<Module*> modules = {&root};
+  for (Module* child : root.children()) {
+    std::ranges::copy(ModulesOf(*child), std::back_inserter(modules));
+  }
+  return modules;
+}
+
 void Module::set_training(bool training) {
   training_ = training;
   for (Module* child : children_) child->set_training(training);

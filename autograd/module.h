@@ -19,6 +19,8 @@ namespace internal {
 class FusedLayers;
 class ModuleCall;
 class Offloader;
+// A module and all below it, parents first.
+std::vector<Module*> ModulesOf(Module& root);
 }  // namespace internal
 
 // A module's parent, and its name there. The default is an unnamed root.

@@ -21,7 +21,7 @@ set(public_headers
   autograd/ops/embedding.h autograd/ops/indexing.h autograd/ops/linear.h autograd/ops/losses.h
   autograd/ops/matmul.h autograd/ops/norm.h autograd/ops/reduce.h autograd/ops/rope.h
   autograd/ops/rope_frequencies.h autograd/ops/unary.h autograd/ops/view.h
-  models/language_model.h models/open_model.h
+  models/language_model.h models/open_model.h models/parallel_plans.h
   runtime/all_gather.h runtime/application.h runtime/checkpoint.h runtime/flag.h runtime/sharding.h
   runtime/sharding/options.h runtime/state.h runtime/task.h runtime/train/schedule.h
   runtime/data/batch_loader.h runtime/data/data_source.h runtime/data/sample_order.h

@@ -4,6 +4,7 @@
 #include <typeinfo>
 
 #include "tessera/autograd/lora.h"
+#include "tessera/autograd/node.h"
 #include "tessera/tensor/error.h"
 
 namespace tessera::internal {
@@ -39,7 +40,7 @@ bool FusedLayers::JoinAdapter(const Module& module, ops::Projection& projection,
 
 ops::Projection::Split FusedLayers::SplitOf(const Linear& layer) {
   using enum ops::Projection::Split;
-  const parallel::Slice slice = internal::SplitOf(layer.weight()).used();
+  const parallel::Slice& slice = internal::SplitOf(layer.weight()).used();
   if (!slice) return kWhole;
   return (slice.dimension == 0) == layer.outputs_first() ? kColumnWise : kRowWise;
 }
@@ -58,7 +59,7 @@ std::optional<ops::Projection> FusedLayers::JoinParameters(const std::vector<Lin
   ops::Projection projection{.layout = first.layout_};
   if (layers.size() == 1 && !first.path().empty()) projection.name = first.path_;
   projection.split = SplitOf(first);
-  if (const parallel::Slice slice = internal::SplitOf(first.weight()).used()) {
+  if (const parallel::Slice& slice = internal::SplitOf(first.weight()).used()) {
     projection.tokens = parallel::TokenSplit::Require();
     if (projection.is_row_wise()) projection.first_input = slice.ranges.front().first;
     const bool is_uncut = projection.is_column_wise() && layers.size() * slice.ranges.size() == 1;
@@ -79,7 +80,7 @@ std::optional<ops::Projection> FusedLayers::JoinParameters(const std::vector<Lin
   const auto are_alike = [&](const auto& parts) {
     return parts.size() == layers.size() && std::ranges::all_of(parts, [&](const Variable& part) {
              return part.dtype() == projection.dtype() &&
-                    part.requires_gradient() == parts.front().requires_gradient();
+                    Differentiates({&part}) == Differentiates({&parts.front()});
            });
   };
   if (!are_alike(projection.weights)) return std::nullopt;

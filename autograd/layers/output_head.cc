@@ -5,7 +5,7 @@
 namespace tessera {
 
 Loss OutputHead::Forward(const Variable& hidden, const Tensor& targets) {
-  const parallel::Slice slice = internal::SplitOf(weight_).used();
+  const parallel::Slice& slice = internal::SplitOf(weight_).used();
   return ops::HeadLoss(hidden, weight_, targets, options_,
                        slice ? std::optional(slice.ranges.front().first) : std::nullopt);
 }

@@ -2,6 +2,7 @@
 
 #include "tessera/autograd/ops/elementwise.h"
 #include "tessera/autograd/ops/strided.h"
+#include "tessera/autograd/parallel/token_split.h"
 #include "tessera/autograd/random_scope.h"
 #include "tessera/tensor/kernels/random.h"
 #include "tessera/tensor/launch.h"
@@ -13,10 +14,14 @@ Variable Drawn(Device& device, const Shape& shape, kernels::Distribution distrib
                float scale) {
   TESSERA_CHECK(shape.rank() >= 1, "a random tensor needs a first dimension, for its samples");
   const RandomDraw draw = RandomScope::Draw();
-  const Tensor out = Tensor::Empty(device, shape, kFloat32);
+  // Values for a rank's own tokens are its part of those for the whole sequence.
+  const auto& tokens = parallel::TokenSplit::Current();
+  const bool is_split = tokens != nullptr && shape.rank() >= 2 && shape[1] == tokens->own_length();
+  const Shape whole = is_split ? shape.With(1, tokens->length()) : shape;
+  const Tensor out = Tensor::Empty(device, whole, kFloat32);
   Launch(kernels::FillRandom{out, distribution, scale, draw.key,
-                             draw.first_sample * shape.With(0, 1).elements()});
-  return out;
+                             draw.first_sample * whole.With(0, 1).elements()});
+  return is_split ? tokens->TakeOwn(out, 1, 0) : out;
 }
 
 }  // namespace

@@ -6,8 +6,7 @@
 #include "tessera/autograd/ops/elementwise.h"
 #include "tessera/autograd/ops/strided.h"
 #include "tessera/autograd/ops/view.h"
-#include "tessera/tensor/kernels/copy.h"
-#include "tessera/tensor/launch.h"
+#include "tessera/autograd/parallel/slice.h"
 
 namespace tessera::ops {
 namespace {
@@ -19,24 +18,8 @@ void RequireParts(const char* op, const std::vector<Variable>& parts) {
   }
 }
 
-// As matrices whose rows begin at `dimension`, the parts of a tensor stand side by side.
-Tensor RowsFrom(const Tensor& x, int dimension) {
-  const Shape lines = Around(x, dimension).shape();
-  return x.Reshape({lines[0], lines[1] * lines[2]});
-}
-
-void PutPart(const Tensor& part, const Tensor& whole, int dimension, int64_t first) {
-  const int64_t inner = Around(whole, dimension).shape()[2];
-  Launch(kernels::CopyColumns{RowsFrom(part, dimension), RowsFrom(whole, dimension), 0,
-                              first * inner, part.shape()[dimension] * inner});
-}
-
-Tensor TakePart(const Tensor& whole, int dimension, int64_t first, int64_t count) {
-  const int64_t inner = Around(whole, dimension).shape()[2];
-  Tensor part = Tensor::Empty(whole.device(), whole.shape().With(dimension, count), whole.dtype());
-  Launch(kernels::CopyColumns{RowsFrom(whole, dimension), RowsFrom(part, dimension), first * inner,
-                              0, count * inner});
-  return part;
+parallel::Slice Part(int dimension, int64_t first, int64_t count) {
+  return {dimension, {{first, count}}};
 }
 
 }  // namespace
@@ -59,13 +42,14 @@ Variable Cat(const std::vector<Variable>& parts, int dimension) {
   const Shape shape = front.shape().With(dimension, starts.back());
   const Tensor out = Tensor::Empty(front.device(), shape, dtype);
   for (size_t i = 0; i < parts.size(); ++i) {
-    PutPart(Cast(parts[i].Detach(), dtype).tensor(), out, dimension, starts[i]);
+    Part(dimension, starts[i], starts[i + 1] - starts[i])
+        .Put(Cast(parts[i].Detach(), dtype).tensor(), out);
   }
   return Record("Cat", out, inputs, [=](Gradients& g) {
     const Tensor gradient = g.Take();
     for (int i = 0; i + 1 < std::ssize(starts); ++i) {
       if (g.Needs(i))
-        g.Give(i, TakePart(gradient, dimension, starts[i], starts[i + 1] - starts[i]));
+        g.Give(i, Part(dimension, starts[i], starts[i + 1] - starts[i]).Take(gradient));
     }
   });
 }
@@ -114,7 +98,7 @@ std::vector<Variable> Split(const Variable& x, const std::vector<int64_t>& sizes
     for (int i = 0; i < std::ssize(sizes); first += sizes[i++]) {
       Tensor part = g.Take(i);
       if (!part) part = Tensor::Full(*device, shape.With(dimension, sizes[i]), dtype, 0);
-      PutPart(part, whole, dimension, first);
+      Part(dimension, first, sizes[i]).Put(part, whole);
     }
     g.Give(0, std::move(whole));
   };
@@ -124,7 +108,7 @@ std::vector<Variable> Split(const Variable& x, const std::vector<int64_t>& sizes
   parts.reserve(sizes.size());
   int64_t first = 0;
   for (int i = 0; i < std::ssize(sizes); first += sizes[i++]) {
-    parts.emplace_back(TakePart(x.tensor(), dimension, first, sizes[i]), Edge{node, i});
+    parts.emplace_back(Part(dimension, first, sizes[i]).Take(x.tensor()), Edge{node, i});
   }
   return parts;
 }

@@ -68,11 +68,6 @@ absl::StatusOr<Splits> SplitModule(const Module& module, const Style& style, con
   return splits;
 }
 
-void AppendModules(Module& module, std::vector<Module*>& modules) {
-  modules.push_back(&module);
-  for (Module* child : module.children()) AppendModules(*child, modules);
-}
-
 absl::StatusOr<std::map<const Module*, const Style*>> Match(std::span<Module* const> modules,
                                                             const Plan& plan) {
   std::map<const Module*, const Style*> styles;
@@ -101,8 +96,7 @@ absl::StatusOr<std::map<const Module*, const Style*>> Match(std::span<Module* co
 
 absl::Status ApplyPlan(Module& model, const Plan& plan,
                        const std::shared_ptr<const Groups>& groups) {
-  std::vector<Module*> modules;
-  AppendModules(model, modules);
+  const std::vector<Module*> modules = internal::ModulesOf(model);
   TESSERA_ASSIGN_OR_RETURN(const auto styles, Match(modules, plan));
 
   // A layer comes before its adapter, and decides on the adapter's parameters too.

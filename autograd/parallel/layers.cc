@@ -4,12 +4,12 @@
 #include "tessera/autograd/ops/checks.h"
 #include "tessera/autograd/ops/elementwise.h"
 #include "tessera/autograd/ops/embedding.h"
+#include "tessera/autograd/ops/look_up.h"
 #include "tessera/autograd/ops/reduce.h"
 #include "tessera/autograd/ops/strided.h"
 #include "tessera/autograd/parallel/plan.h"
 #include "tessera/autograd/parallel/token_split.h"
 #include "tessera/tensor/kernels/copy.h"
-#include "tessera/tensor/kernels/embedding.h"
 #include "tessera/tensor/launch.h"
 
 namespace tessera::parallel {
@@ -36,32 +36,19 @@ Variable Embed(std::shared_ptr<const Groups> groups, const Tensor& indices, cons
   TESSERA_CHECK(dimension == 0 || dimension == 1, "under context or tensor parallelism, Embedding ",
                 "takes [batch, length] or [length] indices, not ", indices.Describe());
   const auto& tokens = TokenSplit::Begin(std::move(groups), indices.shape().columns());
-  const Slice slice = internal::SplitOf(table).used();
+  const Slice& slice = internal::SplitOf(table).used();
   if (!slice) return ops::Embedding(tokens->TakeOwn(indices, dimension, 0), table, padding);
 
   // Each rank looks up the entries that it has, and zeros for the others.
   const Range entries = slice.ranges.front();
   const Tensor gathered = tokens->TakeGathered(ops::AsInt32("Embedding", indices).AsMatrix(), 1, 0);
-  const Tensor rows = ops::Sub(gathered, entries.first).tensor();
-  const Variable own = table;
-  const int64_t width = own.shape()[1];
-  const Shape shape = {rows.shape()[0], rows.shape()[1], width};
-  const Tensor partial = Tensor::Empty(own.device(), shape, own.dtype());
-  Launch(kernels::EmbeddingForward{.indices = rows,
-                                   .table = own.tensor(),
-                                   .out = partial,
-                                   .entries_before = entries.first,
-                                   .entries_after = table.shape()[0] - entries.end()});
-  const Tensor out = tokens->Scatter(partial);
-  const auto rule = [tokens, shape = out.shape(), rows = Saved(rows),
-                     padding = padding.value_or(-1) - entries.first](Gradients& g) {
-    const Tensor gradient = tokens->Gather(g.Take().Reshape(shape));
-    Launch(kernels::EmbeddingBackward{.indices = rows.Get(),
-                                      .out_gradient = gradient,
-                                      .table_gradient = g.Open(0, kFloat32),
-                                      .padding = padding});
-  };
-  return Record("Embedding", dimension == 0 ? out.AsMatrix() : out, {&own}, rule);
+  const Variable partial = ops::LookUp(ops::Sub(gathered, entries.first).tensor(), table, padding,
+                                       entries.first, table.shape()[0] - entries.end());
+  const Tensor out = tokens->Scatter(partial.tensor());
+  return Record("ReduceScatter", dimension == 0 ? out.AsMatrix() : out, {&partial},
+                [tokens, shape = out.shape()](Gradients& g) {
+                  g.Give(0, tokens->Gather(g.Take().Reshape(shape)));
+                });
 }
 
 Variable NormalizeAcrossRanks(const Variable& x, const Parameter& weight, const Parameter& bias,

@@ -26,10 +26,14 @@ void ForCopies(const Slice& slice, const Tensor& whole, const Tensor& part, Body
 
 }  // namespace
 
+int64_t TotalCount(const std::vector<Range>& ranges) {
+  int64_t count = 0;
+  for (const Range& range : ranges) count += range.count;
+  return count;
+}
+
 Shape Slice::Of(const Shape& whole) const {
-  int64_t extent = 0;
-  for (const Range& range : ranges) extent += range.count;
-  return ranges.empty() ? whole : whole.With(dimension, extent);
+  return ranges.empty() ? whole : whole.With(dimension, TotalCount(ranges));
 }
 
 std::vector<Range> Slice::Locate(Range part) const {

@@ -15,6 +15,8 @@ struct Range {
   bool operator==(const Range&) const = default;
 };
 
+int64_t TotalCount(const std::vector<Range>& ranges);
+
 // A rank's part of a tensor: some ranges of one dimension, concatenated. A joined QKV weight has
 // three. Without ranges, it is the whole tensor.
 struct Slice {

@@ -45,12 +45,6 @@ std::vector<Range> Coalesced(const std::vector<Range>& ranges) {
 
 }  // namespace
 
-int64_t TotalCount(const std::vector<Range>& ranges) {
-  int64_t count = 0;
-  for (const Range& range : ranges) count += range.count;
-  return count;
-}
-
 absl::StatusOr<TensorRegion> TensorRegion::Of(const StateTensor& tensor) {
   const auto& [local, first_row, primary] = tensor.local;
   const parallel::Slice& slice = tensor.local.slice;

@@ -22,6 +22,4 @@ struct TensorRegion {
   std::vector<parallel::Range> columns;
 };
 
-int64_t TotalCount(const std::vector<parallel::Range>& ranges);
-
 }  // namespace tessera

@@ -12,11 +12,13 @@ namespace tessera {
 namespace {
 
 // Of train's flags, those that `eval` takes too.
-const std::set<std::string> kEvalFlags = {"micro-batch", "device",        "threads", "dtype",
-                                          "offload",     "check-streams", "timeout"};
+const std::set<std::string> kEvalFlags = {"micro-batch", "device",           "threads",
+                                          "dtype",       "offload",          "check-streams",
+                                          "timeout",     "context-parallel", "tensor-parallel"};
 // Those that it does not inherit from a checkpoint, since they were for the run's machine.
 const std::set<std::string> kFlagsOfTheMachine = {
-    "device", "threads", "zero-stage", "replicas", "offload", "check-streams", "memory-limit"};
+    "device",        "threads",      "zero-stage",       "replicas",       "offload",
+    "check-streams", "memory-limit", "context-parallel", "tensor-parallel"};
 
 // The newest or the best checkpoint of a run, or `path` itself if it is one; "" for any other
 // folder.
@@ -70,7 +72,8 @@ class EvalJob {
         command.flags.push_back(flag);
     }
     for (const Flag& flag : all_flags_) {
-      if (kEvalFlags.contains(flag.name)) command.flags.push_back(flag);
+      const bool is_listed = std::ranges::count(command.flags, flag.name, &Flag::name) > 0;
+      if (kEvalFlags.contains(flag.name) && !is_listed) command.flags.push_back(flag);
     }
     TESSERA_ASSIGN_OR_RETURN(parsed_, world_.Agree(ParseArguments(command, invocation_.arguments)));
     return parsed_.help;
@@ -112,7 +115,8 @@ class EvalJob {
     Recipe recipe = flags_.ToSetting(placement.device->traits(), world_.size()).recipe;
     recipe.resumes = reader.has_value();
     recipe.only_evaluates = true;
-    TESSERA_ASSIGN_OR_RETURN(const auto mesh, Mesh::Create(invocation_.world, placement.device));
+    TESSERA_ASSIGN_OR_RETURN(const auto mesh,
+                             Mesh::Create(invocation_.world, placement.device, flags_.ToMesh()));
     TESSERA_ASSIGN_OR_RETURN(trainer_, Trainer::Create(mesh, task_, recipe));
     if (!reader) return absl::OkStatus();
     const BaseRecord base = trainer_->Base();

@@ -98,8 +98,7 @@ std::vector<int64_t> TraitsOfRank(const Task& task, const Setting& setting, cons
   };
   const int shards = recipe.sharding.zero_stage == 0 ? 1 : setting.ranks / setting.replicas;
   std::vector<int64_t> traits = {
-      rank < shards ? 1 : 0,
-      rank < setting.ranks / setting.replicas && rank < std::max(shards, setting.tensor) ? 1 : 0,
+      rank < shards ? 1 : 0, rank < std::max(shards, setting.tensor) ? 1 : 0,
       in_last_round(recipe.batch), task.eval_data ? in_last_round(task.eval_data->size()) : 0};
   const auto add_shards = [&](const std::set<int64_t>& row_counts, int shard, int count) {
     for (const int64_t rows : row_counts) {

@@ -49,6 +49,17 @@ def report_modes(runner: Runner) -> None:
     change("Time with --reproducible", job, flags="--reproducible --micro-batch 2")
 
 
+def report_parallelism(runner: Runner) -> None:
+    alone = MEDIUM.but(batch=1, length=2048, steps=5, ranks=1)
+    flags = ("--context-parallel 2", "--tensor-parallel 2")
+    jobs = {"": alone} | {flag: alone.but(ranks=2, flags=flag) for flag in flags}
+    results = runner.in_turn({flag: partial(runner.tessera, job) for flag, job in jobs.items()})
+    for flag in flags:
+        pairs = zip(succeeded(results[""]), succeeded(results[flag]))
+        speeds = (one.seconds / two.seconds for one, two in pairs)
+        row(f"Speed on 1 x 2048 with {flag}, against one rank", spread(speeds))
+
+
 def report_growth(runner: Runner) -> None:
     change = partial(report_change, runner)
     deeper = runner.folder / "deeper"
@@ -71,4 +82,5 @@ def report_properties(runner: Runner) -> None:
     heading("Measure", "Figure")
     report_rates(runner)
     report_modes(runner)
+    report_parallelism(runner)
     report_growth(runner)
