@@ -1,5 +1,6 @@
 """A plan is exact, and a job that cannot fit does not start."""
 
+import itertools
 import json
 from pathlib import Path
 
@@ -52,6 +53,31 @@ def test_the_plan_equals_the_run(on_each_device, case):
 @pytest.mark.parametrize("flags", ["--replicas 2", "--reproducible --micro-batch 1", "--threads 2"])
 def test_it_does_in_the_other_modes_too(tessera, flags):
     assert_exact(tessera, ["--steps 4", flags], model=larger_model(tessera, "llama"), ranks=4)
+
+
+def parallel_cases():
+    """Pairwise by default, and every combination in the exhaustive run."""
+    axes = {
+        "device": ["cpu", "cuda"],
+        "mesh": [(2, 1), (1, 2), (2, 2)],
+        "recompute": ["", "--recompute"],
+    }
+    always = set(pairwise(**axes))
+    for case in itertools.product(*axes.values()):
+        marks = [] if case in always else pytest.mark.exhaustive
+        yield pytest.param(*case, marks=marks, id=" ".join(map(str, case)))
+
+
+@pytest.mark.parametrize(
+    "on_each_device,mesh,recompute", list(parallel_cases()), indirect=["on_each_device"]
+)
+def test_it_does_under_context_and_tensor_parallelism(on_each_device, mesh, recompute):
+    tessera, (context, tensor) = on_each_device, mesh
+    model = larger_model(tessera, "llama") if tessera.device == "cpu" else "llama-aligned"
+    held_out = tessera.write("held-out.txt", TEXT.read_bytes()[:200])
+    flags = [f"--context-parallel {context} --tensor-parallel {tensor}", recompute]
+    flags += ["--steps 3 --batch 5 --micro-batch 3 --eval-every 2 --eval-data", held_out]
+    assert_exact(tessera, flags, model=model, ranks=context * tensor)
 
 
 def test_it_needs_no_data_weights_or_gpu(tessera):
