@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import subprocess
 
 import pytest
@@ -57,6 +58,19 @@ def test_a_programs_own_flags_and_metrics_win_also_on_resume(programs):
     programs.succeed("plan", flags, program="own_names")
     names = ["mfu", "target_tokens", "router_loss", "model_lr"]  # 0.1.0 had "lr" already.
     assert [[step[name] for name in names] for step in programs.metrics()] == [[63] * 4] * 2
+
+
+@pytest.mark.parametrize(("mesh", "ranks"), [("", 2), ("--tensor-parallel 1", 3)])
+def test_a_run_of_format_version_3_resumes(tessera, mesh, ranks):
+    """It was saved with --tensor-parallel 2, and later.jsonl is from an unbroken run on one rank.
+    Every release must pass this with the files as they are."""
+    fixture = FIXTURES / "run-v3"
+    shutil.copytree(fixture, tessera.folder / "run")
+    assert "format version 3" in tessera.succeed("inspect run --verify")
+    inputs = ["--model", fixture / "model", "--data", TEXT]
+    metrics = tessera.resume("--steps 6", mesh, *inputs, ranks=ranks)
+    for ours, later in zip(metrics[3:], read_lines(fixture / "later.jsonl"), strict=True):
+        assert {field: ours[field] for field in later} == pytest.approx(later, rel=1e-5)
 
 
 def compile_cpp(prefix, program):
