@@ -1,12 +1,13 @@
 """Each family follows the curve that transformers gives in float64 with eager attention."""
 
 import functools
+import itertools
 import json
 import shutil
 import sys
 
 import pytest
-from harness import SOURCE, TEXT, assert_follows_reference
+from harness import FIXTURES, SOURCE, TEXT, assert_follows_reference
 from test_hub import loss_in_transformers, samples, torch, transformers
 from tiny_configs import FAMILIES, VARIANTS, write_config
 
@@ -15,6 +16,10 @@ import torch_peer
 
 Auto = transformers.AutoModelForCausalLM
 PRESETS = sorted((SOURCE / "models" / "presets").iterdir())
+# The fixture's three heads cannot be split over eight ranks.
+GPT2 = json.loads((FIXTURES / "gpt2/config.json").read_text()) | {"n_embd": 28, "n_head": 4}
+# The context- and tensor-parallel ranks among eight. The rest are data-parallel.
+MESHES = {"context": (4, 1), "tensor": (1, 4), "both": (2, 2)}
 
 
 def make_model(folder, keys):
@@ -35,7 +40,7 @@ def make_model(folder, keys):
 
 @pytest.fixture(scope="module")
 def models(tmp_path_factory):
-    configs = FAMILIES | VARIANTS
+    configs = FAMILIES | VARIANTS | {"gpt2": GPT2}
     return functools.cache(lambda name: make_model(tmp_path_factory.mktemp(name), configs[name]))
 
 
@@ -79,6 +84,22 @@ def test_three_ranks_that_recompute(on_each_device, models, name, dtype):
 def test_context_and_tensor_parallelism(tessera, models, name):
     flags = "--check-streams --context-parallel 2 --tensor-parallel 2"
     assert_follows_reference(tessera.train(flags, model=models(name), ranks=4), models(name))
+
+
+def eight_rank_cases():
+    always = {("cpu", "gemma2", "context"), ("cpu", "olmo2", "tensor"), ("cuda", "qwen2", "both")}
+    for case in itertools.product(["cpu", "cuda"], [*FAMILIES, "gpt2"], MESHES):
+        yield pytest.param(*case, marks=[] if case in always else pytest.mark.exhaustive)
+
+
+@pytest.mark.parametrize(
+    "on_each_device,name,mesh", list(eight_rank_cases()), indirect=["on_each_device"]
+)
+def test_each_kind_of_parallelism_and_both_on_eight_ranks(on_each_device, models, name, mesh):
+    context, tensor = MESHES[mesh]
+    tensor = min(tensor, 2) if name == "phi3" else tensor  # It has two heads.
+    flags = f"--check-streams --context-parallel {context} --tensor-parallel {tensor}"
+    assert_follows_reference(on_each_device.train(flags, model=models(name), ranks=8), models(name))
 
 
 @pytest.mark.parametrize("preset", PRESETS, ids=lambda folder: folder.name)
