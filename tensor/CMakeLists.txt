@@ -1,6 +1,6 @@
 set(vector_kernels
   cpu/activation.cc cpu/attention.cc cpu/cross_entropy.cc cpu/elementwise.cc cpu/embedding.cc
-  cpu/gemm.cc cpu/norm.cc cpu/optimizer.cc cpu/random.cc cpu/reduce.cc cpu/rope.cc)
+  cpu/experts.cc cpu/gemm.cc cpu/norm.cc cpu/optimizer.cc cpu/random.cc cpu/reduce.cc cpu/rope.cc)
 tessera_objects(tensor
   allocator.cc device.cc dry_backend.cc error.cc launch.cc leak_check.cc memory.cc name_scope.cc
   parallel.cc shape.cc storage.cc stream.cc stream_checker.cc tensor.cc transfer.cc
@@ -9,7 +9,8 @@ tessera_objects(tensor
   cpu/backend.cc cpu/blas.cc cpu/copy.cc cpu/documents.cc cpu/general.cc cpu/numa.cc cpu/pages.cc
   cpu/sort.cc cpu/worker_queue.cc ${vector_kernels}
   kernels/convolution_workspace.cc cpu/convolution.cc cpu/onednn_convolution.cc
-  cuda/convolution_plan.cc)
+  cuda/convolution_plan.cc
+  kernels/experts_workspace.cc cpu/grouped_gemm.cc cuda/experts_plan.cc)
 target_link_libraries(tessera_tensor PRIVATE
   hwy::hwy nlohmann_json::nlohmann_json tessera::dnnl tessera::xxhash OpenMP::OpenMP_CXX)
 tessera_include(tessera_core tensor)

@@ -1,6 +1,6 @@
 #include "tessera/tensor/kernels/gemm.h"
 
-#include "tessera/tensor/cpu/blas.h"
+#include "tessera/tensor/cpu/gemm_call.h"
 #include "tessera/tensor/cpu/workspace.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -103,29 +103,49 @@ void MultiplyWidened(const KernelContext& context, const GemmStaging& staging,
   }
 }
 
+template <typename T>
+Matrix<T> Typed(const Matrix<void>& matrix) {
+  return {static_cast<const T*>(matrix.data), matrix.stride, matrix.transposed};
+}
+
+void MultiplyCall(const KernelContext& context, const GemmCall& call, float* workspace) {
+  const GemmStaging staging(call);
+  if (call.dtype == kFloat32) {
+    const Matrix<float> a = Typed<float>(call.a);
+    const Matrix<float> b = Typed<float>(call.b);
+    auto* c = static_cast<float*>(call.c);
+    if (!staging.copies_a && !staging.copies_b) {
+      return Multiply(call.problem, a, b, c, call.c_stride);
+    }
+    return MultiplyRestrided(context, staging, call.problem, a, b, c, call.c_stride, workspace);
+  }
+  TESSERA_CHECK(call.dtype == kBFloat16, "a GEMM cannot multiply ", NameOf(call.dtype));
+  const Matrix<BFloat16> a = Typed<BFloat16>(call.a);
+  const Matrix<BFloat16> b = Typed<BFloat16>(call.b);
+  if (MultiplyNatively(call.problem, a, b, call.c, call.c_dtype, call.c_stride)) return;
+  WithFloatType(call.c_dtype, [&]<typename Result>(Result) {
+    MultiplyWidened(context, staging, call.problem, a, b, static_cast<Result*>(call.c),
+                    call.c_stride, workspace);
+  });
+}
+
 template <typename T, typename Result>
 void GemmAs(const kernels::Gemm& k, const KernelContext& context) {
   const bool adds = k.bias || k.addend;
   if (adds || k.k == 0) StartFromBias<T, Result>(k, context);
   if (k.m == 0 || k.n == 0 || k.k == 0) return;
   const GemmProblem problem{.m = k.m, .n = k.n, .k = k.k, .accumulate = adds || k.c.accumulate()};
-  const GemmStaging staging(k);
-  auto* workspace = k.workspace.data<float>();
   for (int64_t i = 0; i < k.batch; ++i) {
-    const Matrix<T> a{k.a.data<T>() + k.a.elements() / k.batch * i + k.a_column, k.a.columns(),
-                      k.transpose_a};
-    const Matrix<T> b{k.b.data<T>() + k.b.elements() / k.batch * i + k.b_column, k.b.columns(),
-                      k.transpose_b};
-    Result* c = k.c.data<Result>() + k.c.elements() / k.batch * i + k.c_column;
-    if constexpr (std::is_same_v<T, float>) {
-      if (staging.copies_a || staging.copies_b) {
-        MultiplyRestrided(context, staging, problem, a, b, c, k.c.columns(), workspace);
-      } else {
-        Multiply(problem, a, b, c, k.c.columns());
-      }
-    } else if (!MultiplyNatively(problem, a, b, c, k.c.dtype(), k.c.columns())) {
-      MultiplyWidened(context, staging, problem, a, b, c, k.c.columns(), workspace);
-    }
+    const T* a = k.a.data<T>() + k.a.elements() / k.batch * i + k.a_column;
+    const T* b = k.b.data<T>() + k.b.elements() / k.batch * i + k.b_column;
+    const GemmCall call{.problem = problem,
+                        .dtype = k.a.dtype(),
+                        .a = {a, k.a.columns(), k.transpose_a},
+                        .b = {b, k.b.columns(), k.transpose_b},
+                        .c = k.c.data<Result>() + k.c.elements() / k.batch * i + k.c_column,
+                        .c_dtype = k.c.dtype(),
+                        .c_stride = k.c.columns()};
+    MultiplyCall(context, call, k.workspace.data<float>());
   }
 }
 
@@ -144,6 +164,16 @@ HWY_AFTER_NAMESPACE();
 namespace tessera {
 
 TESSERA_CPU_DISPATCH(Gemm)
+
+namespace cpu {
+
+HWY_EXPORT(MultiplyCall);
+
+void RunGemmCall(const KernelContext& context, const GemmCall& call, float* workspace) {
+  HWY_DYNAMIC_DISPATCH(MultiplyCall)(context, call, workspace);
+}
+
+}  // namespace cpu
 
 }  // namespace tessera
 #endif

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "tessera/tensor/cpu/blas.h"
+#include "tessera/tensor/cpu/gemm_call.h"
 #include "tessera/tensor/kernels/activation.h"
 #include "tessera/tensor/kernels/attention.h"
 #include "tessera/tensor/kernels/embedding.h"
@@ -32,21 +32,12 @@ inline int64_t ThreadSlots(int threads) { return RoundUp(threads, 4); }
 // Which operands of a GEMM are staged through fp32 tile copies, and the sizes of those buffers.
 class GemmStaging {
  public:
-  explicit GemmStaging(const kernels::Gemm& k) : copies_result(k.a.dtype() == kBFloat16) {
-    // oneDNN reads the operands of a thin GEMM in place. Where it walks down their columns, a
-    // stride that is a multiple of a large power of two maps to few cache sets, and can halve
-    // throughput.
-    const bool is_thin = k.m >= 16 && k.n >= 16 && (k.m + k.n) * 270 >= k.m * k.n;
-    copies_a = copies_result || (is_thin && k.transpose_a && k.a.columns() % 256 == 0);
-    copies_b = copies_result ||
-               (is_thin && !k.transpose_b && k.b.columns() % (k.transpose_a ? 128 : 256) == 0);
-    const int64_t side = copies_result ? 1024 : 512;
-    tile = {std::min(k.m, side), std::min(k.n, side),
-            std::min<int64_t>(k.k, copies_result ? 384 : 256)};
-    if (copies_a) a_floats = Floats(tile.m, tile.k, k.transpose_a);
-    if (copies_b) b_floats = Floats(tile.k, tile.n, k.transpose_b);
-    if (copies_result) result_floats = Floats(tile.m, tile.n, /*transposed=*/false);
-  }
+  explicit GemmStaging(const GemmCall& call) : GemmStaging(call, IsThin(call.problem)) {}
+
+  // Large enough for `call` with any smaller extents.
+  static GemmStaging UpTo(const GemmCall& call) { return {call, /*is_thin=*/true}; }
+
+  int64_t bytes() const { return (a_floats + b_floats + result_floats) * SizeOf(kFloat32); }
 
   bool copies_result;  // In bf16, for a CPU that has no instructions for it.
   bool copies_a = false;
@@ -57,6 +48,27 @@ class GemmStaging {
   int64_t result_floats = 0;
 
  private:
+  GemmStaging(const GemmCall& call, bool is_thin) : copies_result(call.dtype == kBFloat16) {
+    // oneDNN reads the operands of a thin GEMM in place. Where it walks down their columns, a
+    // stride that is a multiple of a large power of two maps to few cache sets, and can halve
+    // throughput.
+    const Matrix<void>& a = call.a;
+    const Matrix<void>& b = call.b;
+    copies_a = copies_result || (is_thin && a.transposed && a.stride % 256 == 0);
+    copies_b =
+        copies_result || (is_thin && !b.transposed && b.stride % (a.transposed ? 128 : 256) == 0);
+    const int64_t side = copies_result ? 1024 : 512;
+    tile = {std::min(call.problem.m, side), std::min(call.problem.n, side),
+            std::min<int64_t>(call.problem.k, copies_result ? 384 : 256)};
+    if (copies_a) a_floats = Floats(tile.m, tile.k, a.transposed);
+    if (copies_b) b_floats = Floats(tile.k, tile.n, b.transposed);
+    if (copies_result) result_floats = Floats(tile.m, tile.n, /*transposed=*/false);
+  }
+
+  static bool IsThin(const GemmProblem& p) {
+    return p.m >= 16 && p.n >= 16 && (p.m + p.n) * 270 >= p.m * p.n;
+  }
+
   static int64_t Floats(int64_t rows, int64_t columns, bool transposed) {
     return transposed ? columns * SpreadStride(rows) : rows * SpreadStride(columns);
   }
@@ -110,8 +122,11 @@ int64_t WorkspaceBytes(const Kernel& /*kernel*/, int /*threads*/) {
 }
 
 inline int64_t WorkspaceBytes(const kernels::Gemm& k, int /*threads*/) {
-  const GemmStaging staging(k);
-  return (staging.a_floats + staging.b_floats + staging.result_floats) * SizeOf(kFloat32);
+  return GemmStaging({.problem = {.m = k.m, .n = k.n, .k = k.k},
+                      .dtype = k.a.dtype(),
+                      .a = {.stride = k.a.columns(), .transposed = k.transpose_a},
+                      .b = {.stride = k.b.columns(), .transposed = k.transpose_b}})
+      .bytes();
 }
 
 inline int64_t WorkspaceBytes(const kernels::NormBackward& k, int threads) {

@@ -1,0 +1,22 @@
+#pragma once
+
+#include "tessera/tensor/cpu/blas.h"
+#include "tessera/tensor/kernel.h"
+
+namespace tessera::cpu {
+
+// One GEMM with raw pointers.
+struct GemmCall {
+  GemmProblem problem;
+  DType dtype = kFloat32;  // Of a and b.
+  Matrix<void> a;
+  Matrix<void> b;
+  void* c = nullptr;
+  DType c_dtype = kFloat32;
+  int64_t c_stride = 0;
+};
+
+// Works on any CPU. No extent is zero, and `workspace` has the floats of the call's `GemmStaging`.
+void RunGemmCall(const KernelContext& context, const GemmCall& call, float* workspace);
+
+}  // namespace tessera::cpu
