@@ -11,6 +11,8 @@
 #include "tessera/autograd/layers/output_head.h"
 #include "tessera/autograd/lora.h"
 #include "tessera/autograd/model.h"
+#include "tessera/autograd/moe/balancing_loss.h"
+#include "tessera/autograd/moe/sparse_mlp.h"
 #include "tessera/autograd/node.h"
 #include "tessera/autograd/ops/activation.h"
 #include "tessera/autograd/ops/attention.h"

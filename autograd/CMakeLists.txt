@@ -8,6 +8,7 @@ tessera_objects(autograd
   ops/rope.cc ops/rope_frequencies.cc ops/stacked.cc ops/strided.cc ops/unary.cc ops/view.cc
   layers/convolution.cc ops/convolution.cc ops/join.cc ops/pad.cc ops/sort.cc
   layers/embedding.cc layers/norm.cc layers/output_head.cc ops/dropout_mask.cc
+  moe/balancing_loss.cc moe/expert_mlp.cc moe/experts.cc moe/sorted_choices.cc moe/sparse_mlp.cc
   parallel/apply.cc parallel/context_attention.cc parallel/group.cc parallel/layers.cc
   parallel/sections.cc parallel/slice.cc parallel/token_split.cc)
 tessera_include(tessera_core autograd)

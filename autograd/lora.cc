@@ -5,6 +5,7 @@
 #include <set>
 
 #include "absl/strings/str_join.h"
+#include "tessera/autograd/moe/sparse_mlp.h"
 #include "tessera/autograd/ops/dropout.h"
 #include "tessera/tensor/status.h"
 
@@ -26,16 +27,41 @@ void AppendLinearLayers(Module& module, std::vector<Linear*>& layers) {
   for (Module* child : module.children()) AppendLinearLayers(*child, layers);
 }
 
+bool IsRouter(const Linear* layer) {
+  const auto* parent = dynamic_cast<const moe::SparseMlp*>(layer->parent());
+  return parent != nullptr && &parent->router() == layer;
+}
+
+// peft would adapt the experts that a target names, so passing over them would be a surprise.
+absl::Status CheckNamesNoExpert(const Model& model, const std::string& target) {
+  std::string named;
+  model.Walk([&](const Module& module) {
+    if (!named.empty() || dynamic_cast<const moe::Experts*>(&module) == nullptr) return;
+    if (module.IsNamed(target)) named = module.path();
+    for (const Parameter& parameter : module.own_parameters()) {
+      for (int64_t i = 0; i < parameter.stack().count && named.empty(); ++i) {
+        const std::string name = parameter.stack().NameOf(i);
+        if (("." + name).ends_with("." + target + ".weight")) named = name;
+      }
+    }
+  });
+  if (named.empty()) return absl::OkStatus();
+  return Refusal("the LoRA target \"", target, "\" names routed experts (", named,
+                 "), which cannot be adapted; name other layers by a longer end of their paths");
+}
+
 absl::StatusOr<std::vector<Linear*>> FindTargets(Model& model,
                                                  const std::vector<std::string>& targets) {
   std::vector<Module*> scope = model.blocks();
   if (scope.empty() || !targets.empty()) scope = {&model};
   std::vector<Linear*> layers;
   for (Module* module : scope) AppendLinearLayers(*module, layers);
+  if (targets.empty()) std::erase_if(layers, IsRouter);
   if (layers.empty()) return Refusal("LoRA found no Linear layer in the model's blocks");
   if (targets.empty()) return layers;
 
   for (const std::string& target : targets) {
+    TESSERA_RETURN_IF_ERROR(CheckNamesNoExpert(model, target));
     if (std::ranges::any_of(layers, [&](const Linear* each) { return each->IsNamed(target); })) {
       continue;
     }

@@ -21,6 +21,7 @@ struct Options {
   float dropout = 0;            // On each adapter's input.
   // A layer is adapted if its path is one of these, or ends with a dot and one of these, as in
   // peft. If empty, every linear layer of the blocks is; of the whole model, if it has no blocks.
+  // That leaves out routers. Routed experts cannot be adapted, and naming them is refused.
   std::vector<std::string> targets;
 };
 

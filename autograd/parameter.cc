@@ -19,6 +19,13 @@ void Parameter::set_init(Init init) const {
   state_->init = std::move(init);
 }
 
+void Parameter::set_stack(Stack stack) const {
+  TESSERA_CHECK(!state_->variable, "parameter ", name(), " has its values already");
+  TESSERA_CHECK(stack.Divides(shape()), "parameter ", name(), " of shape ", shape().ToString(),
+                " cannot be a stack of ", stack.count, " matrices");
+  state_->stack = std::move(stack);
+}
+
 Variable Parameter::value() const {
   if (state_ == nullptr) return {};
   TESSERA_CHECK(state_->variable, "parameter ", name(), " has no memory: ",

@@ -51,6 +51,27 @@ void Bind(const Parameter& parameter, Variable variable);
 // converts to an undefined variable.
 class Parameter {
  public:
+  // Says that a matrix is `count` matrices of one shape, one below the other, as the weights of a
+  // layer's experts are. Hugging Face files hold each as a tensor of its own, and an
+  // `optim::MatrixRule` gets each by itself. To everything else the parameter is one matrix.
+  struct Stack {
+    int64_t count = 0;  // 0 for a parameter that is no stack.
+    // A matrix's name is its index between these two.
+    std::string prefix;
+    std::string suffix;
+
+    explicit operator bool() const { return count > 0; }
+    std::string NameOf(int64_t index) const { return prefix + std::to_string(index) + suffix; }
+    // Whether a tensor of this shape can be such a stack.
+    bool Divides(const Shape& whole) const {
+      return count > 0 && whole.rank() == 2 && whole.elements() > 0 && whole[0] % count == 0;
+    }
+    // Of each matrix; `whole` itself if it is no stack.
+    Shape MatrixShape(const Shape& whole) const {
+      return count > 0 ? whole.With(0, whole[0] / count) : whole;
+    }
+  };
+
   Parameter() = default;
   Parameter(std::string name, const Shape& shape, Init init, bool is_buffer = false);
 
@@ -64,6 +85,9 @@ class Parameter {
   const Shape& shape() const { return state_->shape; }
   const Init& init() const { return state_->init; }
   void set_init(Init init) const;
+
+  const Stack& stack() const { return state_->stack; }
+  void set_stack(Stack stack) const;
 
   // A frozen parameter gets no gradient. If it is frozen from the start, it has no memory for one.
   bool frozen() const { return state_->frozen || is_buffer(); }
@@ -95,6 +119,7 @@ class Parameter {
     Variable variable;
     std::weak_ptr<internal::ParameterOwner> owner;
     internal::ParameterSplit split;
+    Stack stack;
   };
 
   std::shared_ptr<State> state_;

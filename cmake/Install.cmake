@@ -11,6 +11,7 @@ set(public_headers
   collectives/communicator.h collectives/mesh.h collectives/placement.h collectives/world.h
   autograd/parallel/plan.h autograd/parallel/slice.h runtime/parallel.h
   autograd/call.h autograd/fused.h autograd/lora.h
+  autograd/moe/balancing_loss.h autograd/moe/experts.h autograd/moe/sparse_mlp.h
   autograd/gradient_check.h autograd/hooks.h autograd/init.h autograd/loss.h autograd/model.h
   autograd/module.h autograd/node.h autograd/parameter.h autograd/random_scope.h autograd/saved.h
   autograd/variable.h

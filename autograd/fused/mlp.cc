@@ -13,12 +13,8 @@ using kernels::Activation;
 Activation ActivationOf(const MlpLayers& layers) {
   using ops::Nonlinearity;
   const bool gated = layers.gate != nullptr || layers.joined_gate;
-  switch (layers.nonlinearity.value_or(gated ? Nonlinearity::kSilu : Nonlinearity::kGelu)) {
-    case Nonlinearity::kSilu: return gated ? Activation::kSwiGlu : Activation::kSilu;
-    case Nonlinearity::kGelu: return gated ? Activation::kGeGlu : Activation::kGelu;
-    case Nonlinearity::kExactGelu: break;
-  }
-  return gated ? Activation::kExactGeGlu : Activation::kExactGelu;
+  return ops::ActivationOf(
+      layers.nonlinearity.value_or(gated ? Nonlinearity::kSilu : Nonlinearity::kGelu), gated);
 }
 
 Tensor Activate(const Tensor& hidden, Activation activation) {

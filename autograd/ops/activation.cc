@@ -21,13 +21,23 @@ const char* OpNameOf(kernels::Activation activation) {
   return "ExactGeGlu";
 }
 
-Tensor ActivationOf(kernels::Activation activation, const Tensor& x, const Tensor& up) {
+Tensor Activated(kernels::Activation activation, const Tensor& x, const Tensor& up) {
   Tensor y = Tensor::EmptyLike(x);
   Launch(kernels::ActivationForward{.x = x, .up = up, .y = y, .activation = activation});
   return y;
 }
 
 }  // namespace
+
+kernels::Activation ActivationOf(Nonlinearity nonlinearity, bool gated) {
+  using kernels::Activation;
+  switch (nonlinearity) {
+    case Nonlinearity::kSilu: return gated ? Activation::kSwiGlu : Activation::kSilu;
+    case Nonlinearity::kGelu: return gated ? Activation::kGeGlu : Activation::kGelu;
+    case Nonlinearity::kExactGelu: break;
+  }
+  return gated ? Activation::kExactGeGlu : Activation::kExactGelu;
+}
 
 Variable Activate(kernels::Activation activation, const Variable& x, const Variable& up) {
   const char* op = OpNameOf(activation);
@@ -53,12 +63,12 @@ Variable Activate(kernels::Activation activation, const Variable& x, const Varia
     g.Give(0, x_gradient);
     g.Give(1, up_gradient);
   };
-  Variable y = Record(op, ActivationOf(activation, x.tensor(), up.tensor()), {&x, &up}, rule);
+  Variable y = Record(op, Activated(activation, x.tensor(), up.tensor()), {&x, &up}, rule);
   // Activation outputs are the largest tensors that a block would save, and recomputing one costs
   // only a pass over memory.
   if (y.edge().node != nullptr) {
     y.edge().node->set_remake([activation, saved_x, saved_up] {
-      return ActivationOf(activation, saved_x.Get(), saved_up.Get());
+      return Activated(activation, saved_x.Get(), saved_up.Get());
     });
   }
   return y;

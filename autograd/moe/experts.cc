@@ -1,0 +1,191 @@
+#include "tessera/autograd/moe/experts.h"
+
+#include <cmath>
+#include <utility>
+
+#include "tessera/autograd/moe/expert_mlp.h"
+#include "tessera/autograd/moe/sorted_choices.h"
+#include "tessera/autograd/node.h"
+#include "tessera/autograd/ops/activate.h"
+#include "tessera/autograd/ops/checks.h"
+#include "tessera/autograd/ops/elementwise.h"
+#include "tessera/autograd/recomputation.h"
+#include "tessera/tensor/kernels/copy.h"
+#include "tessera/tensor/launch.h"
+
+namespace tessera::moe {
+namespace {
+
+constexpr const char* kExperts = "Experts";
+
+// The node's inputs, in order.
+struct Operands {
+  enum Index : uint8_t { kX, kWeights, kResidual, kGate, kUp, kDown };
+
+  Inputs All() const { return {&x, &weights, &residual, &gate, &up, &down}; }
+
+  Variable x, weights, residual, gate, up, down;
+};
+
+// The saved tensor, which `Recycle` can then reuse.
+Tensor Released(Saved& saved) { return std::exchange(saved, {}).Get(); }
+
+// The gathered rows and the activation's output are recomputed instead of saved.
+class ExpertsRule {
+ public:
+  ExpertsRule(const Operands& in, const SortedChoices& sorted, const ExpertMlp::Hidden& hidden,
+              kernels::Activation activation)
+      : activation_(activation),
+        reaches_experts_(Differentiates({&in.x, &in.gate, &in.up, &in.down})) {
+    if (!reaches_experts_ && !in.weights.requires_gradient()) return;
+    offsets_ = Saved(sorted.offsets);
+    order_ = Saved(sorted.order);
+    rows_ = Saved(sorted.rows);
+    weights_ = Saved(in.weights);
+    if (!reaches_experts_) return;
+    hidden_gate_ = Saved(hidden.gate);
+    hidden_up_ = Saved(hidden.up);
+    if (Differentiates({&in.gate, &in.up})) x_ = Saved(in.x);
+    if (Differentiates({&in.x, &in.gate, &in.up})) down_ = Saved(in.down);
+    if (!in.x.requires_gradient()) return;
+    gate_ = Saved(in.gate);
+    up_ = Saved(in.up);
+  }
+
+  // Only the gradient of the routing weights needs the experts' outputs.
+  void SaveOutputs(const Tensor& outputs) { outputs_ = Saved(outputs); }
+
+  void operator()(Gradients& g) {
+    Tensor gradient = g.Take();
+    if (reaches_experts_ || g.Needs(Operands::kWeights)) {
+      const SortedChoices sorted{offsets_.Get(), order_.Get(), rows_.Get()};
+      const Tensor rows_gradient = ThroughCombine(g, sorted, gradient);
+      if (reaches_experts_) ThroughExperts(g, sorted, rows_gradient);
+    }
+    g.Give(Operands::kResidual, std::move(gradient));
+  }
+
+ private:
+  Tensor ThroughCombine(Gradients& g, const SortedChoices& sorted, const Tensor& gradient) {
+    if (!g.Needs(Operands::kWeights)) {
+      Tensor rows_gradient = sorted.NewRows(gradient);
+      sorted.Gather(gradient, rows_gradient, weights_.Get());
+      return rows_gradient;
+    }
+    const Tensor outputs = Released(outputs_);
+    Tensor rows_gradient = reaches_experts_ ? Recycle(outputs) : Tensor();
+    g.Give(Operands::kWeights,
+           sorted.CombineBackward(outputs, weights_.Get(), gradient, rows_gradient));
+    return rows_gradient;
+  }
+
+  // `buffer` holds the gradient of the experts' outputs, then the gathered rows, then theirs.
+  void ThroughExperts(Gradients& g, const SortedChoices& sorted, const Tensor& buffer) {
+    const auto gather = [&] {
+      sorted.Gather(x_.Get(), buffer);
+      return buffer;
+    };
+    const ExpertMlp mlp{sorted.offsets, gate_.Get(), up_.Get(), down_.Get(), activation_};
+    ExpertMlp::Destinations into{.gate = g.Open(Operands::kGate, kFloat32),
+                                 .up = g.Open(Operands::kUp, kFloat32),
+                                 .down = g.Open(Operands::kDown, kFloat32)};
+    if (g.Needs(Operands::kX)) into.rows = {buffer};
+    mlp.Backward({Released(hidden_gate_), Released(hidden_up_)}, buffer, gather, into);
+    if (g.Needs(Operands::kX)) sorted.Combine(buffer, g.Open(Operands::kX, buffer.dtype()));
+  }
+
+  kernels::Activation activation_;
+  bool reaches_experts_;
+  Saved offsets_, order_, rows_;
+  Saved x_, weights_, gate_, up_, down_;
+  Saved hidden_gate_, hidden_up_, outputs_;
+};
+
+// Also casts x and the residual to the experts' dtype.
+Operands Checked(Operands in, const Tensor& choices) {
+  ops::RequireDefined(kExperts, "x", in.x);
+  ops::RequireDefined(kExperts, "choices", choices);
+  ops::RequireDefined(kExperts, "weights", in.weights);
+  ops::RequireFloating(kExperts, in.x);
+  const Shape& shape = in.x.shape();
+  const DType dtype = in.gate.dtype();
+  ops::RequireCompatible(shape.rank() >= 1 && shape[-1] == in.gate.shape()[1], kExperts, in.x,
+                         in.gate);
+  ops::RequireCompatible(in.up.dtype() == dtype, kExperts, in.gate, in.up);
+  ops::RequireCompatible(in.down.dtype() == dtype, kExperts, in.gate, in.down);
+  TESSERA_CHECK(choices.dtype() == kInt32 && choices.shape().rank() == shape.rank() &&
+                    choices.shape()[-1] > 0 && choices.shape().With(-1, shape[-1]) == shape,
+                kExperts, " takes one or more int32 choices for each token of ",
+                in.x.tensor().Describe(), ", not ", choices.Describe());
+  TESSERA_CHECK(std::in_range<int32_t>(choices.elements()), kExperts, " cannot sort the ",
+                choices.elements(), " choices of one call");
+  TESSERA_CHECK(in.weights.dtype() == kFloat32 && in.weights.shape() == choices.shape(), kExperts,
+                " takes an fp32 weight for each choice of ", choices.Describe(), ", not ",
+                in.weights.tensor().Describe());
+  TESSERA_CHECK(!in.residual || in.residual.shape() == shape, "the residual is ",
+                in.residual.tensor().Describe(), ", but the result is ", shape.ToString());
+  in.x = ops::Cast(in.x, dtype);
+  in.residual = ops::Cast(in.residual, dtype);
+  return in;
+}
+
+// The experts' outputs as sorted rows, and the rule that has saved what it needs of them.
+std::pair<Tensor, ExpertsRule> RunExperts(const Operands& in, const SortedChoices& sorted,
+                                          kernels::Activation activation) {
+  const ExpertMlp mlp{sorted.offsets, in.gate.tensor(), in.up.tensor(), in.down.tensor(),
+                      activation};
+  const int64_t count = sorted.order.elements();
+  const auto up = [&]() -> Recomputation::Results {
+    const Tensor rows = sorted.NewRows(in.x.tensor());
+    sorted.Gather(in.x.tensor(), rows);
+    const ExpertMlp::Hidden hidden = mlp.Up(rows);
+    return {hidden.gate, hidden.up};
+  };
+  const Recomputation::Results halves = Recomputation::Keep({count, in.down.shape()[1]}, up);
+  const ExpertMlp::Hidden hidden{halves[0], halves[1]};
+  Recomputation::ThinOut(hidden.gate);
+  ExpertsRule rule(in, sorted, hidden, activation);
+  Recomputation::StopIfComplete();
+  const auto down = [&]() -> Recomputation::Results { return {mlp.Down(hidden)}; };
+  Tensor outputs = Recomputation::Keep({count, in.x.shape()[-1]}, down).front();
+  if (in.weights.requires_gradient()) rule.SaveOutputs(outputs);
+  Recomputation::StopIfComplete();
+  return {std::move(outputs), std::move(rule)};
+}
+
+}  // namespace
+
+Experts::Experts(const Place& place, const ExpertsOptions& options)
+    : Layer(place), options_(options) {
+  TESSERA_CHECK(options.count > 0 && options.width > 0 && options.hidden > 0, kExperts,
+                " needs a positive count, width and hidden, not ", options.count, ", ",
+                options.width, " and ", options.hidden);
+  gate_ = AddStack(options.names.gate, options.hidden, options.width);
+  up_ = AddStack(options.names.up, options.hidden, options.width);
+  down_ = AddStack(options.names.down, options.width, options.hidden);
+}
+
+Parameter Experts::AddStack(const std::string& name, int64_t outputs, int64_t inputs) {
+  const auto bound = static_cast<float>(1 / std::sqrt(inputs));
+  Parameter parameter = AddParameter(name + ".weight", {options_.count * outputs, inputs},
+                                     options_.init.value_or(Init::Uniform(bound)));
+  parameter.set_stack({.count = options_.count,
+                       .prefix = path().empty() ? "" : path() + ".",
+                       .suffix = "." + name + ".weight"});
+  return parameter;
+}
+
+Variable Experts::Forward(const Variable& x, const Tensor& choices, const Variable& weights,
+                          const Variable& residual) {
+  const Operands in = Checked({x, weights, residual, gate_, up_, down_}, choices);
+  // Allocate the longest-lived tensor first, so that freeing the others does not fragment memory.
+  Tensor y = Tensor::EmptyLike(in.x.tensor());
+  const SortedChoices sorted = SortedChoices::Of(choices, options_.count);
+  auto [outputs, rule] =
+      RunExperts(in, sorted, ops::ActivationOf(options_.nonlinearity, /*gated=*/true));
+  if (in.residual) Launch(kernels::Copy{in.residual.tensor(), y});
+  sorted.Combine(outputs, {y, /*accumulate=*/static_cast<bool>(in.residual)}, in.weights.tensor());
+  return Record(kExperts, std::move(y), in.All(), std::move(rule));
+}
+
+}  // namespace tessera::moe
