@@ -108,6 +108,7 @@ std::vector<StateTensor> Sharding::State() {
   for (const Parameter& parameter : engine_->Parameters()) {
     if (!engine_->Locate(parameter).group->weights().has_master()) continue;
     state.push_back({kWeightsPrefix + parameter.name(), parameter.shape(), Master(parameter)});
+    state.back().local.stack = parameter.stack();
   }
   return state;
 }

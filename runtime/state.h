@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "tessera/autograd/parallel/slice.h"
+#include "tessera/autograd/parameter.h"
 #include "tessera/tensor/tensor.h"
 
 namespace tessera {
@@ -23,6 +24,7 @@ struct LocalRows {
   // Under tensor parallelism, the rows are those of this slice of the tensor, and `first_row`
   // counts within it. It is of rows, or of a matrix's columns, and `dimension` is then 0.
   parallel::Slice slice;
+  Parameter::Stack stack;  // If set, an export writes the tensor as these matrices.
 
   // A structured binding takes the first three members.
   template <size_t kIndex>

@@ -76,10 +76,12 @@ std::map<std::string, ExportedTensor> SavedWeights(CheckpointReader& reader) {
   for (const auto& [key, tensor] : reader.manifest().tensors) {
     if (!key.starts_with(kWeightsPrefix) || tensor.dtype != kFloat32) continue;
     const std::string name(absl::StripPrefix(key, kWeightsPrefix));
-    const int64_t rows = tensor.shape.rank() == 0 ? 1 : tensor.shape[0];
-    weights[name] = {name, tensor.shape, [&reader, key = key, rows](const auto& consume) {
-                       return reader.Read(key, {.rows = {{0, rows}}}, consume);
-                     }};
+    const auto read = [&reader, key = key](parallel::Range rows, const ByteConsumer& consume) {
+      return reader.Read(key, {.rows = {rows}}, consume);
+    };
+    for (const ExportedTensor& each : AsHubTensors(name, tensor.shape, tensor.stack, read)) {
+      weights[each.name] = each;
+    }
   }
   return weights;
 }

@@ -29,7 +29,7 @@ struct ExportFolder {
   std::map<std::string, std::string> files;
 };
 
-// The checkpoint's weights by name, without their prefix. They refer to `reader`.
+// The checkpoint's weights by their names in the hub's files. They refer to `reader`.
 std::map<std::string, ExportedTensor> SavedWeights(CheckpointReader& reader);
 
 }  // namespace tessera

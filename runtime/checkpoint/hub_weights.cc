@@ -60,6 +60,18 @@ std::span<const HubDType> HubDTypes() {
   return kDTypes;
 }
 
+std::vector<ExportedTensor> AsHubTensors(const std::string& name, const Shape& shape,
+                                         const Parameter::Stack& stack, const RowReader& read) {
+  const Shape each = stack.MatrixShape(shape);
+  const int64_t rows = each.rank() == 0 ? 1 : each[0];
+  std::vector<ExportedTensor> tensors(std::max<int64_t>(stack.count, 1));
+  for (int64_t i = 0; i < std::ssize(tensors); ++i) {
+    tensors[i] = {stack ? stack.NameOf(i) : name, each,
+                  std::bind_front(read, parallel::Range{i * rows, rows})};
+  }
+  return tensors;
+}
+
 absl::Status WriteTensors(std::span<const ExportedTensor> tensors,
                           const std::filesystem::path& path, const HubDType& dtype) {
   std::vector<TensorHeading> headings;

@@ -29,6 +29,13 @@ struct ExportedTensor {
   std::function<absl::Status(const ByteConsumer&)> read;
 };
 
+// Hands over the fp32 values in some entries of a tensor's first dimension. A scalar has one.
+using RowReader = std::function<absl::Status(parallel::Range rows, const ByteConsumer&)>;
+
+// A weight as the hub's files hold it: one tensor, or one for each matrix if it is a stack.
+std::vector<ExportedTensor> AsHubTensors(const std::string& name, const Shape& shape,
+                                         const Parameter::Stack& stack, const RowReader& read);
+
 // One safetensors file.
 absl::Status WriteTensors(std::span<const ExportedTensor> tensors,
                           const std::filesystem::path& path, const HubDType& dtype);

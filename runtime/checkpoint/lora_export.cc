@@ -1,5 +1,7 @@
 #include "tessera/runtime/checkpoint/lora_export.h"
 
+#include <algorithm>
+#include <iterator>
 #include <set>
 
 #include "tessera/runtime/checkpoint/bytes.h"
@@ -32,12 +34,23 @@ void AddProduct(const Tensor& a, const Tensor& b, bool transposed, int64_t first
                        .a_column = transposed ? first : 0});
 }
 
-std::string PeftConfig(const std::vector<const lora::Adapter*>& adapters, const lora::Options& lora,
-                       const std::string& base_model, bool is_language_model) {
+// The last name in a layer's path; the last two if that alone would also name routed experts.
+std::string TargetFor(const std::string& path, const std::set<std::string>& stack_suffixes) {
+  size_t dot = path.rfind('.');
+  if (dot != std::string::npos && stack_suffixes.contains(path.substr(dot) + ".weight")) {
+    dot = path.rfind('.', dot - 1);
+  }
+  return path.substr(dot + 1);
+}
+
+std::string PeftConfig(const Model& model, const lora::Options& lora, const std::string& base_model,
+                       bool is_language_model) {
+  const std::vector<const lora::Adapter*> adapters = lora::AdaptersOf(model);
+  std::set<std::string> stack_suffixes;
+  for (const Parameter& each : model.Parameters()) stack_suffixes.insert(each.stack().suffix);
   std::set<std::string> targets(lora.targets.begin(), lora.targets.end());
   for (const lora::Adapter* adapter : adapters) {
-    const std::string& path = adapter->path();
-    if (lora.targets.empty()) targets.insert(path.substr(path.rfind('.') + 1));
+    if (lora.targets.empty()) targets.insert(TargetFor(adapter->path(), stack_suffixes));
   }
   nlohmann::json config = {{"peft_type", "LORA"},
                            {"r", lora.rank},
@@ -81,26 +94,33 @@ absl::StatusOr<Tensor> LoraExport::Load(const Parameter& parameter) const {
   return tensor;
 }
 
+std::vector<ExportedTensor> LoraExport::BaseTensors(const Parameter& parameter,
+                                                    const lora::Adapter* adapter) const {
+  return AsHubTensors(parameter.name(), parameter.shape(), parameter.stack(),
+                      std::bind_front(&LoraExport::ReadBase, this, parameter, adapter));
+}
+
 absl::Status LoraExport::ReadBase(const Parameter& parameter, const lora::Adapter* adapter,
-                                  const ByteConsumer& consume) const {
+                                  parallel::Range range, const ByteConsumer& consume) const {
   Tensor a, b;
   if (adapter != nullptr) {
     TESSERA_ASSIGN_OR_RETURN(a, Load(adapter->a()));
     TESSERA_ASSIGN_OR_RETURN(b, Load(adapter->b()));
     Launch(kernels::ScaleAdd{.x = b, .factor = adapter->scale(), .out = b});
   }
-  const int64_t columns = std::max<int64_t>(1, parameter.shape().columns());
-  const int64_t all_rows = parameter.shape().elements() / columns;
+  const Shape& shape = parameter.shape();
+  if (shape.elements() == 0) return absl::OkStatus();
+  const int64_t columns = shape.rank() == 0 ? 1 : shape.elements() / shape[0];
   const int64_t rows_at_once = CeilDiv(kMiB, columns);
   std::string bytes;
-  for (int64_t first = 0; first < all_rows; first += rows_at_once) {
+  for (int64_t first = range.first; first < range.end(); first += rows_at_once) {
     const Tensor rows =
-        Tensor::Empty(device_, {std::min(rows_at_once, all_rows - first), columns}, kFloat32);
+        Tensor::Empty(device_, {std::min(rows_at_once, range.end() - first), columns}, kFloat32);
     TESSERA_RETURN_IF_ERROR(parameter.init().Fill(rows, first * columns, seed_, parameter.name()));
     if (adapter != nullptr) AddProduct(a, b, IsTransposed(*adapter), first, rows);
     bytes.resize(rows.bytes());
     DownloadBytes(rows, bytes.data());
-    TESSERA_RETURN_IF_ERROR(consume(first * columns * SizeOf(kFloat32), bytes));
+    TESSERA_RETURN_IF_ERROR(consume((first - range.first) * columns * SizeOf(kFloat32), bytes));
   }
   return absl::OkStatus();
 }
@@ -114,9 +134,8 @@ absl::Status LoraExport::WriteMerged(const std::filesystem::path& folder,
   std::vector<ExportedTensor> tensors;
   for (const Parameter& parameter : model_.Parameters()) {
     if (base_.Covers(parameter)) {
-      tensors.push_back(
-          {parameter.name(), parameter.shape(),
-           std::bind_front(&LoraExport::ReadBase, this, parameter, adapter_of[parameter.id()])});
+      std::ranges::move(BaseTensors(parameter, adapter_of[parameter.id()]),
+                        std::back_inserter(tensors));
     } else if (parameter.is_buffer()) {
       TESSERA_RETURN_IF_ERROR(CheckHasSaved(parameter));
       tensors.push_back(saved_.at(parameter.name()));
@@ -143,13 +162,15 @@ absl::Status LoraExport::WriteAdapters(const std::filesystem::path& folder,
   return ExportFolder::Write(reader_, folder, options, [&](ExportFolder& out) {
     for (const Parameter& parameter : model_.Parameters()) {
       if (!base_.Covers(parameter) || !parameter.init().reader()) continue;
-      TESSERA_RETURN_IF_ERROR(
-          ReadBase(parameter, nullptr, [](int64_t, std::string_view) { return absl::OkStatus(); }));
+      for (const ExportedTensor& tensor : BaseTensors(parameter, nullptr)) {
+        TESSERA_RETURN_IF_ERROR(
+            tensor.read([](int64_t, std::string_view) { return absl::OkStatus(); }));
+      }
     }
     TESSERA_RETURN_IF_ERROR(CheckSameBase(reader_.manifest().base, base_.Record()));
     // With a config, transformers would look for a whole model.
     const bool had_config = out.files.erase("config.json") > 0;
-    out.files["adapter_config.json"] = PeftConfig(adapters, lora, base_model, had_config);
+    out.files["adapter_config.json"] = PeftConfig(model_, lora, base_model, had_config);
     return WriteTensors(tensors, out.path / kAdapterWeightsFile, *out.dtype);
   });
 }

@@ -22,9 +22,11 @@ class LoraExport {
  private:
   absl::Status CheckHasSaved(const Parameter& parameter) const;
   absl::StatusOr<Tensor> Load(const Parameter& parameter) const;
-  // Adds `adapter`, unless that is null.
+  // The parameter's tensors in the hub's files. Both add `adapter`, unless that is null.
+  std::vector<ExportedTensor> BaseTensors(const Parameter& parameter,
+                                          const lora::Adapter* adapter) const;
   absl::Status ReadBase(const Parameter& parameter, const lora::Adapter* adapter,
-                        const ByteConsumer& consume) const;
+                        parallel::Range range, const ByteConsumer& consume) const;
 
   CheckpointReader& reader_;
   const Model& model_;

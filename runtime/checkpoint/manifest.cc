@@ -61,6 +61,13 @@ Manifest::Tensor ReadManifestTensor(const nlohmann::json& entry) {
       throw std::invalid_argument("a dimension is out of range");
     tensor.dimension = static_cast<int>(dimension);
   }
+  if (entry.contains("stack")) {
+    const nlohmann::json& stack = entry["stack"];
+    tensor.stack = {ReadCount(stack.at(0)), stack.at(1), stack.at(2)};
+    if (!tensor.stack.Divides(tensor.shape)) {
+      throw std::invalid_argument("a tensor cannot be cut into the matrices of its stack");
+    }
+  }
   for (const nlohmann::json& piece : entry.at("pieces")) tensor.pieces.push_back(ReadPiece(piece));
   if (tensor.has_columns() && (tensor.shape.rank() != 2 || tensor.dimension != 0)) {
     throw std::invalid_argument("only a matrix that was saved by rows can have ranges of columns");
@@ -106,8 +113,9 @@ int64_t Manifest::Tensor::RowBytesOf(const Piece& piece) const {
 int Manifest::version() const {
   int version = base.empty() ? 1 : 2;
   for (const auto& [name, tensor] : tensors) {
-    if (tensor.has_columns()) return 3;
-    if (tensor.dimension > 0) version = 2;
+    if (tensor.stack) return 4;
+    if (tensor.has_columns()) version = 3;
+    if (tensor.dimension > 0) version = std::max(version, 2);
   }
   return version;
 }
@@ -169,6 +177,9 @@ std::string Manifest::Encode() const {
                             {"shape", std::vector(extents.begin(), extents.end())},
                             {"pieces", std::move(pieces)}};
     if (tensor.dimension > 0) entry["dimension"] = tensor.dimension;
+    if (const Parameter::Stack& stack = tensor.stack) {
+      entry["stack"] = {stack.count, stack.prefix, stack.suffix};
+    }
     add_line(name, entry);
   }
   text += "}";

@@ -7,6 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "tessera/autograd/parallel/slice.h"
+#include "tessera/autograd/parameter.h"
 #include "tessera/tensor/dtype.h"
 #include "tessera/tensor/shape.h"
 
@@ -14,7 +15,7 @@ namespace tessera {
 
 struct Manifest {
   static constexpr const char* kFileName = "manifest.json";
-  static constexpr int kNewestVersion = 3;
+  static constexpr int kNewestVersion = 4;
   static constexpr int64_t kBlockBytes = kMiB;
   static constexpr int64_t kMostBytes = 256 * kMiB;
   static constexpr int64_t kMostHeadBytes = 128 * kMiB;
@@ -42,7 +43,9 @@ struct Manifest {
     DType dtype = kFloat32;
     Shape shape;
     std::vector<Piece> pieces;
-    int dimension = 0;  // As in `LocalRows`.
+    // Both as in `LocalRows`.
+    int dimension = 0;
+    Parameter::Stack stack;
 
     int64_t rows() const { return shape.rank() == 0 ? 1 : shape[dimension]; }
     int64_t row_elements() const { return rows() == 0 ? 0 : shape.elements() / rows(); }

@@ -112,7 +112,7 @@ Manifest Outline(const TrainingState& state, const std::string& file) {
   Manifest manifest;
   for (const StateTensor& tensor : state.tensors) {
     auto& entry = manifest.tensors[tensor.name] = {
-        tensor.local.rows.dtype(), tensor.shape, {}, tensor.local.dimension};
+        tensor.local.rows.dtype(), tensor.shape, {}, tensor.local.dimension, tensor.local.stack};
     if (!WritesRows(tensor)) continue;
     const TensorRegion region = *TensorRegion::Of(tensor);
     for (const auto [first, count] : region.rows) {

@@ -52,6 +52,7 @@ std::string AsJson(const Answer& answer) {
                    {"kernels", kernels},
                    {"misaligned_gemms", plan.step.misaligned_gemms},
                    {"parameters", plan.parameters.all},
+                   {"active_parameters", plan.parameters.active},
                    {"trainable_parameters", plan.parameters.trainable},
                    {"device", NameOf(setting.kind)},
                    {"ranks", setting.ranks},

@@ -27,6 +27,56 @@ Tensor Checked(const Variable& result, const Shape& shape, const optim::Rule& ru
   return ops::Cast(result, kFloat32).tensor();
 }
 
+// Returns the rule's direction, and writes its new state into the tensors that `matrix` came with.
+Tensor Apply(const optim::MatrixRule& rule, optim::Matrix& matrix) {
+  const Shape shape = matrix.gradient.shape();
+  const Tensor update_number = matrix.update_number.tensor();
+  std::vector<Tensor> state;
+  state.reserve(matrix.state.size());
+  for (const Variable& each : matrix.state) state.push_back(each.tensor());
+  // A result may be one of the old tensors, such as last step's momentum, which is about to change.
+  const auto apart_from_state = [&](Tensor tensor) {
+    if (std::ranges::count(state, tensor.storage(), &Tensor::storage) == 0) return tensor;
+    Tensor copy = Tensor::EmptyLike(tensor);
+    Launch(kernels::Copy{tensor, copy});
+    return copy;
+  };
+
+  Tensor direction =
+      apart_from_state(Checked(rule.Direction(matrix), shape, rule, "its direction"));
+  TESSERA_CHECK(matrix.state.size() == state.size(), "the rule ", rule.settings().name,
+                " changed the number of its state tensors");
+  std::vector<Segment> changes;
+  for (size_t i = 0; i < state.size(); ++i) {
+    const Tensor value = Checked(matrix.state[i], state[i].shape(), rule, "its state");
+    if (!value.Aliases(state[i])) changes.push_back({apart_from_state(value), state[i]});
+  }
+  for (const auto& [value, old] : changes) {
+    Launch(kernels::CopyIfUpdated{update_number, value, old});
+  }
+  return direction;
+}
+
+// `Apply` for each matrix of a stack. The directions take the place of the gradients.
+Tensor ApplyToEach(const optim::MatrixRule& rule, const Parameter::Stack& stack,
+                   const optim::Matrix& whole) {
+  const Shape shape = stack.MatrixShape(whole.gradient.shape());
+  const std::vector<Shape> state_shapes = rule.StateShapes(shape);
+  for (int64_t i = 0; i < stack.count; ++i) {
+    const Tensor rows = whole.gradient.tensor().Narrow(i * shape[0], shape[0]);
+    optim::Matrix matrix = whole;
+    matrix.name = stack.NameOf(i);
+    matrix.gradient = rows;
+    if (whole.weights) matrix.weights = whole.weights.tensor().Narrow(i * shape[0], shape[0]);
+    for (size_t j = 0; j < state_shapes.size(); ++j) {
+      matrix.state[j] = whole.state[j].tensor().Narrow(i, 1).Reshape(state_shapes[j]);
+    }
+    const Tensor direction = Apply(rule, matrix);
+    if (!direction.Aliases(rows)) Launch(kernels::Copy{direction, rows});
+  }
+  return whole.gradient.tensor();
+}
+
 }  // namespace
 
 MatrixExchange::MatrixExchange(Mesh& mesh, const std::vector<RuleState>& states, bool offloads)
@@ -38,8 +88,12 @@ MatrixExchange::MatrixExchange(Mesh& mesh, const std::vector<RuleState>& states,
     for (const RuleState::Entry& entry : state.entries()) {
       Item& item = items_.emplace_back(Item{rule, &state.group(), entry});
       const NameScope scope(MakeName(item.parameter().name()));
-      item.state_shapes = rule->StateShapes(item.parameter().shape());
-      costs.push_back(rule->Cost(item.parameter().shape()));
+      const Parameter::Stack& stack = item.parameter().stack();
+      const Shape matrix = stack.MatrixShape(item.parameter().shape());
+      for (const Shape& shape : rule->StateShapes(matrix)) {
+        item.state_shapes.push_back(stack ? shape.Prepend(stack.count) : shape);
+      }
+      costs.push_back(rule->Cost(matrix) * static_cast<double>(stack ? stack.count : 1));
     }
   }
   rounds_ = AssignOwners(costs, mesh.world().size());
@@ -184,28 +238,9 @@ void MatrixExchange::Compute(Round& round, const Tensor& update_numbers,
                        .update_number = update_number.Reshape({}),
                        .compute_dtype = item->group->weights().unsharded(index).dtype()};
 
-  const Variable direction = item->rule->Direction(matrix);
   round.gradient =
-      item->ToExchangeOrder(Checked(direction, parameter.shape(), *item->rule, "its direction"));
-  TESSERA_CHECK(matrix.state.size() == round.state.size(), "the rule ", item->rule->settings().name,
-                " changed the number of its state tensors");
-  // A result may be one of the old tensors, such as last step's momentum, which is about to change.
-  const auto apart_from_state = [&](Tensor tensor) {
-    if (std::ranges::count(round.state, tensor.storage(), &Tensor::storage) == 0) return tensor;
-    Tensor copy = Tensor::EmptyLike(tensor);
-    Launch(kernels::Copy{tensor, copy});
-    return copy;
-  };
-  round.gradient = apart_from_state(round.gradient);
-  std::vector<Segment> changes;
-  for (size_t i = 0; i < round.state.size(); ++i) {
-    const Tensor value = Checked(matrix.state[i], item->state_shapes[i], *item->rule, "its state");
-    if (!value.Aliases(round.state[i]))
-      changes.push_back({apart_from_state(value), round.state[i]});
-  }
-  for (const auto& [value, state] : changes) {
-    Launch(kernels::CopyIfUpdated{update_number, value, state});
-  }
+      item->ToExchangeOrder(parameter.stack() ? ApplyToEach(*item->rule, parameter.stack(), matrix)
+                                              : Apply(*item->rule, matrix));
 }
 
 // An owner scatters to all replicas.
@@ -254,9 +289,9 @@ std::vector<uint64_t> MatrixExchange::WorkOfRanks() const {
   for (const Item& item : items_) {
     const uint64_t rule = rules.try_emplace(item.rule, rules.size()).first->second;
     kinds.push_back(kernels::Mix(
-        rule,
-        absl::StrCat(item.group->weights().unsharded(item.entry.index).Describe(), " along ",
-                     item.layout().dimension(), " of ", item.parameter().shape().ToString())));
+        rule, absl::StrCat(item.group->weights().unsharded(item.entry.index).Describe(), " along ",
+                           item.layout().dimension(), " of ", item.parameter().shape().ToString(),
+                           " in ", item.parameter().stack().count)));
   }
   std::vector<uint64_t> work(mesh_.world().size());
   for (const std::vector<int>& round : rounds_) {

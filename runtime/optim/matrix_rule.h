@@ -24,6 +24,8 @@ struct Matrix {
 // Each parameter has one owner among all ranks. The owner gets its gradient by all-to-all, keeps
 // its state, and calls `Direction`, while the next matrix is on its way. The result is scattered
 // back, and every rank computes weights -= lr * (direction + weight_decay * weights).
+//
+// A `Parameter::Stack` has one owner too, but the rule sees only its matrices, one at a time.
 class MatrixRule : public Rule {
  public:
   explicit MatrixRule(std::string name, bool needs_weights = false)
