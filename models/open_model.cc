@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "absl/strings/str_join.h"
+#include "tessera/models/decoder/decoder.h"
 #include "tessera/models/hub/architectures.h"
 #include "tessera/models/hub/weights.h"
 #include "tessera/models/presets.h"
@@ -101,9 +102,8 @@ absl::Status AddWeights(const std::filesystem::path& folder, ModelSource& source
   return absl::OkStatus();
 }
 
-}  // namespace
-
-absl::StatusOr<ModelSource> OpenModel(const std::string& source, const OpenOptions& options) {
+absl::StatusOr<ModelSource> OpenPresetOrFolder(const std::string& source,
+                                               const OpenOptions& options) {
   if (const Preset* preset = FindPreset(source)) {
     TESSERA_ASSIGN_OR_RETURN(ModelSource opened,
                              FromConfig(preset->config, source, options.dropout));
@@ -126,6 +126,33 @@ absl::StatusOr<ModelSource> OpenModel(const std::string& source, const OpenOptio
   if (options.config_only) return opened;
   TESSERA_RETURN_IF_ERROR(ReadTokenizerFiles(folder, opened));
   if (!options.without_weights) TESSERA_RETURN_IF_ERROR(AddWeights(folder, opened));
+  return opened;
+}
+
+absl::Status ChooseRouterLoss(std::optional<double> given, const std::string& name,
+                              ModelSource& source) {
+  const std::unique_ptr<LanguageModel> first = source.build();
+  const auto* decoder = dynamic_cast<const Decoder*>(first.get());
+  if (decoder == nullptr || !decoder->config().router_loss) {
+    if (given.value_or(0) == 0) return absl::OkStatus();
+    return Refusal("--router-loss is for a mixture of experts, and ", name, " has no experts");
+  }
+  const DecoderConfig& config = decoder->config();
+  const bool is_on = source.weight_files.empty() || config.fine_tunes_with_router_loss;
+  source.router_loss = given.value_or(is_on ? *config.router_loss : 0);
+  source.build = [build = source.build, coefficient = *source.router_loss] {
+    std::unique_ptr<LanguageModel> model = build();
+    dynamic_cast<Decoder&>(*model).set_router_loss(coefficient);
+    return model;
+  };
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<ModelSource> OpenModel(const std::string& source, const OpenOptions& options) {
+  TESSERA_ASSIGN_OR_RETURN(ModelSource opened, OpenPresetOrFolder(source, options));
+  TESSERA_RETURN_IF_ERROR(ChooseRouterLoss(options.router_loss, source, opened));
   return opened;
 }
 

@@ -30,12 +30,17 @@ struct ModelSource {
 
   std::vector<std::string> unused_weight_files;  // Shards beside a model.safetensors, which wins.
   std::vector<std::string> warnings;
+  // The coefficient of the load-balancing loss in the models that it builds, if they have experts.
+  std::optional<double> router_loss;
 };
 
 struct OpenOptions {
   std::optional<float> dropout;  // Overrides the config's.
   bool config_only = false;      // Leaves any weights and tokenizer alone.
   bool without_weights = false;  // Leaves only the weights alone.
+  // For a model with experts. If unset, it is the config's "router_aux_loss_coef"; but with weights
+  // it is 0 unless "output_router_logits" is true, as in transformers.
+  std::optional<double> router_loss;
 };
 
 // `source` is a preset's name or a folder; "./tiny" is always a folder.

@@ -1,5 +1,7 @@
 #include "tessera/models/parallel_plans.h"
 
+#include <algorithm>
+
 #include "tessera/models/decoder/decoder.h"
 #include "tessera/models/gpt2.h"
 
@@ -9,8 +11,7 @@ namespace {
 Plan DecoderPlan(const DecoderConfig& config) {
   const Section queries{.heads = config.heads};
   const Section keys{.heads = config.key_value_heads, .query_heads = config.heads};
-  Plan plan = {RowWise("embed_tokens"), RowWise("o_proj"), RowWise("down_proj"),
-               ColumnWise("lm_head")};
+  Plan plan = {RowWise("embed_tokens"), RowWise("o_proj"), ColumnWise("lm_head")};
   if (config.joined_query_key_value) {
     plan.push_back(ColumnWise("qkv_proj", {queries, keys, keys}));
   } else {
@@ -20,6 +21,11 @@ Plan DecoderPlan(const DecoderConfig& config) {
   if (config.query_key_norm == QueryKeyNorm::kAcrossHeads) {
     plan.insert(plan.end(), {ColumnWise("q_norm", {queries}), ColumnWise("k_norm", {keys})});
   }
+  // Any other MLP, such as one of experts, keeps whole parameters.
+  if (std::ranges::all_of(config.blocks, [](const auto& block) { return block.mlp != nullptr; })) {
+    return plan;
+  }
+  plan.push_back(RowWise("down_proj"));
   if (config.joined_gate) {
     plan.push_back(ColumnWise("gate_up_proj", {Section(), Section()}));
   } else {

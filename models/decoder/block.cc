@@ -17,8 +17,8 @@ DecoderBlock::DecoderBlock(const Place& place, const DecoderConfig& config,
       attention_norms_(*this, config, config.attention_norms),
       attention_(Child("self_attn"), config, block),
       mlp_norms_(*this, config, config.mlp_norms),
-      mlp_(block.mlp ? block.mlp(Child("mlp"), config)
-                     : std::make_unique<GatedMlp>(Child("mlp"), config)) {}
+      mlp_(block.mlp ? block.mlp(Child(block.mlp_name), config)
+                     : std::make_unique<GatedMlp>(Child(block.mlp_name), config)) {}
 
 Variable DecoderBlock::AddSublayer(const Variable& x, Norms& norms, Sublayer sublayer) const {
   // With nothing in between, the sublayer's last GEMM adds the residual.

@@ -29,6 +29,7 @@ struct BlockConfig {
   std::optional<size_t> rope = 0;  // An index into `DecoderConfig::ropes`; unset for NoPE.
   // If set, it makes the layer that replaces `GatedMlp`.
   std::function<std::unique_ptr<FeedForward>(const Place&, const DecoderConfig&)> mlp;
+  std::string mlp_name = "mlp";
 };
 
 // The module names of the norms around attention or the MLP. An empty name means no norm.
@@ -71,6 +72,10 @@ struct DecoderConfig {
   ops::Nonlinearity nonlinearity = ops::Nonlinearity::kSilu;
   bool joined_gate = false;  // One "gate_up_proj" instead of two layers.
   bool mlp_bias = false;
+
+  // The coefficient of the experts' load-balancing loss; set if any block has experts.
+  std::optional<double> router_loss;
+  bool fine_tunes_with_router_loss = false;  // Whether it also applies to loaded weights.
 };
 
 }  // namespace tessera

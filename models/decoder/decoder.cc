@@ -1,5 +1,7 @@
 #include "tessera/models/decoder/decoder.h"
 
+#include "tessera/autograd/moe/balancing_loss.h"
+
 namespace tessera {
 
 Decoder::Decoder(const DecoderConfig& config)
@@ -36,12 +38,14 @@ Variable Decoder::Embed(const Tensor& tokens) {
 
 Loss Decoder::Forward(const Batch& batch) {
   const std::vector<Tensor> tables = RopeTables(batch);
+  moe::BalancingLoss balancing(batch["targets"]);
   Variable x = Embed(batch["tokens"]);
   for (size_t i = 0; i < blocks_.size(); ++i) {
     const std::optional<size_t> rope = config_.blocks[i].rope;
     x = blocks_[i](x, {rope ? tables[*rope] : Tensor(), batch.Find("documents")});
   }
-  return head_(norm_(x), batch["targets"]);
+  Loss loss = head_(norm_(x), batch["targets"]);
+  return balancing.AddTo(std::move(loss), config_.router_loss.value_or(0));
 }
 
 }  // namespace tessera

@@ -18,6 +18,7 @@ class Decoder : public LanguageModel {
 
   std::vector<Module*> blocks() override { return blocks_.children(); }
   const DecoderConfig& config() const { return config_; }
+  void set_router_loss(double coefficient) { config_.router_loss = coefficient; }
   int64_t vocabulary() const override { return config_.vocabulary; }
   std::optional<int64_t> most_positions() const override { return std::nullopt; }
 

@@ -13,10 +13,12 @@ DecoderConfig ReadGemma3(ConfigReader& in);
 Gpt2Config ReadGpt2(ConfigReader& in);
 DecoderConfig ReadLlama(ConfigReader& in);
 DecoderConfig ReadMistral(ConfigReader& in);
+DecoderConfig ReadMixtral(ConfigReader& in);
 DecoderConfig ReadOlmo2(ConfigReader& in);
 DecoderConfig ReadPhi3(ConfigReader& in);
 DecoderConfig ReadQwen2(ConfigReader& in);
 DecoderConfig ReadQwen3(ConfigReader& in);
+DecoderConfig ReadQwen3Moe(ConfigReader& in);
 DecoderConfig ReadSmolLm3(ConfigReader& in);
 
 }  // namespace tessera

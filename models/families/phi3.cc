@@ -20,10 +20,7 @@ DecoderConfig ReadPhi3(ConfigReader& in) {
                                       {"longrope", RopeType::kLongRope},
                                       {"su", RopeType::kLongRope},
                                       {"yarn", RopeType::kLongRope}}})};
-  const bool slides = in.Has("sliding_window");
-  RequireLayerType(in, slides ? kSlidingAttention : kFullAttention,
-                   "Phi-3 goes by \"sliding_window\" alone");
-  ReadWindows(in, config, [&](int64_t /*layer*/) { return slides; });
+  ReadOneWindow(in, config, "Phi-3", in.Has("sliding_window"));
   return config;
 }
 

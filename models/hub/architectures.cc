@@ -24,6 +24,7 @@ absl::StatusOr<std::unique_ptr<LanguageModel>> BuildModel(ConfigReader& config) 
       {"gemma2", Build<Decoder, ReadGemma2>},   {"gemma3_text", Build<Decoder, ReadGemma3>},
       {"phi3", Build<Decoder, ReadPhi3>},       {"olmo2", Build<Decoder, ReadOlmo2>},
       {"smollm3", Build<Decoder, ReadSmolLm3>}, {"ministral", Build<Decoder, ReadMistral>},
+      {"mixtral", Build<Decoder, ReadMixtral>}, {"qwen3_moe", Build<Decoder, ReadQwen3Moe>},
       {"gpt2", Build<Gpt2, ReadGpt2>},
   };
   config.Require(config.Has("model_type"), "\"model_type\" is missing");

@@ -139,6 +139,14 @@ std::vector<int> ConfigReader::Bits(const std::string& key, size_t count) {
   return items;
 }
 
+std::vector<int64_t> ConfigReader::Integers(const std::string& key) {
+  return Read<std::vector<int64_t>>(
+      key, std::vector<int64_t>(), "a list of whole numbers", [](const Json& list) {
+        return list.is_array() &&
+               std::all_of(list.begin(), list.end(), std::mem_fn(&Json::is_number_integer));
+      });
+}
+
 bool ConfigReader::AllAre(const std::string& key, const std::string& text) const {
   const Json* list = Find(key);
   return list == nullptr ||

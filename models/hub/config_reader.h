@@ -60,6 +60,8 @@ class ConfigReader {
                                    const std::vector<std::string>& choices);
   // Of 0 and 1. The file may have more.
   std::vector<int> Bits(const std::string& key, size_t count);
+  // Of any length; empty if it is absent.
+  std::vector<int64_t> Integers(const std::string& key);
   // Whether a list has nothing but `text` in it, or is absent.
   bool AllAre(const std::string& key, const std::string& text) const;
   // The keys of an object; none if it is absent.

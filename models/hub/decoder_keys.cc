@@ -59,6 +59,13 @@ void ReadWindows(ConfigReader& in, DecoderConfig& config, absl::FunctionRef<bool
   }
 }
 
+void ReadOneWindow(ConfigReader& in, DecoderConfig& config, const std::string& family,
+                   bool slides) {
+  RequireLayerType(in, slides ? kSlidingAttention : kFullAttention,
+                   family + " goes by \"sliding_window\" alone");
+  ReadWindows(in, config, [&](int64_t /*layer*/) { return slides; });
+}
+
 void RequireLayerType(ConfigReader& in, const std::string& type, const std::string& reason) {
   in.Require(in.AllAre("layer_types", type),
              absl::StrCat("\"layer_types\" must all be ", type, ", because ", reason));

@@ -33,6 +33,9 @@ void ReadAttentionBias(ConfigReader& in, DecoderConfig& config);
 // those whose index `slides`. A window that no block uses is not read.
 void ReadWindows(ConfigReader& in, DecoderConfig& config, absl::FunctionRef<bool(int64_t)> slides);
 
+// For a family that ignores "layer_types": all blocks have "sliding_window", or none.
+void ReadOneWindow(ConfigReader& in, DecoderConfig& config, const std::string& family, bool slides);
+
 // For a model whose blocks all have this `type`: refuses "layer_types" that say otherwise.
 void RequireLayerType(ConfigReader& in, const std::string& type, const std::string& reason);
 

@@ -106,10 +106,10 @@ Init::Reader CheckingCopy(const StoredTensor& embedding, const StoredTensor& hea
   };
 }
 
-absl::Status Attach(const Parameter& parameter, bool is_tied, StoredTensors& tensors,
-                    const fs::path& folder) {
+// Removes a tensor from `tensors`, and checks it.
+absl::StatusOr<StoredTensor> Take(const std::string& name, const Shape& shape, bool is_tied,
+                                  StoredTensors& tensors, const fs::path& folder) {
   // A model saved without its head lacks the first part of each name.
-  const std::string& name = parameter.name();
   auto entry = tensors.extract(name);
   if (entry.empty()) entry = tensors.extract(name.substr(name.find('.') + 1));
   if (entry.empty() && is_tied) entry = tensors.extract(kHeadName);
@@ -118,14 +118,53 @@ absl::Status Attach(const Parameter& parameter, bool is_tied, StoredTensors& ten
                    ", which config.json calls for");
   }
   const StoredTensor& stored = entry.mapped();
-  if (!std::ranges::equal(stored.extents, parameter.shape().extents())) {
+  if (!std::ranges::equal(stored.extents, shape.extents())) {
     return Refusal(stored.file->name(), ": ", name, " has shape [",
                    absl::StrJoin(stored.extents, ", "), "], but config.json calls for ",
-                   parameter.shape().ToString());
+                   shape.ToString());
   }
   if (!stored.is_floating()) {
     return Refusal(stored.file->name(), ": ", name, " is ", stored.dtype, ", not F32, F16 or BF16");
   }
+  return stored;
+}
+
+// Reads matrices of `elements` each as if they were one.
+Init::Reader Concatenated(std::vector<StoredTensor> matrices, int64_t elements) {
+  return [matrices = std::make_shared<const std::vector<StoredTensor>>(std::move(matrices)),
+          elements](int64_t first, std::span<float> values) -> absl::Status {
+    while (!values.empty()) {
+      const int64_t count = std::min(elements - first % elements, std::ssize(values));
+      TESSERA_RETURN_IF_ERROR(
+          matrices->at(first / elements).Read(first % elements, values.first(count)));
+      first += count;
+      values = values.subspan(count);
+    }
+    return absl::OkStatus();
+  };
+}
+
+absl::Status AttachStack(const Parameter& parameter, StoredTensors& tensors,
+                         const fs::path& folder) {
+  const Parameter::Stack& stack = parameter.stack();
+  const Shape shape = stack.MatrixShape(parameter.shape());
+  std::vector<StoredTensor> matrices(stack.count);
+  std::set<std::string> files;
+  for (int64_t i = 0; i < stack.count; ++i) {
+    TESSERA_ASSIGN_OR_RETURN(matrices[i],
+                             Take(stack.NameOf(i), shape, /*is_tied=*/false, tensors, folder));
+    files.insert(matrices[i].file->name());
+  }
+  parameter.set_init(Init::From(Concatenated(std::move(matrices), shape.elements()),
+                                absl::StrJoin(files, " and ")));
+  return absl::OkStatus();
+}
+
+absl::Status Attach(const Parameter& parameter, bool is_tied, StoredTensors& tensors,
+                    const fs::path& folder) {
+  if (parameter.stack()) return AttachStack(parameter, tensors, folder);
+  TESSERA_ASSIGN_OR_RETURN(const StoredTensor stored,
+                           Take(parameter.name(), parameter.shape(), is_tied, tensors, folder));
   Init::Reader reader = std::bind_front(&StoredTensor::Read, stored);
   if (is_tied && tensors.contains(kHeadName)) {
     reader = CheckingCopy(stored, tensors.extract(kHeadName).mapped());

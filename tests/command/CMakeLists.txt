@@ -33,6 +33,7 @@ endfunction()
 
 file(GLOB files CONFIGURE_DEPENDS test_*.py)
 file(GLOB transformers_files CONFIGURE_DEPENDS
+  test_experts_twins.py
   test_families.py test_hub.py test_peft.py test_prepare_*.py test_tensorboard.py)
 list(REMOVE_ITEM files ${transformers_files})
 foreach(file IN LISTS files)

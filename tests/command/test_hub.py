@@ -24,7 +24,11 @@ def download(name):
 
 def loss_in_transformers(folder, tokens, labels=None):
     model, loading = transformers.AutoModelForCausalLM.from_pretrained(
-        folder, dtype=torch.float32, attn_implementation="eager", output_loading_info=True
+        folder,
+        dtype=torch.float32,
+        attn_implementation="eager",
+        experts_implementation="eager",  # Its grouped GEMM refuses odd widths.
+        output_loading_info=True,
     )
     assert not loading["missing_keys"]
     tokens = torch.as_tensor(tokens).long()

@@ -32,6 +32,11 @@ def phi3(**keys):
     return without(config("phi3", pad_token_id=SPACE), "head_dim") | heads | keys
 
 
+def sparse(model_type, **keys):
+    """The grouped GEMM that transformers would use for the experts has no float64."""
+    return config(model_type, experts_implementation="eager", **keys)
+
+
 # With the keys of transformers 4, as the released models have them.
 FAMILIES = {
     "llama": config("llama", rope_theta=100.0, rope_scaling=YARN, sliding_window=5),
@@ -65,6 +70,17 @@ FAMILIES = {
     "phi3": phi3(sliding_window=13, rope_scaling={"type": "longrope"} | FACTORS, **{ORIGINAL: 31}),
     "olmo2": config("olmo2"),
     "smollm3": config("smollm3", num_hidden_layers=5, pad_token_id=SPACE),
+    "mixtral": sparse("mixtral", num_local_experts=5, sliding_window=7),
+    "qwen3_moe": sparse(
+        "qwen3_moe",
+        num_hidden_layers=3,
+        num_experts=7,
+        num_experts_per_tok=3,
+        moe_intermediate_size=13,
+        norm_topk_prob=True,
+        mlp_only_layers=[1],
+        sliding_window=5,
+    ),
 }
 
 # Each family's other keys and defaults.
@@ -149,6 +165,19 @@ VARIANTS = {
     "smollm3-interval": config(
         "smollm3", no_rope_layer_interval=2, sliding_window=5, pad_token_id=None
     ),
+    "mixtral-defaults": sparse("mixtral", hidden_act="gelu", tie_word_embeddings=True),
+    "qwen3-moe-sparse-step": sparse(
+        "qwen3_moe",
+        num_hidden_layers=4,
+        num_local_experts=10,
+        moe_intermediate_size=5,
+        decoder_sparse_step=2,
+        use_sliding_window=True,
+        sliding_window=5,
+        max_window_layers=3,
+        attention_bias=True,
+    ),
+    "qwen3-moe-no-experts": sparse("qwen3_moe", num_experts=0),
 }
 
 

@@ -15,7 +15,9 @@ std::vector<Flag> LanguageFlags::List() {
       TextFlag("model", "DIR|PRESET", "A Hugging Face folder, or one of " + PresetNames(), model),
       FilesFlag("data", "Text, whose bytes are the tokens, or token files", data),
       FilesFlag("eval-data", "The same, to evaluate on", eval_data),
-      NumberFlag("dropout", "Overrides the model's probabilities", dropout, {.high = 0.999})};
+      NumberFlag("dropout", "Overrides the model's probabilities", dropout, {.high = 0.999}),
+      NumberFlag("router-loss", "The coefficient of the experts' load-balancing loss (the model's)",
+                 router_loss, {.high = 1e6})};
   for (Flag& flag : flags) flag.may_change = true;  // Files may move; their contents are compared.
   flags.front().show = [this] {
     return model.empty() ? "" : TomlString(IsPreset(model) ? model : AbsolutePath(model));
@@ -40,7 +42,9 @@ absl::StatusOr<Task> OpenLanguageTask(LanguageFlags& flags, Purpose purpose,
   TESSERA_ASSIGN_OR_RETURN(const ModelSource source,
                            OpenModel(flags.model, {.dropout = flags.dropout,
                                                    .config_only = purpose == Purpose::kPlan,
-                                                   .without_weights = !request.reads_weights}));
+                                                   .without_weights = !request.reads_weights,
+                                                   .router_loss = flags.router_loss}));
+  flags.router_loss = source.router_loss;
   Task task{
       .model = [build = source.build](const auto& /*mesh*/) { return build(); },
       .lr = source.learning_rate,

@@ -13,6 +13,7 @@ struct LanguageFlags {
   std::optional<double> dropout;
   std::vector<double> data_weights;
   std::optional<int64_t> document_end;
+  std::optional<double> router_loss;
 
   // They point into this object.
   std::vector<Flag> List();
