@@ -9,6 +9,7 @@ tessera_objects(autograd
   layers/convolution.cc ops/convolution.cc ops/join.cc ops/pad.cc ops/sort.cc
   layers/embedding.cc layers/norm.cc layers/output_head.cc ops/dropout_mask.cc
   moe/balancing_loss.cc moe/expert_mlp.cc moe/experts.cc moe/sorted_choices.cc moe/sparse_mlp.cc
+  moe/exchange_schedule.cc moe/token_exchange.cc
   parallel/apply.cc parallel/context_attention.cc parallel/group.cc parallel/layers.cc
   parallel/sections.cc parallel/slice.cc parallel/token_split.cc)
 tessera_include(tessera_core autograd)

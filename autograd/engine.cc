@@ -36,7 +36,7 @@ class BackwardPass {
     CollectSteps();
   }
 
-  bool splits_tokens() const { return std::ranges::any_of(traces_, &Trace::splits_tokens); }
+  bool exchanges_tokens() const { return std::ranges::any_of(traces_, &Trace::exchanges_tokens); }
 
   // With no `seed` gradient, hooks still fire, but only the nodes that must always run do so.
   void Run(Tensor seed, const BackwardEnd& end) {
@@ -156,7 +156,7 @@ void Loss::Backward() const {
 void Loss::SkipBackward() const {
   BackwardPass pass(*this);
   pass.Run(
-      pass.splits_tokens() ? Tensor::Full(sum.device(), sum.shape(), sum.dtype(), 0) : Tensor(),
+      pass.exchanges_tokens() ? Tensor::Full(sum.device(), sum.shape(), sum.dtype(), 0) : Tensor(),
       {.loss = this});
 }
 

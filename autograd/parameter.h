@@ -20,7 +20,7 @@ class ParameterOwner {
   virtual ~ParameterOwner() = default;
 };
 
-// How the ranks of a tensor-parallel group divide a parameter.
+// How the ranks of a tensor- or expert-parallel group divide a parameter.
 struct ParameterSplit {
   std::vector<parallel::Slice> slices;  // By rank; none if the parameter is not split.
   int rank = 0;
@@ -99,8 +99,8 @@ class Parameter {
   // See `Module::AddBuffer`.
   bool is_buffer() const { return state_->is_buffer; }
 
-  // For use in ops. Throws if the parameter has no memory. Under tensor parallelism it may be only
-  // this rank's slice, whereas `shape` is always that of the whole.
+  // For use in ops. Throws if the parameter has no memory. Under tensor or expert parallelism it
+  // may be only this rank's slice, whereas `shape` is always that of the whole.
   Variable value() const;
   operator Variable() const { return value(); }  // NOLINT(google-explicit-constructor)
 

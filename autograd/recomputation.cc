@@ -22,8 +22,8 @@ constexpr const char* kRanDifferently = "a recomputed module ran other ops than 
 // Not a std::exception, so that a model's handlers for errors let it pass.
 struct ReplayComplete {};
 
-// Grows with everything that other ranks may depend on. The ranks of a context- or tensor-parallel
-// group save the same tensors, so they stop together.
+// Grows with everything that other ranks may depend on. The ranks of a `parallel::Group`
+// save the same tensors, so they stop together.
 int64_t Effects() {
   return hooked_calls + internal::SideStreamOperations() - internal::Offloader::Copies() -
          parallel::Group::Operations();

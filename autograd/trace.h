@@ -27,7 +27,7 @@ struct Trace {
   std::vector<Call> calls;  // Only those with hooks, recomputation or offloading.
   std::vector<std::shared_ptr<void>> kept_for_backward;
   int64_t activation_inputs = 0;  // See `Recomputation::ThinOut`.
-  bool splits_tokens = false;     // Its backward has collectives of activations.
+  bool exchanges_tokens = false;  // Its backward has collectives of activations.
 
   // This thread's; null outside any module call.
   static std::shared_ptr<Trace>& Current();

@@ -27,12 +27,18 @@ absl::StatusOr<std::shared_ptr<Mesh>> Mesh::Create(std::shared_ptr<World> world,
                    options.replicas > 1 ? " in each of the --replicas" : "", ", which is ",
                    replica);
   }
+  if (options.expert < 1 || replica % options.expert != 0) {
+    return Refusal("--expert-parallel ", options.expert, " must divide the number of ranks",
+                   options.replicas > 1 ? " in each of the --replicas" : "", ", which is ",
+                   replica);
+  }
   std::shared_ptr<Mesh> mesh(new Mesh(std::move(world), std::move(device), options));
   mesh->CreateStreams();
   for (const auto& [size, stride, traffic] :
        {std::tuple(ranks, 1, Traffic::kParameters),
         {options.context, options.tensor, Traffic::kActivations},
-        {options.tensor, 1, Traffic::kActivations}}) {
+        {options.tensor, 1, Traffic::kActivations},
+        {options.expert, 1, Traffic::kActivations}}) {
     TESSERA_RETURN_IF_ERROR(mesh->Connect(size, stride, traffic).status());
   }
   return mesh;
@@ -45,7 +51,7 @@ Mesh::Mesh(std::shared_ptr<World> world, std::shared_ptr<Device> device, MeshOpt
 // any rank's NCCL cannot see to that, one stream does. Memory is the same either way.
 void Mesh::CreateStreams() {
   const bool has_replicas = options_.replicas > 1;
-  const bool splits_tokens = options_.context * options_.tensor > 1;
+  const bool splits_tokens = options_.context * options_.tensor > 1 || options_.expert > 1;
   int64_t needs_one_stream = 0;
   if (device_->kind() == DeviceKind::kCuda && !device_->traits().dry && world_->size() > 1) {
     needs_one_stream = NcclOrdersLaunches(has_replicas || splits_tokens) ? 0 : 1;

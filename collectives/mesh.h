@@ -37,6 +37,8 @@ struct MeshOptions {
   // The ranks that split each sequence, and those that split each layer; see runtime/parallel.h.
   int context = 1;
   int tensor = 1;
+  // The adjacent ranks over which a layer's experts are placed, whatever their other coordinates.
+  int expert = 1;
   // The tensors of a collective that have fewer bytes than this for each rank are copied into one
   // NCCL call. If unset, it is 1 MiB for GPUs that reach over more than 8 ranks, and otherwise 0.
   std::optional<int64_t> coalesce_below;
@@ -55,7 +57,7 @@ class Mesh {
   World& world() const { return *world_; }
   Device& device() const { return *device_; }
   const MeshOptions& options() const { return options_; }
-  // Runs the collectives of all these process groups but `context` and `tensor`, in program order.
+  // Runs the collectives of these process groups in program order, but for the last three.
   Stream& stream() { return streams_.front(); }
 
   // Ranks that differ only in their context and tensor coordinates take the same samples.
@@ -76,6 +78,7 @@ class Mesh {
     return Group(options_.context, options_.tensor, Traffic::kActivations);
   }
   Communicator& tensor() { return Group(options_.tensor, 1, Traffic::kActivations); }
+  Communicator& expert() { return Group(options_.expert, 1, Traffic::kActivations); }
 
  private:
   using Traffic = internal::Traffic;

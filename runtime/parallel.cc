@@ -15,6 +15,11 @@ class MeshGroup : public Group {
   int rank() const override { return communicator_.rank(); }
   int size() const override { return communicator_.size(); }
 
+  int64_t LargestOfJob(const char* what, int64_t value) override {
+    mesh_->world().TakeLargest(what, {&value, 1});
+    return value;
+  }
+
  private:
   Stream& stream() const override { return communicator_.stream(); }
 
@@ -44,6 +49,7 @@ absl::Status Apply(Module& model, const std::shared_ptr<Mesh>& mesh, const Plan&
   const auto groups = std::make_shared<Groups>();
   groups->context = std::make_unique<MeshGroup>(mesh, mesh->context());
   groups->tensor = std::make_unique<MeshGroup>(mesh, mesh->tensor());
+  groups->expert = std::make_unique<MeshGroup>(mesh, mesh->expert());
   return ApplyPlan(model, plan, groups);
 }
 

@@ -1,4 +1,5 @@
-// Context and tensor parallelism for a loop of your own. Before `FullyShard`, and after LoRA:
+// Context, tensor and expert parallelism for a loop of your own. Before `FullyShard`, and after
+// LoRA:
 //
 //   TESSERA_RETURN_IF_ERROR(parallel::Apply(model, mesh, plan));
 //
@@ -14,8 +15,8 @@
 
 namespace tessera::parallel {
 
-// Splits the model over the mesh's context and tensor dimensions. It changes nothing if it fails,
-// or if both have one rank.
-absl::Status Apply(Module& model, const std::shared_ptr<Mesh>& mesh, const Plan& plan);
+// Splits the model over the mesh's context and tensor dimensions by the plan, and places each
+// `moe::Experts` over its expert ranks, which needs no plan. It changes nothing if it fails.
+absl::Status Apply(Module& model, const std::shared_ptr<Mesh>& mesh, const Plan& plan = {});
 
 }  // namespace tessera::parallel

@@ -12,7 +12,8 @@ namespace {
 Tensor GroupedLinear(const ExpertMlp& mlp, const Tensor& x, const Tensor& weights) {
   Tensor y =
       Tensor::Empty(x.device(), {x.shape()[0], weights.shape()[0] / mlp.experts()}, x.dtype());
-  Launch(kernels::GroupedGemm{.x = x, .weights = weights, .offsets = mlp.offsets, .out = y});
+  Launch(kernels::GroupedGemm{
+      .x = x, .weights = weights, .offsets = mlp.offsets, .out = y, .used_rows = mlp.used_rows});
   return y;
 }
 
@@ -22,14 +23,18 @@ void GroupedInputGradient(const ExpertMlp& mlp, const Tensor& y_gradient, const 
                               .weights = weights,
                               .offsets = mlp.offsets,
                               .out = into,
-                              .input_gradient = true});
+                              .input_gradient = true,
+                              .used_rows = mlp.used_rows});
 }
 
 void GroupedWeightGradient(const ExpertMlp& mlp, const Tensor& y_gradient, const Tensor& x,
                            const Destination& into) {
   if (!into.tensor) return;
-  Launch(kernels::GroupedWeightGradient{
-      .x = x, .out_gradient = y_gradient, .offsets = mlp.offsets, .weights_gradient = into});
+  Launch(kernels::GroupedWeightGradient{.x = x,
+                                        .out_gradient = y_gradient,
+                                        .offsets = mlp.offsets,
+                                        .weights_gradient = into,
+                                        .used_rows = mlp.used_rows});
 }
 
 Tensor Activated(const ExpertMlp& mlp, const ExpertMlp::Hidden& hidden) {

@@ -29,6 +29,7 @@ struct ExpertMlp {
   Tensor up;       // The same.
   Tensor down;     // [experts * width, hidden].
   kernels::Activation activation = kernels::Activation::kSwiGlu;
+  int64_t used_rows = -1;  // As in `kernels::GroupedGemm`.
 
   int64_t experts() const { return offsets.elements() - 1; }
 

@@ -5,11 +5,13 @@
 
 #include "tessera/autograd/moe/expert_mlp.h"
 #include "tessera/autograd/moe/sorted_choices.h"
+#include "tessera/autograd/moe/token_exchange.h"
 #include "tessera/autograd/node.h"
 #include "tessera/autograd/ops/activate.h"
 #include "tessera/autograd/ops/checks.h"
 #include "tessera/autograd/ops/elementwise.h"
 #include "tessera/autograd/recomputation.h"
+#include "tessera/autograd/trace.h"
 #include "tessera/tensor/kernels/copy.h"
 #include "tessera/tensor/launch.h"
 
@@ -34,8 +36,10 @@ Tensor Released(Saved& saved) { return std::exchange(saved, {}).Get(); }
 class ExpertsRule {
  public:
   ExpertsRule(const Operands& in, const SortedChoices& sorted, const ExpertMlp::Hidden& hidden,
-              kernels::Activation activation)
+              kernels::Activation activation, std::optional<TokenExchange> exchange = {},
+              bool is_placed = false)
       : activation_(activation),
+        exchange_(std::move(exchange)),
         reaches_experts_(Differentiates({&in.x, &in.gate, &in.up, &in.down})) {
     if (!reaches_experts_ && !in.weights.requires_gradient()) return;
     offsets_ = Saved(sorted.offsets);
@@ -45,9 +49,10 @@ class ExpertsRule {
     if (!reaches_experts_) return;
     hidden_gate_ = Saved(hidden.gate);
     hidden_up_ = Saved(hidden.up);
-    if (Differentiates({&in.gate, &in.up})) x_ = Saved(in.x);
+    // Further rounds of an exchange recompute their hidden values.
+    if (is_placed || Differentiates({&in.gate, &in.up})) x_ = Saved(in.x);
     if (Differentiates({&in.x, &in.gate, &in.up})) down_ = Saved(in.down);
-    if (!in.x.requires_gradient()) return;
+    if (!is_placed && !in.x.requires_gradient()) return;
     gate_ = Saved(in.gate);
     up_ = Saved(in.up);
   }
@@ -57,6 +62,10 @@ class ExpertsRule {
 
   void operator()(Gradients& g) {
     Tensor gradient = g.Take();
+    if (!gradient) {  // Other ranks' tokens still need this rank's experts.
+      const Tensor& x = x_.Get();
+      gradient = Tensor::Full(x.device(), x.shape(), x.dtype(), 0);
+    }
     if (reaches_experts_ || g.Needs(Operands::kWeights)) {
       const SortedChoices sorted{offsets_.Get(), order_.Get(), rows_.Get()};
       const Tensor rows_gradient = ThroughCombine(g, sorted, gradient);
@@ -90,11 +99,19 @@ class ExpertsRule {
                                  .up = g.Open(Operands::kUp, kFloat32),
                                  .down = g.Open(Operands::kDown, kFloat32)};
     if (g.Needs(Operands::kX)) into.rows = {buffer};
-    mlp.Backward({Released(hidden_gate_), Released(hidden_up_)}, buffer, gather, into);
+    ExpertMlp::Hidden hidden{Released(hidden_gate_), Released(hidden_up_)};
+    if (exchange_) {
+      const Tensor rows = sorted.NewRows(buffer);
+      sorted.Gather(x_.Get(), rows);
+      exchange_->Backward(mlp, std::move(hidden), rows, buffer, into);
+    } else {
+      mlp.Backward(std::move(hidden), buffer, gather, into);
+    }
     if (g.Needs(Operands::kX)) sorted.Combine(buffer, g.Open(Operands::kX, buffer.dtype()));
   }
 
   kernels::Activation activation_;
+  std::optional<TokenExchange> exchange_;
   bool reaches_experts_;
   Saved offsets_, order_, rows_;
   Saved x_, weights_, gate_, up_, down_;
@@ -153,6 +170,27 @@ std::pair<Tensor, ExpertsRule> RunExperts(const Operands& in, const SortedChoice
   return {std::move(outputs), std::move(rule)};
 }
 
+// The same under expert parallelism. A selective replay keeps all results, and so sends nothing.
+std::pair<Tensor, ExpertsRule> RunPlacedExperts(
+    const Operands& in, const SortedChoices& sorted, kernels::Activation activation,
+    const std::shared_ptr<const parallel::Groups>& groups) {
+  std::optional<TokenExchange> exchange;
+  const auto run = [&]() -> Recomputation::Results {
+    const Tensor rows = sorted.NewRows(in.x.tensor());
+    sorted.Gather(in.x.tensor(), rows);
+    const ExpertMlp mlp{{}, in.gate.tensor(), in.up.tensor(), in.down.tensor(), activation};
+    const ExpertMlp::Hidden hidden = exchange.emplace(groups, sorted).Forward(mlp, rows);
+    return {rows, hidden.gate, hidden.up};
+  };
+  const Recomputation::Results results =
+      Recomputation::Keep({sorted.order.elements(), in.x.shape()[-1]}, run);
+  ExpertsRule rule(in, sorted, {results[1], results[2]}, activation, std::move(exchange),
+                   /*is_placed=*/true);
+  if (in.weights.requires_gradient()) rule.SaveOutputs(results[0]);
+  Recomputation::StopIfComplete();
+  return {results[0], std::move(rule)};
+}
+
 }  // namespace
 
 Experts::Experts(const Place& place, const ExpertsOptions& options)
@@ -181,11 +219,33 @@ Variable Experts::Forward(const Variable& x, const Tensor& choices, const Variab
   // Allocate the longest-lived tensor first, so that freeing the others does not fragment memory.
   Tensor y = Tensor::EmptyLike(in.x.tensor());
   const SortedChoices sorted = SortedChoices::Of(choices, options_.count);
-  auto [outputs, rule] =
-      RunExperts(in, sorted, ops::ActivationOf(options_.nonlinearity, /*gated=*/true));
+  const kernels::Activation activation = ops::ActivationOf(options_.nonlinearity, /*gated=*/true);
+  auto [outputs, rule] = groups_ != nullptr ? RunPlacedExperts(in, sorted, activation, groups_)
+                                            : RunExperts(in, sorted, activation);
   if (in.residual) Launch(kernels::Copy{in.residual.tensor(), y});
   sorted.Combine(outputs, {y, /*accumulate=*/static_cast<bool>(in.residual)}, in.weights.tensor());
-  return Record(kExperts, std::move(y), in.All(), std::move(rule));
+  if (!Differentiates(in.All())) return y;
+  const auto node = Node::Create(kExperts, in.All(), 1, std::move(rule));
+  if (groups_ != nullptr && Differentiates({&in.x, &in.gate, &in.up, &in.down})) {
+    node->RunEvenWithoutGradient();
+    Trace::Current()->exchanges_tokens = true;
+  }
+  return {std::move(y), {.node = node}};
 }
 
 }  // namespace tessera::moe
+
+void tessera::internal::PlaceExperts(moe::Experts& experts,
+                                     std::shared_ptr<const parallel::Groups> groups) {
+  const int ranks = groups->expert->size();
+  for (const Parameter& parameter : experts.own_parameters()) {
+    const int64_t rows = parameter.stack().MatrixShape(parameter.shape())[0];
+    ParameterSplit split{.rank = groups->expert->rank()};
+    for (int rank = 0; rank < ranks; ++rank) {
+      const auto [first, count] = moe::ExpertsOf(rank, ranks, experts.options().count);
+      split.slices.push_back({.ranges = {{first * rows, count * rows}}});
+    }
+    SetSplit(parameter, std::move(split));
+  }
+  experts.groups_ = std::move(groups);
+}

@@ -1,10 +1,22 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 
 #include "tessera/autograd/module.h"
 #include "tessera/autograd/ops/activation.h"
+
+namespace tessera::parallel {
+struct Groups;
+}
+namespace tessera::moe {
+class Experts;
+}
+namespace tessera::internal {
+// From now on, this rank has only its share of the experts, and tokens go to the others'.
+void PlaceExperts(moe::Experts& experts, std::shared_ptr<const parallel::Groups> groups);
+}  // namespace tessera::internal
 
 namespace tessera::moe {
 
@@ -32,7 +44,8 @@ struct ExpertsOptions {
 // `weights` are fp32, of the same shape. The result is the weighted sum of the chosen experts'
 // outputs, plus `residual` if that is defined.
 //
-// No token is dropped, the host does not wait, and no shape depends on the choices.
+// No token is dropped, and no shape depends on the choices. Under expert parallelism the host waits
+// for them, and all ranks must call the layer together.
 class Experts : public Layer<Variable(Variable, Tensor, Variable, Variable)> {
  public:
   Experts(const Place& place, const ExpertsOptions& options);
@@ -44,12 +57,16 @@ class Experts : public Layer<Variable(Variable, Tensor, Variable, Variable)> {
   const Parameter& down() const { return down_; }  // [count * width, hidden].
 
  private:
+  friend void internal::PlaceExperts(Experts& experts,
+                                     std::shared_ptr<const parallel::Groups> groups);
+
   Parameter AddStack(const std::string& name, int64_t outputs, int64_t inputs);
   Variable Forward(const Variable& x, const Tensor& choices, const Variable& weights,
                    const Variable& residual) override;
 
   ExpertsOptions options_;
   Parameter gate_, up_, down_;
+  std::shared_ptr<const parallel::Groups> groups_;  // Null without expert parallelism.
 };
 
 }  // namespace tessera::moe

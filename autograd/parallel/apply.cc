@@ -7,6 +7,7 @@
 #include "tessera/autograd/layers/norm.h"
 #include "tessera/autograd/layers/output_head.h"
 #include "tessera/autograd/lora.h"
+#include "tessera/autograd/moe/experts.h"
 #include "tessera/autograd/parallel/sections.h"
 #include "tessera/tensor/status.h"
 
@@ -92,11 +93,8 @@ absl::StatusOr<std::map<const Module*, const Style*>> Match(std::span<Module* co
   return styles;
 }
 
-}  // namespace
-
-absl::Status ApplyPlan(Module& model, const Plan& plan,
-                       const std::shared_ptr<const Groups>& groups) {
-  const std::vector<Module*> modules = internal::ModulesOf(model);
+absl::Status SplitByPlan(Module& model, std::span<Module* const> modules, const Plan& plan,
+                         const std::shared_ptr<const Groups>& groups) {
   TESSERA_ASSIGN_OR_RETURN(const auto styles, Match(modules, plan));
 
   // A layer comes before its adapter, and decides on the adapter's parameters too.
@@ -115,9 +113,6 @@ absl::Status ApplyPlan(Module& model, const Plan& plan,
       if (auto* embedding = dynamic_cast<Embedding*>(module)) embeddings.push_back(embedding);
     }
     for (const Parameter& parameter : module->own_parameters()) {
-      if (internal::OwnerOf(parameter) != nullptr || internal::SplitOf(parameter)) {
-        return Refusal("apply a parallel plan once, and before FullyShard");
-      }
       const ParameterSplit& split = of_module[parameter.id()];
       if (splits.try_emplace(parameter.id(), split).first->second == split) continue;
       return Refusal("the parallel plan must split ", module->path(),
@@ -133,6 +128,41 @@ absl::Status ApplyPlan(Module& model, const Plan& plan,
     internal::SetSplit(parameter, splits[parameter.id()]);
   }
   for (Embedding* embedding : embeddings) internal::SplitSequences(*embedding, groups);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<moe::Experts*>> ExpertsToPlace(std::span<Module* const> modules,
+                                                          int ranks) {
+  std::vector<moe::Experts*> layers;
+  if (ranks == 1) return layers;
+  for (Module* module : modules) {
+    auto* layer = dynamic_cast<moe::Experts*>(module);
+    if (layer == nullptr) continue;
+    if (layer->options().count < ranks) {
+      return Refusal("--expert-parallel ", ranks, " is more than the ", layer->options().count,
+                     " experts of ", layer->path());
+    }
+    layers.push_back(layer);
+  }
+  if (layers.empty()) return Refusal("--expert-parallel ", ranks, " needs a model with experts");
+  return layers;
+}
+
+}  // namespace
+
+absl::Status ApplyPlan(Module& model, const Plan& plan,
+                       const std::shared_ptr<const Groups>& groups) {
+  for (const Parameter& parameter : model.Parameters()) {
+    if (internal::OwnerOf(parameter) != nullptr || internal::SplitOf(parameter)) {
+      return Refusal("apply a parallel plan once, and before FullyShard");
+    }
+  }
+  const std::vector<Module*> modules = internal::ModulesOf(model);
+  TESSERA_ASSIGN_OR_RETURN(const auto layers, ExpertsToPlace(modules, groups->expert->size()));
+  if (!plan.empty() || groups->context->size() * groups->tensor->size() > 1) {
+    TESSERA_RETURN_IF_ERROR(SplitByPlan(model, modules, plan, groups));
+  }
+  for (moe::Experts* layer : layers) internal::PlaceExperts(*layer, groups);
   return absl::OkStatus();
 }
 

@@ -41,8 +41,8 @@ class [[nodiscard]] Pending {
   InFlight in_flight_;
 };
 
-// The context- or tensor-parallel process group, as ops see it. runtime/parallel.cc connects it to
-// a mesh.
+// A context-, tensor- or expert-parallel process group, as ops see it. runtime/parallel.cc connects
+// it to a mesh.
 class Group {
  public:
   virtual ~Group() = default;
@@ -57,6 +57,9 @@ class Group {
     Start(collective, what, {&message, 1}).Wait();
   }
 
+  // The largest `value` of all ranks of the job, not only this group's. The host waits for them.
+  virtual int64_t LargestOfJob(const char* what, int64_t value) = 0;
+
   // This thread's share of `internal::SideStreamOperations` that came from any group.
   static int64_t Operations();
 
@@ -66,10 +69,11 @@ class Group {
                      std::span<const Message> messages) = 0;
 };
 
-// Neither is null, but one may have a single rank.
+// None is null, but some may have a single rank.
 struct Groups {
   std::unique_ptr<Group> context;
   std::unique_ptr<Group> tensor;
+  std::unique_ptr<Group> expert;
 };
 
 }  // namespace tessera::parallel

@@ -38,7 +38,7 @@ const std::shared_ptr<TokenSplit>& TokenSplit::Begin(std::shared_ptr<const Group
   if (current == nullptr) current = std::make_shared<TokenSplit>(std::move(groups), length);
   TESSERA_CHECK(current->length() == length, "context and tensor parallelism cannot split ",
                 "sequences of both ", current->length(), " and ", length, " tokens in one forward");
-  Trace::Current()->splits_tokens = true;
+  Trace::Current()->exchanges_tokens = true;
   return current;
 }
 

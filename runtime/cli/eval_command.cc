@@ -12,13 +12,13 @@ namespace tessera {
 namespace {
 
 // Of train's flags, those that `eval` takes too.
-const std::set<std::string> kEvalFlags = {"micro-batch", "device",           "threads",
-                                          "dtype",       "offload",          "check-streams",
-                                          "timeout",     "context-parallel", "tensor-parallel"};
+const std::set<std::string> kEvalFlags = {
+    "micro-batch",   "device",  "threads",          "dtype",           "offload",
+    "check-streams", "timeout", "context-parallel", "tensor-parallel", "expert-parallel"};
 // Those that it does not inherit from a checkpoint, since they were for the run's machine.
 const std::set<std::string> kFlagsOfTheMachine = {
-    "device",        "threads",      "zero-stage",       "replicas",       "offload",
-    "check-streams", "memory-limit", "context-parallel", "tensor-parallel"};
+    "device",        "threads",      "zero-stage",       "replicas",        "offload",
+    "check-streams", "memory-limit", "context-parallel", "tensor-parallel", "expert-parallel"};
 
 // The newest or the best checkpoint of a run, or `path` itself if it is one; "" for any other
 // folder.

@@ -22,7 +22,8 @@ std::string FlagsOf(const Setting& setting) {
       "--micro-batch ", recipe.micro_batch, " --zero-stage ", recipe.sharding.zero_stage,
       " --offload ", NameOf(recipe.sharding.offload), tessera::FlagsOf(recipe.activations),
       setting.context > 1 ? absl::StrCat(" --context-parallel ", setting.context) : "",
-      setting.tensor > 1 ? absl::StrCat(" --tensor-parallel ", setting.tensor) : "");
+      setting.tensor > 1 ? absl::StrCat(" --tensor-parallel ", setting.tensor) : "",
+      setting.expert > 1 ? absl::StrCat(" --expert-parallel ", setting.expert) : "");
 }
 
 std::string AsJson(const Answer& answer) {

@@ -113,10 +113,13 @@ std::vector<Flag> LaterFlags(TrainFlags& f) {
     flag.show = [show = flag.show] { return show() == "false" ? "" : show(); };
     flag.may_change = true;
   }
-  for (Flag flag : {CountFlag("context-parallel", "Ranks that split each sequence (1)",
-                              f.context_parallel, 1, kMostParallelRanks),
-                    CountFlag("tensor-parallel", "Ranks that split each layer (1)",
-                              f.tensor_parallel, 1, kMostParallelRanks)}) {
+  for (Flag flag :
+       {CountFlag("context-parallel", "Ranks that split each sequence (1)", f.context_parallel, 1,
+                  kMostParallelRanks),
+        CountFlag("tensor-parallel", "Ranks that split each layer (1)", f.tensor_parallel, 1,
+                  kMostParallelRanks),
+        CountFlag("expert-parallel", "Ranks over which each layer's experts are placed (1)",
+                  f.expert_parallel, 1, kMostParallelRanks)}) {
     flag.show = [show = flag.show] { return show() == "1" ? "" : show(); };
     flag.may_change = true;
     flags.push_back(std::move(flag));
@@ -159,6 +162,7 @@ absl::Status TrainFlags::Inherit(World& world, const std::vector<Flag>& all,
   asked_replicas_ = replicas;
   asked_context_ = context_parallel;
   asked_tensor_ = tensor_parallel;
+  asked_expert_ = expert_parallel;
   TESSERA_RETURN_IF_ERROR(
       world.RequireSame("their flags", resume ? "resume = true" : "resume = false"));
   if (!resume) return absl::OkStatus();
@@ -206,6 +210,13 @@ absl::Status TrainFlags::Inherit(World& world, const std::vector<Flag>& all,
     *value = std::gcd(std::max<int64_t>(*wanted, 1), left);
     left /= *value;
   }
+  // Experts are placed within a replica, over the same ranks as the other dimensions.
+  if (!typed.contains("expert-parallel")) {
+    asked_expert_ = asked("expert-parallel", expert_parallel);
+    expert_parallel = std::gcd(std::max<int64_t>(asked_expert_, 1), CeilDiv(ranks, replicas));
+  } else if (!typed.contains("replicas")) {
+    replicas = std::gcd(replicas, CeilDiv(ranks, expert_parallel));
+  }
   return absl::OkStatus();
 }
 
@@ -215,13 +226,15 @@ ResumeNotes TrainFlags::Notes(int ranks) const {
                                 {"replicas", {asked_replicas_, replicas}}}};
   if (asked_context_ > 1) notes.adapted["context-parallel"] = {asked_context_, context_parallel};
   if (asked_tensor_ > 1) notes.adapted["tensor-parallel"] = {asked_tensor_, tensor_parallel};
+  if (asked_expert_ > 1) notes.adapted["expert-parallel"] = {asked_expert_, expert_parallel};
   return notes;
 }
 
 MeshOptions TrainFlags::ToMesh() const {
   return {.replicas = static_cast<int>(replicas),
           .context = static_cast<int>(context_parallel),
-          .tensor = static_cast<int>(tensor_parallel)};
+          .tensor = static_cast<int>(tensor_parallel),
+          .expert = static_cast<int>(expert_parallel)};
 }
 
 absl::Status TrainFlags::Resolve(const Task& task, DeviceKind kind, int ranks) {
@@ -312,7 +325,8 @@ Setting TrainFlags::ToSetting(const DeviceTraits& traits, int ranks) const {
           .saves_in_background = save_every.value_or(0) > 0 && !sync_save,
           .nondeterministic = nondeterministic,
           .context = static_cast<int>(context_parallel),
-          .tensor = static_cast<int>(tensor_parallel)};
+          .tensor = static_cast<int>(tensor_parallel),
+          .expert = static_cast<int>(expert_parallel)};
 }
 
 }  // namespace tessera

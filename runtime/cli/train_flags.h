@@ -50,6 +50,7 @@ struct TrainFlags {
   int64_t replicas = 1;
   int64_t context_parallel = 1;
   int64_t tensor_parallel = 1;
+  int64_t expert_parallel = 1;
   std::string offload = "none";
   ActivationFlags activations;
   std::optional<int64_t> memory_limit;
@@ -99,6 +100,7 @@ struct TrainFlags {
   int64_t asked_replicas_ = 0;
   int64_t asked_context_ = 1;
   int64_t asked_tensor_ = 1;
+  int64_t asked_expert_ = 1;
 };
 
 const char* NameOf(Offload offload);

@@ -170,10 +170,8 @@ Tensor MatrixExchange::Item::RowsOf(const Tensor& exchanged, int rank) const {
   if (slices().empty()) return layout().RowsOfShard(exchanged, entry.index, rank % shards);
   const int count = static_cast<int>(slices().size());
   const Tensor slice = SliceOf(exchanged, rank % count);
-  const int64_t rows = slice.shape()[0];
-  const int64_t chunk = CeilDiv(rows, shards);
-  const int64_t first = std::min(rank / count % shards * chunk, rows);
-  return slice.Narrow(first, std::min(chunk, rows - first));
+  const parallel::Range rows = ShardOf(slice.shape()[0], rank / count % shards, shards);
+  return slice.Narrow(rows.first, rows.count);
 }
 
 // An owner gathers from the ranks of its own replica.

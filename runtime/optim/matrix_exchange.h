@@ -40,7 +40,7 @@ class MatrixExchange {
     const Layout& layout() const { return group->weights().layout(); }
     Tensor gradient_rows() const { return group->gradients()->rows(entry.index); }
 
-    // The tensor-parallel slices; none if the parameter is stored whole.
+    // The tensor- or expert-parallel slices; none if the parameter is stored whole.
     std::span<const parallel::Slice> slices() const;
     // The adjacent ranks that hold one copy of the parameter between them.
     int replica_ranks() const;

@@ -1,5 +1,7 @@
 #include "tessera/runtime/plan/fit.h"
 
+#include <numeric>
+
 #include "tessera/tensor/status.h"
 
 namespace tessera {
@@ -122,7 +124,7 @@ absl::StatusOr<std::optional<Fit>> FindFit(const Task& task, const Setting& want
   TESSERA_ASSIGN_OR_RETURN(std::optional<Fit> fit, search.Cheapest(wanted));
   if (fit) return fit;
   Setting larger = wanted;
-  const int multiple = wanted.replicas * wanted.context * wanted.tensor;
+  const int multiple = wanted.replicas * std::lcm(wanted.context * wanted.tensor, wanted.expert);
   const auto fits_on = [&](int64_t shards) {
     larger.ranks = static_cast<int>(shards) * multiple;
     return search.FitsAtAll(larger);

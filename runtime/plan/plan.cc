@@ -1,5 +1,6 @@
 #include "tessera/runtime/plan/plan.h"
 
+#include "tessera/runtime/sharding/layout.h"
 #include "tessera/tensor/dry_backend.h"
 #include "tessera/tensor/status.h"
 
@@ -43,6 +44,21 @@ absl::Status DryRunUntilSteady(Trainer& trainer, MemoryRecorder& recorder, Kerne
   return absl::OkStatus();
 }
 
+void RecordSizes(const Parameter& parameter, bool any_dimension, Plan& plan) {
+  const internal::ParameterSplit& split = internal::SplitOf(parameter);
+  const Shape& whole = parameter.shape();
+  std::vector<int64_t> rows;
+  std::vector<int64_t> elements;
+  for (const parallel::Slice& slice : split.slices) {
+    rows.push_back(slice.Of(whole)[0]);
+    elements.push_back(slice.Of(whole).elements());
+  }
+  if (split) plan.used_elements.insert(elements);
+  plan.stored_rows.insert(split.stored() ? rows : std::vector{whole.rank() == 0 ? 1 : whole[0]});
+  if (split.stored() || !any_dimension) return;
+  for (const int64_t extent : whole.extents()) plan.stored_rows.insert(std::vector{extent});
+}
+
 absl::StatusOr<Plan> RunDry(const Task& task, const Setting& setting, int rank) {
   const auto device = internal::CreateDevice(
       NewDryBackend(setting.kind, setting.threads),
@@ -64,19 +80,8 @@ absl::StatusOr<Plan> RunDry(const Task& task, const Setting& setting, int rank) 
     }
   }
   plan.parameters = ParameterCounts(trainer->model());
-  plan.sliced_row_counts.resize(setting.tensor);
-  plan.used_elements.resize(setting.tensor);
   for (const Parameter& parameter : trainer->model().Parameters()) {
-    const internal::ParameterSplit& split = internal::SplitOf(parameter);
-    for (size_t i = 0; i < split.slices.size(); ++i) {
-      const Shape shape = split.slices[i].Of(parameter.shape());
-      plan.used_elements[i] += shape.elements();
-      if (!split.overlaps) plan.sliced_row_counts[i].insert(shape[0]);
-    }
-    if (split.stored()) continue;
-    plan.row_counts.insert(parameter.shape().rank() == 0 ? 1 : parameter.shape()[0]);
-    if (!task.shard_dimension) continue;
-    for (const int64_t extent : parameter.shape().extents()) plan.row_counts.insert(extent);
+    RecordSizes(parameter, static_cast<bool>(task.shard_dimension), plan);
   }
   plan.optimizer_work = internal::WorkOfRanks(trainer->optimizer());
   plan.peak_bytes = device->memory().peak_bytes;
@@ -97,19 +102,17 @@ std::vector<int64_t> TraitsOfRank(const Task& task, const Setting& setting, cons
         .count;
   };
   const int shards = recipe.sharding.zero_stage == 0 ? 1 : setting.ranks / setting.replicas;
-  std::vector<int64_t> traits = {
-      rank < shards ? 1 : 0, rank < std::max(shards, setting.tensor) ? 1 : 0,
-      in_last_round(recipe.batch), task.eval_data ? in_last_round(task.eval_data->size()) : 0};
-  const auto add_shards = [&](const std::set<int64_t>& row_counts, int shard, int count) {
-    for (const int64_t rows : row_counts) {
-      const int64_t chunk = CeilDiv(rows, count);
-      traits.push_back(std::clamp<int64_t>(rows - shard % count * chunk, 0, chunk));
-    }
-  };
-  add_shards(first.row_counts, rank, shards);
-  add_shards(first.sliced_row_counts[rank % setting.tensor], rank / setting.tensor,
-             std::max(shards / setting.tensor, 1));
-  traits.push_back(first.used_elements[rank % setting.tensor]);
+  std::vector<int64_t> traits = {in_last_round(recipe.batch),
+                                 task.eval_data ? in_last_round(task.eval_data->size()) : 0};
+  for (const std::vector<int64_t>& rows : first.stored_rows) {
+    const int slices = static_cast<int>(rows.size());
+    const int count = std::max(shards / slices, 1);
+    traits.push_back(rank < count * slices ? 1 : 0);  // Whether it is in the first replica.
+    traits.push_back(ShardOf(rows[rank % slices], rank / slices % count, count).count);
+  }
+  for (const std::vector<int64_t>& elements : first.used_elements) {
+    traits.push_back(elements[rank % elements.size()]);
+  }
   traits.push_back(rank / setting.tensor % setting.context);
   if (!first.optimizer_work.empty()) {
     traits.push_back(static_cast<int64_t>(first.optimizer_work[rank]));

@@ -23,8 +23,11 @@ struct Setting {
   bool nondeterministic = false;
   int context = 1;
   int tensor = 1;
+  int expert = 1;
 
-  MeshOptions mesh() const { return {.replicas = replicas, .context = context, .tensor = tensor}; }
+  MeshOptions mesh() const {
+    return {.replicas = replicas, .context = context, .tensor = tensor, .expert = expert};
+  }
   int data_ranks() const { return std::max(ranks / (context * tensor), 1); }
 };
 
@@ -39,10 +42,10 @@ struct Plan {
   Work step;
   std::map<std::string, KernelWork> kernels;  // The same step, by kernel name.
   MemoryProfile memory;
-  std::set<int64_t> row_counts;  // Of the model's parameters.
-  // The same for the slices that each tensor-parallel rank stores.
-  std::vector<std::set<int64_t>> sliced_row_counts;
-  std::vector<int64_t> used_elements;    // By tensor-parallel rank, of all split parameters.
+  // For each kind of parameter, the rows that each of its stored slices has, and the elements that
+  // each rank of its group computes with. One that is not split has a single slice.
+  std::set<std::vector<int64_t>> stored_rows;
+  std::set<std::vector<int64_t>> used_elements;
   std::vector<uint64_t> optimizer_work;  // See `internal::WorkOfRanks`.
 };
 

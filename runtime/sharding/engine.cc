@@ -174,8 +174,8 @@ absl::Status ShardingEngine::BuildGroups() {
       const int slices = internal::SplitOf(parameter).stored_slices();
       const int dimension = is_ignored ? 0 : ShardDimensionOf(parameter, unit.options);
       if (slices > 1 && dimension != 0) {
-        return Refusal("--tensor-parallel cannot go with a shard_dimension other than 0 for ",
-                       parameter.name());
+        return Refusal("--tensor-parallel or --expert-parallel splits ", parameter.name(),
+                       ", which cannot go with a shard_dimension other than 0");
       }
       (parameter.is_buffer() ? buffers : groups[{is_ignored, slices, dimension}])
           .push_back(parameter);

@@ -37,6 +37,12 @@ void CopySlots(Stream& stream, const FlatBuffer& source, const FlatBuffer& desti
   }
 }
 
+parallel::Range ShardOf(int64_t rows, int shard, int shards) {
+  const int64_t chunk = CeilDiv(rows, shards);
+  const int64_t first = std::min(rows, shard * chunk);
+  return {first, std::min(chunk, rows - first)};
+}
+
 Layout::Layout(std::span<const Parameter> parameters, int rank, int shards, DType compute_dtype,
                int dimension)
     : rank_(rank), shards_(shards), dimension_(dimension) {
@@ -100,19 +106,18 @@ Tensor Layout::PaddingPastSlot(const FlatBuffer& unsharded, size_t index) const 
 
 Tensor Layout::OwnRows(const FlatBuffer& shard, size_t index) const {
   const Cut& cut = cuts_[index];
-  const int64_t rows = std::min(cut.chunk_rows, cut.rows - first_row(index));
+  const int64_t rows = ShardOf(cut.rows, rank_, shards_).count;
   return shard.slots[index].Narrow(0, rows * cut.row_elements).Reshape({rows, cut.row_elements});
 }
 
 int64_t Layout::first_row(size_t index) const {
-  return std::min(cuts_[index].rows, rank_ * cuts_[index].chunk_rows);
+  return ShardOf(cuts_[index].rows, rank_, shards_).first;
 }
 
 Tensor Layout::RowsOfShard(const Tensor& whole, size_t index, int shard) const {
   const Cut& cut = cuts_[index];
-  const int64_t first = std::min(cut.rows, shard * cut.chunk_rows);
-  return whole.Reshape({cut.rows, cut.row_elements})
-      .Narrow(first, std::min(cut.chunk_rows, cut.rows - first));
+  const auto [first, count] = ShardOf(cut.rows, shard, shards_);
+  return whole.Reshape({cut.rows, cut.row_elements}).Narrow(first, count);
 }
 
 Tensor Layout::ToShardOrder(const Tensor& whole) const {

@@ -27,6 +27,9 @@ std::vector<Segment> Segments(const FlatBuffer& send, const FlatBuffer& receive)
 // Copies slot by slot. Buffers on one device may differ in dtype.
 void CopySlots(Stream& stream, const FlatBuffer& source, const FlatBuffer& destination);
 
+// The rows that one of `shards` holds.
+parallel::Range ShardOf(int64_t rows, int shard, int shards);
+
 // How a parameter group is sharded over `shards` ranks. A parameter with d rows is split along
 // dimension 0 into chunks of ceil(d / shards) rows, so the last ranks may hold fewer rows or none.
 // Chunks are padded to one size and lie back to back in an unsharded buffer, so collectives need no

@@ -121,7 +121,10 @@ void GroupWeights::Release() {
 }
 
 void GroupWeights::ReleaseToNeighbours(int neighbours) {
-  if (resident_ || neighbours >= layout_.shards()) return Release();
+  // Experts are sharded over fewer ranks than the rest, which `neighbours` need not divide.
+  if (resident_ || neighbours >= layout_.shards() || layout_.shards() % neighbours != 0) {
+    return Release();
+  }
   FlatBuffer kept = layout_.Allocate(setup_.device(), layout_.shards() / neighbours,
                                      setup_.options.compute_dtype, unsharded_.storage->tag());
   Reorder(/*to_shard_order=*/true);

@@ -52,11 +52,13 @@ absl::Status Trainer::PrepareParameters() {
     TESSERA_RETURN_IF_ERROR(lora::Attach(*model_, *recipe_.lora));
     base_.emplace(*model_);
   }
-  if (mesh_->data_ranks() < mesh_->world().size()) {
-    if (task_.parallel_plan.empty()) {
-      return Refusal("--context-parallel and --tensor-parallel need a Task::parallel_plan");
-    }
-    TESSERA_RETURN_IF_ERROR(parallel::Apply(*model_, mesh_, task_.parallel_plan));
+  const bool splits_tokens = mesh_->data_ranks() < mesh_->world().size();
+  if (splits_tokens && task_.parallel_plan.empty()) {
+    return Refusal("--context-parallel and --tensor-parallel need a Task::parallel_plan");
+  }
+  if (splits_tokens || mesh_->options().expert > 1) {
+    TESSERA_RETURN_IF_ERROR(
+        parallel::Apply(*model_, mesh_, splits_tokens ? task_.parallel_plan : parallel::Plan()));
   }
   for (const Parameter& parameter : model_->Parameters()) {
     if (base_ && base_->Covers(parameter)) continue;

@@ -71,7 +71,10 @@ struct GroupedGemm {
   Sink out;    // [rows, outputs], or [rows, inputs] for the input's gradient. Of x's dtype.
   bool input_gradient = false;
   Out workspace;
-  double Flops() const { return 2.0 * x.elements() * out.columns(); }
+  int64_t used_rows = -1;  // The last offset, if the host knows it. It only counts FLOPs.
+  double Flops() const {
+    return 2.0 * (used_rows < 0 ? x.rows() : used_rows) * x.columns() * out.columns();
+  }
   bool IsMisalignedGemm() const {
     return x.dtype() == kBFloat16 && (x.columns() | out.columns()) % kGemmMultiple != 0;
   }
@@ -88,7 +91,10 @@ struct GroupedWeightGradient {
   In offsets;             // As in `GroupedGemm`.
   Sink weights_gradient;  // fp32 [experts * outputs, inputs].
   Out workspace;
-  double Flops() const { return 2.0 * x.elements() * out_gradient.columns(); }
+  int64_t used_rows = -1;  // As in `GroupedGemm`.
+  double Flops() const {
+    return 2.0 * (used_rows < 0 ? x.rows() : used_rows) * x.columns() * out_gradient.columns();
+  }
   bool IsMisalignedGemm() const {
     return x.dtype() == kBFloat16 && (x.columns() | out_gradient.columns()) % kGemmMultiple != 0;
   }

@@ -44,6 +44,16 @@ def models(tmp_path_factory):
     return functools.cache(lambda name: make_model(tmp_path_factory.mktemp(name), configs[name]))
 
 
+def assert_exports_its_next_loss(tessera):
+    tessera.succeed("export run tuned")
+    text = TEXT.read_bytes()
+    count = (len(text) - 1) // 32
+    rows = samples(text, 0, count, 32)
+    batch = [rows[i % count] for i in range(20 * 12, 21 * 12)]
+    expected = loss_in_transformers(tessera.folder / "tuned", batch)
+    assert tessera.resume("--steps 21")[-1]["loss"] == pytest.approx(expected, rel=1e-5)
+
+
 @pytest.mark.parametrize("name", FAMILIES | VARIANTS)
 def test_one_rank(tessera, models, name):
     assert_follows_reference(tessera.train(model=models(name)), models(name))
@@ -53,13 +63,7 @@ def test_one_rank(tessera, models, name):
 def test_three_ranks_with_the_new_keys_and_their_export(tessera, models, name):
     metrics = tessera.train("--check-streams", model=models(name) / "saved", ranks=3)
     assert_follows_reference(metrics, models(name))
-    tessera.succeed("export run tuned")
-    text = TEXT.read_bytes()
-    count = (len(text) - 1) // 32
-    rows = samples(text, 0, count, 32)
-    batch = [rows[i % count] for i in range(20 * 12, 21 * 12)]
-    expected = loss_in_transformers(tessera.folder / "tuned", batch)
-    assert tessera.resume("--steps 21")[-1]["loss"] == pytest.approx(expected, rel=1e-5)
+    assert_exports_its_next_loss(tessera)
 
 
 @pytest.mark.parametrize("on_each_device", ["cuda"], indirect=True)
@@ -84,6 +88,15 @@ def test_three_ranks_that_recompute(on_each_device, models, name, dtype):
 def test_context_and_tensor_parallelism(tessera, models, name):
     flags = "--check-streams --context-parallel 2 --tensor-parallel 2"
     assert_follows_reference(tessera.train(flags, model=models(name), ranks=4), models(name))
+
+
+@pytest.mark.parametrize("ranks", [2, 4])
+@pytest.mark.parametrize("name", ["mixtral", "qwen3_moe"])
+def test_expert_parallelism_and_its_export(on_each_device, models, name, ranks):
+    tessera = on_each_device
+    metrics = tessera.train("--check-streams --expert-parallel 2", model=models(name), ranks=ranks)
+    assert_follows_reference(metrics, models(name))
+    assert_exports_its_next_loss(tessera)
 
 
 def eight_rank_cases():
