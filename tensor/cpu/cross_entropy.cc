@@ -34,7 +34,9 @@ RowStatistics StatisticsOfRow(const T* logits, int64_t classes, int64_t target, 
   const LogitCap<kCapped> capped{softcap};
   // Sums of a whole vocabulary in one fp32 accumulator would lose digits.
   constexpr int64_t kBlock = 2048;
-  const float largest = hn::GetLane(capped(MaxOver(logits, classes)).lanes);
+  // Finite, so that the sum is 0 and not NaN if all of this rank's classes are masked.
+  const float largest = std::max(hn::GetLane(capped(MaxOver(logits, classes)).lanes),
+                                 std::numeric_limits<float>::lowest());
   double sum = 0;
   for (int64_t first = 0; first < classes; first += kBlock) {
     sum += SumOver(std::min(kBlock, classes - first),
