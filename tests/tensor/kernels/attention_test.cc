@@ -1,5 +1,6 @@
 #include "tessera/tensor/kernels/attention.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "tessera/tests/tensor/kernels/bench.h"
@@ -61,7 +62,10 @@ class PlainAttention {
       return sum;
     };
 
-    const uint64_t row_key = p.dropout.RowKey(sample, head * p.length + position);
+    const kernels::DropoutMask whole{p.dropout.probability, p.dropout.key, p.dropout.first_sample};
+    const int64_t whole_length = std::max(p.dropout_length, p.length);
+    const uint64_t row_key =
+        whole.RowKey(sample, p.dropout.first_row + head * whole_length + position);
     Values scores(p.key_length);
     Values powers(p.key_length);
     Values kept(p.key_length);
@@ -73,7 +77,7 @@ class PlainAttention {
       scores[j] = p.scale * dot(query, q, key, k(j));
       powers[j] =
           std::exp(p.softcap > 0 ? p.softcap * std::tanh(scores[j] / p.softcap) : scores[j]);
-      kept[j] = p.dropout.Factor(row_key, j);
+      kept[j] = whole.Factor(row_key, p.dropout.first_column + j);
       slopes[j] = kept[j] * dot(incoming, o, value, v(j));
       sum += powers[j];
       weighted_slopes += powers[j] * slopes[j];
@@ -179,6 +183,14 @@ TEST_P(AttentionTest, ReadsAndWritesOnlyItsColumnsOfOneTensor) {
 TEST_P(AttentionTest, UsesTheSameDropoutMaskInForwardAndBackward) {
   AttentionProblem p = ProblemOf(2, 130, 2, 1, 8);
   p.dropout = {.probability = 0.3F, .key = 7, .first_sample = 5};
+  Verify(AttentionTrial(p, dtype()));
+}
+
+TEST_P(AttentionTest, AChunkOfASequenceGetsItsPartOfTheWholeDropoutMask) {
+  AttentionProblem p = ProblemOf(2, 9, 2, 1, 8);
+  p.key_length = 18;
+  p.dropout_length = 36;
+  p.dropout = {.probability = 0.3F, .key = 7, .first_row = 2 * 36 + 18, .first_column = 9};
   Verify(AttentionTrial(p, dtype()));
 }
 

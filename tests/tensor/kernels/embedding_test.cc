@@ -71,6 +71,27 @@ TEST_P(EmbeddingTest, AnIndexOutsideTheTableGivesNanAndNoGradient) {
   Verify(EmbeddingTrial(tokens, 4, 8, dtype()));
 }
 
+TEST_P(EmbeddingTest, AnotherRanksEntryGivesZerosAndOneThatNoRankHasNan) {
+  const Values indices = {-3, -2, -1, 0, 3, 4, 8, 9};
+  for (const int64_t width : {7, 16}) {
+    const Array table = RandomArray({4, width}, dtype(), 1);
+    const Values rows = Tabulate(8 * width, [&](int64_t i) -> double {
+      const auto index = static_cast<int64_t>(indices[i / width]);
+      if (index == -3 || index == 9) return NAN;
+      return index == 0 || index == 3 ? table[index * width + i % width] : 0;
+    });
+    Verify([&](Bench& bench) {
+      const Tensor out = bench.Blank({8, width}, dtype());
+      Launch(kernels::EmbeddingForward{.indices = bench.Put(IntegerArray(indices)),
+                                       .table = bench.Put(table),
+                                       .out = out,
+                                       .entries_before = 2,
+                                       .entries_after = 5});
+      bench.Expect("out", out, rows, kExact);
+    });
+  }
+}
+
 TEST_P(EmbeddingTest, TakesALargeBatch) {
   Verify(EmbeddingTrial(RandomTokens(16500, 4000), 4000, 4, dtype()));
 }

@@ -1,5 +1,6 @@
 #include "tessera/tensor/kernels/random.h"
 
+#include <array>
 #include <cmath>
 #include <numbers>
 
@@ -27,6 +28,28 @@ TEST_P(DropoutTest, AppliesItsMask) {
     Verify([&](Bench& bench) {
       const Tensor out = bench.Blank(shape, dtype());
       Launch(kernels::Dropout{.x = bench.Put(x), .y = out, .mask = mask});
+      bench.Expect("y", out, y, kExact);
+    });
+  }
+}
+
+TEST_P(DropoutTest, APartOfEachSampleGetsItsPartOfTheWholeMask) {
+  const kernels::DropoutMask whole{.probability = 0.3F, .key = 11, .first_sample = 4};
+  kernels::DropoutMask part = whole;
+  part.first_row = 2;
+  part.gap_row = 3;
+  part.gap = 6;
+  part.first_column = 5;
+  const std::array rows = {2, 3, 4, 11, 12};
+  for (const int64_t width : {7, 72}) {
+    const Array x = RandomArray({2, 5, width}, dtype(), 1);
+    const Values y = Tabulate(x.shape.elements(), [&](int64_t i) {
+      const uint64_t key = whole.RowKey(i / width / 5, rows[i / width % 5]);
+      return Rounded(x[i] * whole.Factor(key, 5 + i % width), dtype());
+    });
+    Verify([&](Bench& bench) {
+      const Tensor out = bench.Blank(x.shape, dtype());
+      Launch(kernels::Dropout{.x = bench.Put(x), .y = out, .mask = part});
       bench.Expect("y", out, y, kExact);
     });
   }
