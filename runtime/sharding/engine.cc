@@ -123,6 +123,9 @@ void ShardingEngine::EndBackward(const BackwardEnd& end) {
   scheduler_.EndBackward(end.failed);
   // A failed backward leaves partial gradients in some shards, so the step's are all discarded.
   if (end.failed) return ClearGradients();
+  for (ShardUnit& unit : units_) {
+    unit.ForGradients([&](GroupGradients& gradients) { gradients.EndBackward(end.counts); });
+  }
   totals_->Add(*end.loss, end.counts);
 }
 

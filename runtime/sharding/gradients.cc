@@ -22,7 +22,8 @@ GroupGradients::GroupGradients(GroupSetup setup, std::span<const Parameter> para
       pending_(pending),
       reducer_(Reducer::For(setup_)),
       written_(parameters.size()),
-      used_(parameters.size()) {
+      used_(parameters.size()),
+      used_before_(parameters.size()) {
   const ShardingOptions& options = setup_.options;
   const bool offloads_all = options.offload == Offload::kAll;
   const MemoryTag shard_tag = setup_.Tag(MemoryCategory::kGradientShard);
@@ -75,6 +76,11 @@ void GroupGradients::MarkVisited() {
   } else if (!unreduced_) {
     ResumeInPlace();
   }
+}
+
+void GroupGradients::EndBackward(bool counts) {
+  if (!counts) used_ = used_before_;
+  used_before_ = used_;
 }
 
 void GroupGradients::TakeBuffer(FlatBuffer adopted) {
@@ -184,6 +190,7 @@ void GroupGradients::Clear() {
   state_ = State::kEmpty;
   unreduced_ = false;
   used_.assign(used_.size(), false);
+  used_before_ = used_;
 }
 
 void GroupGradients::Download() {

@@ -35,6 +35,8 @@ class GroupGradients {
 
   // Notes that backward has passed through the group. What it did not write counts as zero.
   void MarkVisited();
+  // A backward that does not count may write zeros, but is no use of a parameter.
+  void EndBackward(bool counts);
   // Queues as much of the outstanding reduction as `sync` asks for.
   void Reduce(GradientSync sync);
   // Gives the finished shard to `hook`, as one more reduction.
@@ -81,9 +83,10 @@ class GroupGradients {
   FlatBuffer on_host_;
   State state_ = State::kEmpty;
   bool accepting_ = false;
-  bool unreduced_ = false;     // Whether `unsharded_` has gradients yet to be reduced.
-  std::vector<bool> written_;  // In `unsharded_`.
-  std::vector<bool> used_;     // In this step.
+  bool unreduced_ = false;         // Whether `unsharded_` has gradients yet to be reduced.
+  std::vector<bool> written_;      // In `unsharded_`.
+  std::vector<bool> used_;         // In this step.
+  std::vector<bool> used_before_;  // The same, when the latest backward ended.
   Event reduced_;
 };
 
