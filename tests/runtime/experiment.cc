@@ -9,6 +9,7 @@
 #include "tessera/runtime/data/sample_order.h"
 #include "tessera/runtime/optim/adamw.h"
 #include "tessera/runtime/optim/sgd.h"
+#include "tessera/runtime/parallel.h"
 #include "tessera/tensor/transfer.h"
 #include "tessera/tests/support/values.h"
 
@@ -32,8 +33,9 @@ struct Models {
   std::vector<Loss> Forward(const Experiment& experiment, Device& device, int64_t step, Pass pass,
                             Sharding* sharding) {
     const RandomScope random({.step = step, .first_sample = pass.first});
-    const Batch batch = ToyBatch(device, step * experiment.batch + pass.first,
-                                 std::max<int64_t>(pass.count, 1), experiment.model.vocabulary);
+    const Batch batch =
+        ToyBatch(device, step * experiment.batch + pass.first, std::max<int64_t>(pass.count, 1),
+                 experiment.model.vocabulary, experiment.length);
     return experiment.forward({toys, batch, step, pass.first / experiment.micro_batch, sharding});
   }
 
@@ -132,12 +134,15 @@ Outcome RunSharded(const Experiment& experiment, const std::shared_ptr<Mesh>& me
   Models models(experiment);
   Sharding sharding(mesh, experiment.sharding);
   for (Toy& toy : models.toys) {
+    if (!experiment.plan.empty()) {
+      EXPECT_EQ(parallel::Apply(toy, mesh, experiment.plan), absl::OkStatus());
+    }
     experiment.activations.ApplyTo(toy.blocks());
     experiment.shard(sharding, toy);
   }
   const auto optimizer = NewOptimizer(experiment, models.parameters);
   const std::vector<Pass> passes =
-      PlanPasses(experiment.batch, experiment.micro_batch, world.rank(), world.size());
+      PlanPasses(experiment.batch, experiment.micro_batch, mesh->data_rank(), mesh->data_ranks());
 
   std::vector<StepResult> results;
   for (int64_t step = 0; step < experiment.steps; ++step) {

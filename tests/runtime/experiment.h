@@ -39,6 +39,7 @@ struct Experiment {
   int64_t steps = 3;
   int64_t batch = 9;
   int64_t micro_batch = 2;
+  int64_t length = 4;
   double clip = 0.25;
   std::optional<double> sgd_momentum;  // AdamW if unset.
   bool two_parameter_sets = false;     // The first parameter gets half the rate and more decay.
@@ -50,6 +51,7 @@ struct Experiment {
   std::function<void(Sharding&, Toy&)> shard = ShardByBlocks;
   GradientSync accumulation = GradientSync::kDeferred;
   ActivationPolicy activations;
+  parallel::Plan plan;  // For a mesh with context or tensor parallelism.
 };
 
 using Weights = std::map<std::string, std::vector<float>>;

@@ -39,11 +39,46 @@ void RandomGroups(Dice dice, int shards, Sharding& sharding, Toy& toy) {
   sharding.FullyShard(toy, options(toy));
 }
 
-void RunCase(uint64_t seed) {
+// Gives context and tensor parallelism at least two of a replica's ranks, and the model attention
+// and a plan that suit them.
+void RandomParallelism(Dice dice, int ranks, MeshOptions& mesh, Experiment& experiment) {
+  while (mesh.context * mesh.tensor == 1) {
+    mesh.tensor = dice.DivisorOf(ranks);
+    mesh.context = dice.DivisorOf(ranks / mesh.tensor);
+  }
+  mesh.replicas = dice.DivisorOf(ranks / (mesh.context * mesh.tensor));
+  experiment.length = dice.From(1, 24);
+  const auto heads = static_cast<int>(mesh.tensor * dice.From(1, 3));
+  const ToyAttentionOptions attention{.heads = heads,
+                                      .key_heads = dice.DivisorOf(heads),
+                                      .head_dim = dice.From(1, 4),
+                                      .window = dice.OneIn(2) ? dice.From(1, experiment.length) : 0,
+                                      .softcap = dice.OneIn(3) ? 0.5F : 0,
+                                      .joined = dice.OneIn(2),
+                                      .documents = dice.OneIn(2)};
+  ToyOptions& model = experiment.model;
+  model.attention = attention;
+  model.vocabulary = std::max<int64_t>(model.vocabulary, mesh.tensor);
+  model.hidden = std::max<int64_t>(model.hidden, mesh.tensor);
+
+  experiment.plan = ToyPlan(attention);
+  const bool whole_embedding = dice.OneIn(3);
+  const bool whole_head = model.tied_head ? whole_embedding : dice.OneIn(3);
+  const bool whole_mlp = dice.OneIn(3);
+  for (parallel::Style& style : experiment.plan) {
+    const std::string name = style.module;
+    if ((whole_embedding && name == "embedding") || (whole_head && name == "head") ||
+        (whole_mlp && (name == "expand" || name == "contract"))) {
+      style = parallel::SequenceWise(name);
+    }
+  }
+}
+
+void RunCase(uint64_t seed, bool splits_tokens) {
   const int ranks = TestWorld()->size();
   Dice dice(kernels::Mix(seed, ranks));
   const auto fork = [&] { return static_cast<uint64_t>(dice.From(1, INT32_MAX)); };
-  const int replicas = dice.DivisorOf(ranks);
+  MeshOptions mesh{.replicas = dice.DivisorOf(ranks)};
   uint64_t route = 0;
 
   Experiment experiment{
@@ -77,26 +112,35 @@ void RunCase(uint64_t seed) {
                    .offload = static_cast<Offload>(dice.From(0, 2)),
                    .reproducible = dice.OneIn(4),
                    .seed = seed},
-      .shard = [&, key = fork()](
-                   Sharding& sharding,
-                   Toy& toy) { RandomGroups(Dice(key), ranks / replicas, sharding, toy); },
+      .shard =
+          [&, key = fork()](Sharding& sharding, Toy& toy) {
+            RandomGroups(Dice(key), ranks / (mesh.replicas * mesh.tensor), sharding, toy);
+          },
       .activations = {.recompute = static_cast<Recompute>(dice.From(0, 2))}};
   experiment.activations.offload = kernels::Mix(seed, "offload") % 3 == 0;
   experiment.accumulation =
       static_cast<GradientSync>(dice.From(0, experiment.sharding.reproducible ? 1 : 2));
 
-  const MeshOptions mesh{.replicas = replicas, .piece_bytes = dice.OneIn(3) ? 200 : kMiB};
+  mesh.piece_bytes = dice.OneIn(3) ? 200 : kMiB;
+  if (splits_tokens) RandomParallelism(Dice(kernels::Mix(seed, "mesh")), ranks, mesh, experiment);
+  SCOPED_TRACE(absl::StrCat("seed ", seed, ", context ", mesh.context, ", tensor ", mesh.tensor));
   // Wider than for the fixed cases, since some random models are badly conditioned.
   constexpr double kTolerance = 1e-4;
   EXPECT_TRUE(Matches(experiment, {.mesh = mesh, .delay_seed = fork()}, kTolerance));
 }
 
-TEST(Property, AnyModelInAnyModeMatchesTheUnshardedRun) {
+int Cases() {
   const char* cases = std::getenv("TESSERA_PROPERTY_CASES");
-  for (int seed = 0; seed < (cases != nullptr ? std::stoi(cases) : 40); ++seed) {
-    SCOPED_TRACE(absl::StrCat("seed ", seed));
-    RunCase(seed);
-  }
+  return cases != nullptr ? std::stoi(cases) : 40;
+}
+
+TEST(Property, AnyModelInAnyModeMatchesTheUnshardedRun) {
+  for (int seed = 0; seed < Cases(); ++seed) RunCase(seed, /*splits_tokens=*/false);
+}
+
+TEST(Property, SoItDoesOnAnyMeshWithContextOrTensorParallelism) {
+  if (TestWorld()->size() == 1) GTEST_SKIP() << "one rank splits nothing";
+  for (int seed = 0; seed < Cases() / 2; ++seed) RunCase(seed, /*splits_tokens=*/true);
 }
 
 }  // namespace

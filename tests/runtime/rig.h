@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "tessera/runtime/optim/adamw.h"
+#include "tessera/runtime/parallel.h"
 #include "tessera/tests/runtime/experiment.h"
 
 namespace tessera::testing {
@@ -12,6 +13,7 @@ struct RigOptions {
   ShardingOptions sharding;
   TestMeshOptions mesh;
   std::function<void(Sharding&, Toy&)> shard = ShardByBlocks;
+  parallel::Plan plan;
 };
 
 // A sharded toy for tests that drive it by hand. Its parts can be destroyed one by one.
@@ -20,6 +22,9 @@ struct Rig {
       : mesh(NewTestMesh(options.mesh)),
         model(options.model),
         sharding(std::in_place, mesh, options.sharding) {
+    if (!options.plan.empty()) {
+      EXPECT_EQ(parallel::Apply(*model, mesh, options.plan), absl::OkStatus());
+    }
     options.shard(*sharding, *model);
     optimizer.emplace(model->Parameters(), AdamWOptions{.clip = 1});
   }
@@ -30,7 +35,7 @@ struct Rig {
   Weights weights() { return CollectWeights(mesh->world(), *sharding, model->Parameters()); }
 
   Loss Forward(int64_t samples = 2) {
-    return (*model)(ToyBatch(device(), samples * mesh->world().rank(), samples));
+    return (*model)(ToyBatch(device(), samples * mesh->data_rank(), samples));
   }
   StepResult Step(int64_t samples = 2) {
     Forward(samples).Backward();

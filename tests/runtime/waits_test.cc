@@ -72,6 +72,14 @@ void OffloadActivations(const std::shared_ptr<Journal>& journal) {
   rig.Forward();  // Dropped while its last copies are under way.
 }
 
+void SplitTokens(const MeshOptions& mesh, const std::shared_ptr<Journal>& journal) {
+  const ToyAttentionOptions attention{.heads = mesh.tensor};
+  Rig rig({.model = {.blocks = 1, .attention = attention},
+           .mesh = {.mesh = mesh, .observer = journal},
+           .plan = ToyPlan(attention)});
+  rig.Forward().Backward();
+}
+
 void TrainBriefly(const ShardingOptions& options, const std::shared_ptr<Journal>& journal) {
   const Route route = [](Toy& toy, const Variable& x) {
     return toy.block(0)(toy.ThroughAllBlocks(x));
@@ -125,6 +133,20 @@ Findings RunWithout(const std::string& wait) {
 std::set<std::string> WaitsOfAllRanks() {
   const auto ranks = TestWorld()->AllGather("waits", absl::StrJoin(RunWithout("").waits, "\n"));
   return absl::StrSplit(absl::StrJoin(ranks, "\n"), '\n');
+}
+
+TEST_F(Waits, ContextAndTensorParallelismEachNeedBothWaitsAroundTheirCollectives) {
+  for (const MeshOptions& mesh : {MeshOptions{.context = ranks()}, {.tensor = ranks()}}) {
+    for (const char* reason : {"a collective of activations follows its buffers' last users",
+                               "compute uses or frees the activations that a collective uses"}) {
+      const auto journal = std::make_shared<Journal>();
+      journal->unseen_wait = reason;
+      SplitTokens(mesh, journal);
+      EXPECT_GT(journal->races, 0)
+          << "with " << mesh.tensor << " tensor-parallel ranks: " << reason;
+    }
+    SplitTokens(mesh, std::make_shared<Journal>());  // A race would throw here.
+  }
 }
 
 TEST_F(Waits, WithAllOfThemThereIsNoRaceAndWithoutAnyOneThereIs) {
