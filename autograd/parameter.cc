@@ -4,6 +4,7 @@
 
 #include "tessera/autograd/ops/view.h"
 #include "tessera/autograd/recomputation.h"
+#include "tessera/autograd/trace.h"
 #include "tessera/tensor/error.h"
 
 namespace tessera {
@@ -27,16 +28,27 @@ void Parameter::set_stack(Stack stack) const {
 }
 
 Variable Parameter::value() const {
-  if (state_ == nullptr) return {};
-  TESSERA_CHECK(state_->variable, "parameter ", name(), " has no memory: ",
-                state_->was_bound ? "its Sharding has been destroyed"
-                                  : "call FullyShard on a module that contains it");
-  if (is_buffer()) return Recomputation::Read(*this, state_->variable.tensor());
-  TESSERA_CHECK(frozen() || state_->variable.requires_gradient(), "parameter ", name(),
+  TESSERA_CHECK(state_ == nullptr || !state_->split || Trace::Current() == nullptr, "parameter ",
+                name(), " is split over ranks, so only its own layer can compute with it; for a ",
+                "tied head, use an OutputHead and name it in the parallel plan");
+  return internal::ValueOfSlice(*this);
+}
+
+namespace internal {
+
+Variable ValueOfSlice(const Parameter& parameter) {
+  const Parameter::State* state = parameter.state_.get();
+  if (state == nullptr) return {};
+  TESSERA_CHECK(state->variable, "parameter ", parameter.name(), " has no memory: ",
+                state->was_bound ? "its Sharding has been destroyed"
+                                 : "call FullyShard on a module that contains it");
+  if (parameter.is_buffer()) return Recomputation::Read(parameter, state->variable.tensor());
+  TESSERA_CHECK(parameter.frozen() || state->variable.requires_gradient(), "parameter ",
+                parameter.name(),
                 " was frozen when it was sharded, so it has no memory for a gradient");
-  Variable stored = frozen() ? state_->variable.Detach() : state_->variable;
-  if (!state_->split.overlaps) return stored;
-  const auto& [dimension, ranges] = state_->split.used();
+  Variable stored = parameter.frozen() ? state->variable.Detach() : state->variable;
+  if (!state->split.overlaps) return stored;
+  const auto& [dimension, ranges] = state->split.used();
   std::vector<Variable> parts;
   parts.reserve(ranges.size());
   for (const auto [first, count] : ranges) {
@@ -44,8 +56,6 @@ Variable Parameter::value() const {
   }
   return parts.size() == 1 ? parts.front() : ops::Cat(parts, dimension);
 }
-
-namespace internal {
 
 const ParameterSplit& SplitOf(const Parameter& parameter) { return parameter.state_->split; }
 

@@ -41,6 +41,8 @@ struct ParameterSplit {
 
 const ParameterSplit& SplitOf(const Parameter& parameter);
 void SetSplit(const Parameter& parameter, ParameterSplit split);
+// `Parameter::value`, for a layer that knows that it may get only this rank's slice.
+Variable ValueOfSlice(const Parameter& parameter);
 
 std::shared_ptr<ParameterOwner> OwnerOf(const Parameter& parameter);
 void SetOwner(const Parameter& parameter, std::weak_ptr<ParameterOwner> owner);
@@ -99,12 +101,14 @@ class Parameter {
   // See `Module::AddBuffer`.
   bool is_buffer() const { return state_->is_buffer; }
 
-  // For use in ops. Throws if the parameter has no memory. Under tensor or expert parallelism it
-  // may be only this rank's slice, whereas `shape` is always that of the whole.
+  // For use in ops. Throws if the parameter has no memory. If tensor or expert parallelism has
+  // split it, this throws in a forward, and elsewhere gives this rank's slice; `shape` stays the
+  // whole's.
   Variable value() const;
   operator Variable() const { return value(); }  // NOLINT(google-explicit-constructor)
 
  private:
+  friend Variable internal::ValueOfSlice(const Parameter& parameter);
   friend const internal::ParameterSplit& internal::SplitOf(const Parameter& parameter);
   friend void internal::SetSplit(const Parameter& parameter, internal::ParameterSplit split);
   friend std::shared_ptr<internal::ParameterOwner> internal::OwnerOf(const Parameter& parameter);

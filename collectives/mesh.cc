@@ -20,15 +20,15 @@ absl::StatusOr<std::shared_ptr<Mesh>> Mesh::Create(std::shared_ptr<World> world,
                    " evenly; choose --replicas to divide the number of ranks");
   }
   const int replica = ranks / options.replicas;
-  if (options.context < 1 || options.tensor < 1 ||
-      replica % (int64_t{options.context} * options.tensor) != 0) {
-    return Refusal("--context-parallel ", options.context, " times --tensor-parallel ",
-                   options.tensor, " must divide the number of ranks",
-                   options.replicas > 1 ? " in each of the --replicas" : "", ", which is ",
-                   replica);
-  }
-  if (options.expert < 1 || replica % options.expert != 0) {
-    return Refusal("--expert-parallel ", options.expert, " must divide the number of ranks",
+  const std::string context = absl::StrCat("--context-parallel ", options.context);
+  const std::string tensor = absl::StrCat("--tensor-parallel ", options.tensor);
+  for (const auto& [size, flags] :
+       {std::pair<int64_t, std::string>(options.context, context),
+        {options.tensor, tensor},
+        {int64_t{options.context} * options.tensor, absl::StrCat(context, " times ", tensor)},
+        {options.expert, absl::StrCat("--expert-parallel ", options.expert)}}) {
+    if (size >= 1 && replica % size == 0) continue;
+    return Refusal(flags, " must divide the number of ranks",
                    options.replicas > 1 ? " in each of the --replicas" : "", ", which is ",
                    replica);
   }
@@ -56,6 +56,11 @@ void Mesh::CreateStreams() {
   if (device_->kind() == DeviceKind::kCuda && !device_->traits().dry && world_->size() > 1) {
     needs_one_stream = NcclOrdersLaunches(has_replicas || splits_tokens) ? 0 : 1;
     world_->TakeLargest("NCCL's launch order", {&needs_one_stream, 1});
+    if (needs_one_stream != 0 && (has_replicas || splits_tokens) && world_->rank() == 0) {
+      PrintWarning(
+          "all collectives share one stream, and so overlap less; several need NCCL 2.26, and "
+          "NCCL_LAUNCH_ORDER_IMPLICIT=1 before its first use");
+    }
   }
   const auto add = [&](Traffic traffic, const char* name, bool is_apart) {
     if (is_apart) streams_.emplace_back(*device_, name, StreamRole::kCommunication);

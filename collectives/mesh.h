@@ -70,7 +70,7 @@ class Mesh {
   Communicator& shards() {
     return Group(world_->size() / (options_.replicas * options_.tensor), options_.tensor);
   }
-  // The ranks that hold the same shard.
+  // The ranks that hold the same shard. HSDP's own all-reduce has another group and stream.
   Communicator& replicas() { return Group(options_.replicas, world_->size() / options_.replicas); }
   // The block of `size` adjacent ranks that contains this one. `size` divides the number of ranks.
   Communicator& Neighbours(int size) { return Group(size, 1); }

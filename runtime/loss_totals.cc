@@ -16,9 +16,11 @@ int64_t MetricOffset(int64_t index) {
 
 }  // namespace
 
-LossTotals::LossTotals(Device& device)
-    : tensor_(Tensor::Full(device, {kMostWords}, kInt64, 0,
-                           {.category = MemoryCategory::kWorkspace})) {}
+LossTotals::LossTotals(const Mesh& mesh)
+    : tensor_(Tensor::Full(mesh.device(), {kMostWords}, kInt64, 0,
+                           {.category = MemoryCategory::kWorkspace})),
+      default_weight_(
+          mesh.world().rank() % (mesh.options().context * mesh.options().tensor) == 0 ? 1 : 0) {}
 
 void LossTotals::Add(const Loss& loss, bool counts) {
   const auto add = [&](const Tensor& value, int64_t offset) {
@@ -27,7 +29,7 @@ void LossTotals::Add(const Loss& loss, bool counts) {
                                tensor_.Narrow(offset, kernels::ExactSum::kWords)});
   };
   add(loss.sum.tensor(), kernels::StepTotals::kLoss);
-  add(loss.weight ? loss.weight : Tensor::Full(tensor_.device(), {}, kFloat32, 1),
+  add(loss.weight ? loss.weight : Tensor::Full(tensor_.device(), {}, kFloat32, default_weight_),
       kernels::StepTotals::kWeight);
   for (const auto& [name, value] : loss.metrics) {
     TESSERA_CHECK(value && value.elements() == 1, "metric ", name, " must have one element, not ",

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "tessera/autograd/loss.h"
+#include "tessera/collectives/mesh.h"
 #include "tessera/tensor/kernels/optimizer.h"
 
 namespace tessera {
@@ -16,7 +17,7 @@ class LossTotals {
   static constexpr int64_t kMostWords =
       kernels::StepTotals::kWords + Loss::kMostMetrics * kernels::ExactSum::kWords;
 
-  explicit LossTotals(Device& device);
+  explicit LossTotals(const Mesh& mesh);
 
   // If `counts` is false, as for a padding sample, only the names of the metrics are recorded.
   void Add(const Loss& loss, bool counts);
@@ -33,6 +34,7 @@ class LossTotals {
 
  private:
   Tensor tensor_;
+  float default_weight_;  // Of the ranks that share a sample, only the first counts it.
   std::vector<std::string> names_;
 };
 

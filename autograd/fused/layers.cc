@@ -17,8 +17,8 @@ bool FusedLayers::CallIsOnlyForward(const Module& module) {
 bool FusedLayers::JoinAdapter(const Module& module, ops::Projection& projection, int64_t column) {
   const auto* adapter = dynamic_cast<const lora::Adapter*>(&module);
   if (adapter == nullptr || !CallIsOnlyForward(module)) return false;
-  const Variable a = adapter->a();
-  const Variable b = adapter->b();
+  const Variable a = ValueOfSlice(adapter->a());
+  const Variable b = ValueOfSlice(adapter->b());
   const float dropout = module.training() ? adapter->dropout() : 0;
   if (a.dtype() != projection.dtype() || b.dtype() != projection.dtype() ||
       (dropout > 0 && !InTraining())) {
@@ -71,8 +71,8 @@ std::optional<ops::Projection> FusedLayers::JoinParameters(const std::vector<Lin
                                std::ranges::count(layers, layer) == 1);
     if (!stacks || SplitOf(*layer) != projection.split) return std::nullopt;
     const int64_t column = projection.outputs();
-    projection.weights.push_back(layer->weight());
-    if (layer->bias()) projection.biases.push_back(layer->bias());
+    projection.weights.push_back(ValueOfSlice(layer->weight()));
+    if (layer->bias()) projection.biases.push_back(ValueOfSlice(layer->bias()));
     if (layer->adapter_ != nullptr && !JoinAdapter(*layer->adapter_, projection, column)) {
       return std::nullopt;
     }

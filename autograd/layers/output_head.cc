@@ -6,7 +6,7 @@ namespace tessera {
 
 Loss OutputHead::Forward(const Variable& hidden, const Tensor& targets) {
   const parallel::Slice& slice = internal::SplitOf(weight_).used();
-  return ops::HeadLoss(hidden, weight_, targets, options_,
+  return ops::HeadLoss(hidden, internal::ValueOfSlice(weight_), targets, options_,
                        slice ? std::optional(slice.ranges.front().first) : std::nullopt);
 }
 

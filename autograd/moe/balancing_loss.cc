@@ -106,7 +106,7 @@ void BalancingLoss::ChooseTokens(const Tensor& probabilities) {
     counted = Tensor::Full(probabilities.device(), {shape[0], shape[1]}, kFloat32, 1);
   }
   lengths_ = ops::Clamp(ops::Sum(counted, 1), 1, HUGE_VAL).tensor();
-  counted_ = ops::Unsqueeze(parallel::OwnTokens(counted.tensor()), 2).tensor();
+  counted_ = ops::Unsqueeze(parallel::OwnTokens(counted.tensor(), 0), 2).tensor();
 }
 
 Loss BalancingLoss::AddTo(Loss loss, double coefficient) {

@@ -215,7 +215,9 @@ Parameter Experts::AddStack(const std::string& name, int64_t outputs, int64_t in
 
 Variable Experts::Forward(const Variable& x, const Tensor& choices, const Variable& weights,
                           const Variable& residual) {
-  const Operands in = Checked({x, weights, residual, gate_, up_, down_}, choices);
+  using internal::ValueOfSlice;
+  const Operands in = Checked(
+      {x, weights, residual, ValueOfSlice(gate_), ValueOfSlice(up_), ValueOfSlice(down_)}, choices);
   // Allocate the longest-lived tensor first, so that freeing the others does not fragment memory.
   Tensor y = Tensor::EmptyLike(in.x.tensor());
   const SortedChoices sorted = SortedChoices::Of(choices, options_.count);

@@ -21,7 +21,7 @@ Tensor WithoutPadding(const Tensor& choices) {
   const auto& tokens = parallel::TokenSplit::Current();
   if (tokens == nullptr) return choices;
   tokens->RequireOwn("SparseMlp", choices);
-  if (tokens->gathered_length() * tokens->context().size() == tokens->length()) return choices;
+  if (!tokens->is_padded()) return choices;
   const Tensor all = Tensor::Full(choices.device(), {tokens->length(), 1}, kInt32, 1);
   const Tensor none = Tensor::Full(choices.device(), {}, kInt32, -1);
   return ops::Where(tokens->TakeOwn(all, 0, 0), choices, none).tensor();

@@ -13,6 +13,7 @@ namespace {
 Variable Drawn(Device& device, const Shape& shape, kernels::Distribution distribution,
                float scale) {
   TESSERA_CHECK(shape.rank() >= 1, "a random tensor needs a first dimension, for its samples");
+  parallel::TokenSplit::RequireAllColumns("a random tensor", shape);
   const RandomDraw draw = RandomScope::Draw();
   // Values for a rank's own tokens are its part of those for the whole sequence.
   const auto& tokens = parallel::TokenSplit::Current();

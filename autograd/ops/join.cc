@@ -6,7 +6,7 @@
 #include "tessera/autograd/ops/elementwise.h"
 #include "tessera/autograd/ops/strided.h"
 #include "tessera/autograd/ops/view.h"
-#include "tessera/autograd/parallel/slice.h"
+#include "tessera/autograd/parallel/token_split.h"
 
 namespace tessera::ops {
 namespace {
@@ -85,6 +85,9 @@ std::vector<Variable> Split(const Variable& x, std::initializer_list<int64_t> si
 std::vector<Variable> Split(const Variable& x, const std::vector<int64_t>& sizes, int dimension) {
   RequireDefined("Split", "x", x);
   dimension = DimensionIn("Split", x.shape(), dimension);
+  TESSERA_CHECK(dimension != 2 || !parallel::TokenSplit::HasSplitColumns(x.shape()) ||
+                    parallel::TokenSplit::Current()->uncut_outputs != x.shape()[2],
+                "Split needs the parallel plan to cut its column-wise layer into sections");
   int64_t rest = x.shape()[dimension];
   for (const int64_t size : sizes) rest = size >= 0 && size <= rest ? rest - size : -1;
   TESSERA_CHECK(rest == 0, "Split cannot cut dimension ", dimension, " of ", x.tensor().Describe(),

@@ -19,6 +19,12 @@ Loss MseLoss(const Variable& prediction, const Variable& target) {
   RequireDefined("MseLoss", "target", target);
   RequireFloating("MseLoss", prediction);
   RequireCompatible(prediction.shape() == target.shape(), "MseLoss", prediction, target);
+  if (const auto& tokens = parallel::TokenSplit::Current()) {
+    parallel::TokenSplit::RequireAllColumns("MseLoss", prediction.shape());
+    TESSERA_CHECK(!tokens->is_padded(), "MseLoss would count the positions with which context and ",
+                  "tensor parallelism pad a sequence of ", tokens->length(), "; choose a multiple ",
+                  "of twice the ranks that split it");
+  }
   const Variable error = Cast(prediction, kFloat32) - target;
   const auto count = static_cast<float>(error.shape().elements());
   return {Sum(error * error), Tensor::Full(error.device(), {}, kFloat32, count)};
@@ -32,8 +38,9 @@ Loss CrossEntropy(const Variable& logits, const Tensor& targets) {
   RequireCompatible(shape.rank() >= 1 && shape.columns() > 0 &&
                         targets.shape() == Shape(shape.extents().first(shape.rank() - 1)),
                     "CrossEntropy", logits, targets);
-  if (const auto& tokens = parallel::TokenSplit::Current(); tokens && shape.rank() >= 3) {
-    tokens->RequireOwn("CrossEntropy", logits.tensor());
+  if (const auto& tokens = parallel::TokenSplit::Current()) {
+    const bool is_flat = shape.rank() == 2 && shape[0] == tokens->samples * tokens->own_length();
+    if (!is_flat) tokens->RequireOwn("CrossEntropy", logits.tensor());
   }
   // The kernel turns the logits into their gradient.
   const Tensor gradient = Tensor::EmptyLike(logits.tensor());

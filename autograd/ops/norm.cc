@@ -3,6 +3,7 @@
 #include "tessera/autograd/node.h"
 #include "tessera/autograd/ops/checks.h"
 #include "tessera/autograd/ops/elementwise.h"
+#include "tessera/autograd/parallel/token_split.h"
 #include "tessera/tensor/kernels/norm.h"
 #include "tessera/tensor/launch.h"
 
@@ -50,6 +51,7 @@ Normalized AddNorm(const Variable& x, const Variable& addend, const Variable& we
                    const Variable& bias, NormOptions options) {
   RequireDefined("Norm", "x", x);
   RequireFloating("Norm", x);
+  parallel::TokenSplit::RequireAllColumns("a Norm that the plan does not name", x.shape());
   TESSERA_CHECK(weight || options.weight_offset == 0, "Norm has a weight_offset but no weight");
   // A row of ones costs less than a branch in the kernels' inner loops.
   const Variable gain =

@@ -6,6 +6,7 @@
 #include "tessera/autograd/ops/strided.h"
 #include "tessera/autograd/ops/unary.h"
 #include "tessera/autograd/ops/view.h"
+#include "tessera/autograd/parallel/token_split.h"
 #include "tessera/tensor/kernels/reduce.h"
 #include "tessera/tensor/launch.h"
 
@@ -34,7 +35,7 @@ Tensor RunningSum(const Tensor& x, int dimension, bool reverse) {
 Variable Shifted(const char* op, const Variable& x, int dimension) {
   RequireDefined(op, "x", x);
   RequireFloating(op, x);
-  DimensionIn(op, x.shape(), dimension);
+  parallel::TokenSplit::RequireAllColumns(op, x.shape(), DimensionIn(op, x.shape(), dimension));
   const Variable wide = Cast(x.Detach(), kFloat32);
   return wide - Max(wide, dimension, true);
 }
@@ -59,6 +60,7 @@ Variable Mean(const Variable& x) {
 Variable Sum(const Variable& x, int dimension, bool keep) {
   RequireDefined("Sum", "x", x);
   dimension = DimensionIn("Sum", x.shape(), dimension);
+  parallel::TokenSplit::RequireAllColumns("Sum", x.shape(), dimension);
   const Tensor out = Tensor::Empty(x.device(), x.shape().With(dimension, 1), kFloat32);
   Launch(kernels::SumAlong{Around(x.tensor(), dimension), Around(out, dimension)});
   return Dropping(Summed(out, x), dimension, keep);
@@ -89,6 +91,7 @@ Variable Cumsum(const Variable& x, int dimension) {
   RequireDefined("Cumsum", "x", x);
   if (x.shape().rank() == 0) return Reshape(Cumsum(Unsqueeze(x, 0), dimension), x.shape());
   dimension = DimensionIn("Cumsum", x.shape(), dimension);
+  parallel::TokenSplit::RequireAllColumns("Cumsum", x.shape(), dimension);
   return Record(
       "Cumsum", RunningSum(x.tensor(), dimension, /*reverse=*/false), {&x},
       [dimension](Gradients& g) { g.Give(0, RunningSum(g.Take(), dimension, /*reverse=*/true)); });

@@ -1,5 +1,6 @@
 // The ops of indexing.h that sort.
 #include "tessera/tensor/kernels/sort.h"
+#include "tessera/autograd/parallel/token_split.h"
 
 #include <optional>
 #include <utility>
@@ -26,6 +27,7 @@ Ranked Rank(const char* op, const Variable& x, int dimension, const Ranking& ran
     return {values ? Reshape(values, x.shape()) : values, Reshape(indices, x.shape())};
   }
   dimension = DimensionIn(op, x.shape(), dimension);
+  parallel::TokenSplit::RequireAllColumns(op, x.shape(), dimension);
   const int64_t length = x.shape()[dimension];
   const int64_t k = ranking.k.value_or(length);
   TESSERA_CHECK(k >= 0 && k <= length, op, " cannot take ", k, " along dimension ", dimension,

@@ -18,7 +18,8 @@ constexpr int64_t kStatisticsMultiple = 64;
 
 }  // namespace
 
-// The CPU's kernel gives each of its threads a key head.
+// The CPU's kernel gives each of its threads a key head, so it takes larger stages. They cannot
+// depend on the number of threads, in which ranks may differ.
 ContextAttention::ContextAttention(std::shared_ptr<const TokenSplit> tokens,
                                    const kernels::AttentionProblem& problem, const Device& device)
     : tokens_(std::move(tokens)),
@@ -26,8 +27,8 @@ ContextAttention::ContextAttention(std::shared_ptr<const TokenSplit> tokens,
       rank_(tokens_->context().rank()),
       ranks_(tokens_->context().size()),
       chunk_(tokens_->chunk_length()),
-      stage_heads_(RoundUp(CeilDiv(p_.key_value_heads, kMostStages),
-                           device.kind() == DeviceKind::kCpu ? device.traits().threads : 1)) {}
+      stage_heads_(
+          CeilDiv(p_.key_value_heads, device.kind() == DeviceKind::kCpu ? 2 : kMostStages)) {}
 
 Shape ContextAttention::StatisticsShape() const {
   return {p_.batch, 2, p_.heads, RoundUp(chunk_, kStatisticsMultiple)};

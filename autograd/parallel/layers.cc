@@ -7,6 +7,7 @@
 #include "tessera/autograd/ops/look_up.h"
 #include "tessera/autograd/ops/reduce.h"
 #include "tessera/autograd/ops/strided.h"
+#include "tessera/autograd/ops/view.h"
 #include "tessera/autograd/parallel/plan.h"
 #include "tessera/autograd/parallel/token_split.h"
 #include "tessera/tensor/kernels/copy.h"
@@ -36,14 +37,16 @@ Variable Embed(std::shared_ptr<const Groups> groups, const Tensor& indices, cons
   TESSERA_CHECK(dimension == 0 || dimension == 1, "under context or tensor parallelism, Embedding ",
                 "takes [batch, length] or [length] indices, not ", indices.Describe());
   const auto& tokens = TokenSplit::Begin(std::move(groups), indices.shape().columns());
+  if (dimension == 1) tokens->samples = indices.shape()[0];
   const Slice& slice = internal::SplitOf(table).used();
   if (!slice) return ops::Embedding(tokens->TakeOwn(indices, dimension, 0), table, padding);
 
   // Each rank looks up the entries that it has, and zeros for the others.
   const Range entries = slice.ranges.front();
   const Tensor gathered = tokens->TakeGathered(ops::AsInt32("Embedding", indices).AsMatrix(), 1, 0);
-  const Variable partial = ops::LookUp(ops::Sub(gathered, entries.first).tensor(), table, padding,
-                                       entries.first, table.shape()[0] - entries.end());
+  const Variable partial =
+      ops::LookUp(ops::Sub(gathered, entries.first).tensor(), internal::ValueOfSlice(table),
+                  padding, entries.first, table.shape()[0] - entries.end());
   const Tensor out = tokens->Scatter(partial.tensor());
   return Record("ReduceScatter", dimension == 0 ? out.AsMatrix() : out, {&partial},
                 [tokens, shape = out.shape()](Gradients& g) {
@@ -54,7 +57,7 @@ Variable Embed(std::shared_ptr<const Groups> groups, const Tensor& indices, cons
 Variable NormalizeAcrossRanks(const Variable& x, const Parameter& weight, const Parameter& bias,
                               const ops::NormOptions& options) {
   const auto& tokens = TokenSplit::Require();
-  const Variable gain = weight;
+  const Variable gain = internal::ValueOfSlice(weight);
   ops::RequireDefined("Norm", "x", x);
   ops::RequireCompatible(x.shape().rank() >= 1 && gain.shape() == Shape{x.shape()[-1]}, "Norm", x,
                          gain);
@@ -65,11 +68,12 @@ Variable NormalizeAcrossRanks(const Variable& x, const Parameter& weight, const 
   const auto mean = [&](const Variable& values) {
     return SumOverRanks(tokens, ops::Sum(values, -1, /*keep=*/true)) / columns;
   };
-  Variable y = ops::Cast(x, kFloat32);
+  Variable y = ops::Reshape(ops::Cast(x, kFloat32), x.tensor().AsMatrix().shape());
   if (options.centered) y = y - mean(y);
   y = y * ops::Pow(mean(y * y) + options.epsilon, -0.5);
   y = y * (ops::Cast(gain, kFloat32) + options.weight_offset);
-  return ops::Cast(bias ? y + bias : y, gain.dtype());
+  if (bias) y = y + internal::ValueOfSlice(bias);
+  return ops::Reshape(ops::Cast(y, gain.dtype()), x.shape());
 }
 
 Tensor OwnTokens(const Tensor& whole, float padding) {

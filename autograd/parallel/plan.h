@@ -55,8 +55,9 @@ inline Style RowWise(std::string module) { return {std::move(module), Style::Kin
 inline Style SequenceWise(std::string module) { return {std::move(module)}; }
 
 // This rank's own tokens of a tensor that is [batch, length, ...], such as the targets of a loss of
-// your own. Positions past the sequence's end hold `padding`. Without context and tensor
+// your own. Positions past the sequence's end hold `padding`, which must not count
+// in the loss. Without context and tensor
 // parallelism it returns `whole`. Call it in a model's forward, after the embedding.
-Tensor OwnTokens(const Tensor& whole, float padding = 0);
+Tensor OwnTokens(const Tensor& whole, float padding);
 
 }  // namespace tessera::parallel

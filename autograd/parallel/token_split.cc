@@ -102,6 +102,18 @@ void TokenSplit::RequireGathered(const char* op, const Tensor& x) const {
                 x.Describe(), "; the plan must name the layers before it");
 }
 
+bool TokenSplit::HasSplitColumns(const Shape& x) {
+  const auto& tokens = Current();
+  return tokens != nullptr && tokens->tensor().size() > 1 && x.rank() == 3 &&
+         x[1] == tokens->gathered_length();
+}
+
+void TokenSplit::RequireAllColumns(const char* op, const Shape& x, int dimension) {
+  TESSERA_CHECK((dimension != -1 && dimension != 2) || !HasSplitColumns(x),
+                "under tensor parallelism, ", op, " cannot work across the columns of ",
+                x.ToString(), ": a rank has only some outputs of a column-wise layer");
+}
+
 Pending TokenSplit::StartGather(const Tensor& own, const Tensor& gathered) const {
   return tensor().Start(Collective::kAllGather, "tokens", BySample(own, gathered));
 }

@@ -37,6 +37,7 @@ class TokenSplit {
   Group& tensor() const { return *groups_->tensor; }
 
   int64_t length() const { return length_; }  // Without padding.
+  bool is_padded() const { return gathered_length_ * context().size() > length_; }
   int64_t gathered_length() const { return gathered_length_; }
   int64_t own_length() const { return gathered_length_ / tensor().size(); }
   int64_t chunk_length() const { return gathered_length_ / 2; }
@@ -59,6 +60,11 @@ class TokenSplit {
   void RequireOwn(const char* op, const Tensor& x) const;
   void RequireGathered(const char* op, const Tensor& x) const;
 
+  // Whether x has the shape of a column-wise layer's outputs, of which a rank has only some.
+  static bool HasSplitColumns(const Shape& x);
+  // Throws if it does, for an op that mixes the entries along `dimension`, and that is the last.
+  static void RequireAllColumns(const char* op, const Shape& x, int dimension = -1);
+
   // The all-gather from own tokens to gathered ones, and the reduce-scatter back.
   Pending StartGather(const Tensor& own, const Tensor& gathered) const;
   Pending StartScatter(const Tensor& gathered, const Tensor& own) const;
@@ -69,8 +75,9 @@ class TokenSplit {
   Tensor Scatter(const Tensor& gathered) const;
 
   // The outputs of the latest projection, if it was one column-wise layer of one section, and
-  // otherwise 0. Attention tells by it that a plan has not cut a joined query, key and value apart.
+  // otherwise 0. Ops that cut them apart tell by it that the plan has not.
   int64_t uncut_outputs = 0;
+  int64_t samples = 0;  // Once an embedding has had [batch, length] indices.
 
  private:
   struct Rows {

@@ -94,7 +94,8 @@ absl::StatusOr<Answer> SearchFor(int64_t size, const Task& task, const Setting& 
   if (!fit) {
     return Refusal("no setting fits ", FormatBytes(size), " on up to ", kMostRanksSearched,
                    " ranks", room < size ? ", beside a --reserve of " + FormatBytes(reserve) : "",
-                   "; make the samples shorter, or leave more flags to the search");
+                   "; make the samples shorter, split them with --context-parallel or "
+                   "--tensor-parallel, or leave more flags to the search");
   }
   const int ranks = fit->setting.ranks;
   return Answer{

@@ -26,6 +26,11 @@ std::string DescribeJob(const TrainFlags& flags, const Task& task, const Trainer
       static_cast<double>(*flags.steps * flags.batch) / samples, ranks,
       ranks == 1 ? "rank" : "ranks, each", placement.device->Describe(), flags.dtype,
       flags.zero_stage, *flags.micro_batch, flags.nondeterministic ? ", nondeterministic" : "");
+  const MeshOptions& mesh = trainer.mesh().options();
+  if (mesh.context * mesh.tensor * mesh.expert > 1) {
+    absl::StrAppendFormat(&text, "mesh     replicas %d, context %d, tensor %d, expert %d\n",
+                          mesh.replicas, mesh.context, mesh.tensor, mesh.expert);
+  }
   if (!placement.why_not_cuda.empty()) {
     absl::StrAppend(&text, "         not on CUDA: ", placement.why_not_cuda, "\n");
   }

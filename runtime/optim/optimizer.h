@@ -50,6 +50,7 @@ struct ShardUpdate {
   Shape shape;  // Unsharded.
   int64_t first_row = 0;
   int dimension = 0;
+  parallel::Slice slice;
 };
 
 // What an update rule gets. All of it is on one device: the mesh's, or with offload the host.

@@ -42,9 +42,10 @@ void RuleState::AppendShards(double lr, bool on_host, StepUpdate& update) const 
          .lr = static_cast<float>(lr * entry.lr_scale),
          .weight_decay = static_cast<float>(entry.weight_decay),
          .name = parameter.name(),
-         .shape = weights.layout().slice(entry.index).Of(parameter.shape()),
+         .shape = parameter.shape(),
          .first_row = weights.layout().first_row(entry.index),
-         .dimension = weights.layout().dimension()});
+         .dimension = weights.layout().dimension(),
+         .slice = weights.layout().slice(entry.index)});
     for (const auto& moment : moments_) update.shards.back().moments.push_back(moment[i]);
   }
 }

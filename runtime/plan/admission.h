@@ -8,7 +8,8 @@ namespace tessera {
 
 inline constexpr const char* kWaysToNeedLess =
     "To need less: a smaller --micro-batch or --seq-len, --recompute, --offload, "
-    "--offload-activations, or more ranks. tessera plan --fit SIZE finds a setting.";
+    "--offload-activations, or more ranks; tessera plan --fit SIZE chooses among those. "
+    "--context-parallel and --tensor-parallel split a long sample over ranks.";
 
 // The memory that a rank uses outside its caching allocator. On the CPU that is the program, its
 // libraries and MPI. On a GPU it is the CUDA context, cuBLAS, cuDNN and NCCL's buffers, and the

@@ -142,7 +142,7 @@ absl::Status ShardingEngine::Materialize() {
     }
   }
   TESSERA_RETURN_IF_ERROR(mesh_->world().Agree(filled));
-  totals_.emplace(mesh_->device());
+  totals_.emplace(*mesh_);
   std::move(undo).Cancel();
   return absl::OkStatus();
 }

@@ -39,7 +39,7 @@ absl::StatusOr<std::optional<Evaluation>> Evaluate(Mesh& mesh, Model& model, con
   const bool dry = mesh.device().traits().dry;
   const int64_t round = micro_batch * mesh.data_ranks();
   MicroBatchRunner runner(mesh, data, std::identity(), round, micro_batch);
-  LossTotals totals(mesh.device());
+  LossTotals totals(mesh);
   int64_t reserved_before = -1;
   for (int64_t position = 0; position < data.size(); position += round) {
     // Once a round has left the allocator as it was, a plan learns nothing more until the last.

@@ -95,6 +95,14 @@ def test_a_replica_that_runs_out_of_samples(tessera):
     assert_same_curve(metrics, tessera.train(flags, out="alone"))
 
 
+def test_context_ranks_may_differ_in_their_threads(tessera):
+    def launch(threads):
+        return ["train", *tessera.flags(CONTEXT, "--threads", threads, model="llama-aligned")]
+
+    tessera.succeed(*launch(1), ": -n 1", tessera.program(), *launch(2), ranks=1)
+    assert_follows_reference(tessera.metrics(), "llama-aligned")
+
+
 def test_a_run_resumes_on_another_mesh(tessera):
     tessera.train("--steps 10", TENSOR, ranks=2)
     assert_follows_reference(tessera.resume("--steps 20", CONTEXT, ranks=2), "llama")

@@ -98,6 +98,66 @@ TEST_F(OwnPlan, ATaskWithoutOneIsRefused) {
               ::testing::HasSubstr("need a Task::parallel_plan"));
 }
 
+// Its forward is the test's.
+struct Probe : Layer<Variable(Tensor)> {
+  Embedding embedding{Child("embedding"), {12, 4}};
+  Linear up{Child("up"), {4, 24}};
+  std::function<void(const Variable& own, const Tensor& indices)> body;
+
+  Variable Forward(const Tensor& indices) override {
+    Variable own = embedding(indices);
+    body(own, indices);
+    return own;
+  }
+};
+
+TEST_F(OwnPlan, WhatWouldBeWrongOnSomeColumnsOrWithPaddingIsRefused) {
+  const auto mesh = NewTestMesh({.mesh = {.tensor = ranks()}});
+  Probe model;
+  ASSERT_EQ(parallel::Apply(model, mesh, {RowWise("embedding"), ColumnWise("up")}),
+            absl::OkStatus());
+  Sharding sharding(mesh);
+  sharding.FullyShard(model);
+  using ::testing::HasSubstr;
+  model.body = [&](const Variable& own, const Tensor& indices) {
+    const Variable h = model.up(own);
+    const auto across = HasSubstr("cannot work across the columns");
+    EXPECT_THAT(ErrorOf([&] { ops::Softmax(h); }), across);
+    EXPECT_THAT(ErrorOf([&] { ops::Mean(h, -1); }), across);
+    EXPECT_THAT(ErrorOf([&] { ops::Max(h, 2); }), across);
+    EXPECT_THAT(ErrorOf([&] { ops::AddNorm(h, {}, {}, {}, {}); }), across);
+    EXPECT_THAT(ErrorOf([&] { ops::RandN(h.device(), h.shape()); }), across);
+    EXPECT_THAT(ErrorOf([&] { ops::Split(h, h.shape()[2] / 2, 2); }), HasSubstr("into sections"));
+    const Tensor targets = Tensor::Full(h.device(), {h.shape().rows()}, kInt32, 0);
+    EXPECT_THAT(ErrorOf([&] { ops::CrossEntropy(h.tensor().AsMatrix(), targets); }),
+                HasSubstr("this rank's own"));
+    EXPECT_THAT(ErrorOf([&] { ops::LinearCrossEntropy(own, model.embedding.weight(), indices); }),
+                HasSubstr("only its own layer"));
+    EXPECT_THAT(ErrorOf([&] { ops::MseLoss(own, own); }), HasSubstr("pad a sequence of 7"));
+  };
+  model(Tensor::Full(mesh->device(), {2, kTaggedLength}, kInt32, 0));
+}
+
+TEST_F(OwnPlan, RandomTensorsAreThoseOfOneRankAndALossWithoutAWeightCountsOnce) {
+  const auto mesh = NewTestMesh({.mesh = {.context = ranks()}});
+  Probe model;
+  ASSERT_EQ(parallel::Apply(model, mesh, {SequenceWise("embedding")}), absl::OkStatus());
+  Sharding sharding(mesh);
+  sharding.FullyShard(model);
+  AdamW optimizer(model.Parameters(), {});
+  const auto draw = [&](int64_t tokens) {
+    const RandomScope random({.seed = 1});
+    const NameScope name(MakeName("noise"));
+    return ops::RandN(mesh->device(), {2, tokens, 3}).tensor();
+  };
+  const Tensor whole = draw(kTaggedLength);
+  model.body = [&](const Variable& own, const Tensor& /*indices*/) {
+    EXPECT_EQ(ToFloats(draw(own.shape()[1])), ToFloats(parallel::OwnTokens(whole, 0)));
+  };
+  Loss{ops::Sum(model(Tensor::Full(mesh->device(), {2, kTaggedLength}, kInt32, 0)))}.Backward();
+  EXPECT_EQ(optimizer.Step().Wait().weight, 1);
+}
+
 // Only a plan is ever applied to it.
 struct Parts : Module {
   Embedding embedding{Child("embedding"), {840, 2}};
