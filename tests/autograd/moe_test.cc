@@ -1,4 +1,5 @@
 // The mixture-of-experts layers are compared with plain ops that run every expert on every token.
+#include "absl/cleanup/cleanup.h"
 #include "gmock/gmock.h"
 #include "tessera/autograd/gradient_check.h"
 #include "tessera/autograd/lora.h"
@@ -86,16 +87,18 @@ class MoeTest : public DeviceTest {
     }
     const auto gemms = std::make_shared<GroupedGemms>();
     device().observers().push_back(gemms);
+    const absl::Cleanup unbind = [&] {
+      device().observers().pop_back();
+      for (const Parameter& parameter : module.Parameters()) internal::Bind(parameter, {});
+    };
     const Variable y = function(in.train_x ? leaves[0] : leaves[0].Detach(),
                                 in.train_weights ? leaves[1] : leaves[1].Detach());
     Values values = {ToFloats(y.tensor())};
     Loss{ops::Sum(y * RandomTensor(device(), y.shape(), 99))}.Backward();
-    device().observers().pop_back();
     grouped_gemms_ = gemms->count;
     for (const Variable& leaf : leaves) {
       values.push_back(leaf.gradient() ? ToFloats(leaf.gradient()) : std::vector<float>());
     }
-    for (const Parameter& parameter : module.Parameters()) internal::Bind(parameter, {});
     return values;
   }
 
@@ -199,9 +202,7 @@ TEST_F(MoeTest, RecomputeAndOffloadChangeNoBit) {
 
 TEST_F(MoeTest, ArgumentsThatDoNotFitAreNamed) {
   const auto error = [&](const Function& function) {
-    std::string message = ErrorOf([&] { Run(experts_, function, {}); });
-    device().observers().pop_back();
-    return message;
+    return ErrorOf([&] { Run(experts_, function, {}); });
   };
   const Tensor choices = RandomChoices();
   EXPECT_THAT(error([&](auto& x, auto& w) { return experts_(x, w.tensor(), w, {}); }),
