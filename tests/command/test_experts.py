@@ -110,6 +110,8 @@ def test_the_default_coefficient_and_the_plain_evaluation_loss(tessera):
     shutil.copy(tessera.folder / "weights/model.safetensors", model)
     model_of(tessera, "mixtral", output_router_logits=True)
     assert coefficient(model, "asked") == 0.001
+    evaluated = json.loads(tessera.succeed("eval given --json"))
+    assert evaluated["loss"] == pytest.approx(tessera.metrics("given")[0]["eval_loss"], rel=1e-6)
 
 
 def test_a_dense_model_has_no_router_loss(tessera):

@@ -1,9 +1,10 @@
-"""The balancing loss follows transformers' function, and Muon follows PyTorch's on each expert."""
+"""The balancing loss, Muon and LoRA on mixtures of experts follow their twins in PyTorch."""
 
 import pytest
 from harness import TEXT
 from test_families import Auto, models, torch_peer  # noqa: F401
 from test_hub import torch, transformers
+from test_peft import assert_follows_peft
 
 COEFFICIENT = 0.3
 
@@ -91,3 +92,8 @@ def test_muon_takes_each_experts_matrices_alone(tessera, models, monkeypatch, na
     steps = torch_peer.train(load(folder), TEXT.read_bytes(), torch_peer.Recipe(steps=8), muon_step)
     metrics = tessera.train("--steps 8 --optimizer muon --check-streams", model=folder, ranks=3)
     assert_follows(metrics, steps, ["loss", "grad_norm"])
+
+
+@pytest.mark.parametrize("name", ["mixtral", "qwen3_moe"])
+def test_lora_on_the_router_follows_peft(tessera, models, name):  # noqa: F811
+    assert_follows_peft(tessera, models(name), "--lora-rank 2 --lora-targets v_proj gate", ranks=2)

@@ -4,6 +4,7 @@
 #include "gmock/gmock.h"
 #include "tessera/autograd/ops/elementwise.h"
 #include "tessera/autograd/ops/matmul.h"
+#include "tessera/autograd/ops/reduce.h"
 #include "tessera/autograd/ops/view.h"
 #include "tessera/runtime/optim/matrix_owners.h"
 #include "tessera/runtime/optim/muon.h"
@@ -75,6 +76,52 @@ TEST(Rules, AMatrixRuleTakesIgnoredParametersAndOtherShardDimensions) {
     sharding.FullyShard(toy, {.shard_dimension = [](const Parameter&) { return -1; }});
   };
   EXPECT_TRUE(MatchesInAllModes({.matrix_rule = std::make_shared<Thorough>(), .shard = shard}));
+}
+
+// Three matrices, as one stack or as a parameter each. The loss is the sum of their cubes.
+class ThreeMatrices : public Layer<Loss()> {
+ public:
+  explicit ThreeMatrices(bool stacked) {
+    const auto from = [](int64_t start) {
+      return Init::From([start](int64_t first, std::span<float> values) {
+        for (float& value : values) value = std::sin(static_cast<float>(start + first++));
+        return absl::OkStatus();
+      });
+    };
+    if (stacked) AddParameter("all", {15, 2}, from(0)).set_stack({3, "", ".w"});
+    for (int i = 0; i < 3 && !stacked; ++i)
+      AddParameter(absl::StrCat(i, ".w"), {5, 2}, from(10 * i));
+  }
+
+ private:
+  Loss Forward() override {
+    const Variable all = ops::Cat({own_parameters().begin(), own_parameters().end()}, 0);
+    return {ops::Sum(all * all * all)};
+  }
+};
+
+TEST(Rules, AMatrixRuleSeesTheMatricesOfAStackOneByOne) {
+  const auto train = [](bool stacked, Offload offload) {
+    const std::shared_ptr<Mesh> mesh = NewTestMesh({});
+    ThreeMatrices model(stacked);
+    Sharding sharding(mesh, {.offload = offload});
+    sharding.FullyShard(model);
+    const auto rule = std::make_shared<Thorough>();
+    AdamW optimizer({ParameterSet{.parameters = model.Parameters(), .rule = rule}}, {.clip = 1});
+    for (int step = 0; step < 4; ++step) {
+      model().Backward();
+      optimizer.Step().Wait();
+    }
+    EXPECT_THAT(rule->names, ::testing::Each(::testing::AnyOf("0.w", "1.w", "2.w")));
+    std::vector<float> values;
+    for (const auto& [name, each] : CollectWeights(mesh->world(), sharding, model.Parameters())) {
+      values.insert(values.end(), each.begin(), each.end());
+    }
+    return values;
+  };
+  for (const Offload offload : {Offload::kNone, Offload::kAll}) {
+    EXPECT_TRUE(AllClose(train(true, offload), train(false, offload), 1e-6));
+  }
 }
 
 TEST(Rules, EachMatrixIsWorkedOnOnceAmongAllReplicas) {
