@@ -1,11 +1,10 @@
 #pragma once
 
-#include "tessera/tensor/kernels/experts.h"
+#include "tessera/tensor/kernels/grouped_call.h"
 
 namespace tessera::cpu {
 
 // Enough for any routing.
-int64_t GroupedWorkspaceBytes(const kernels::GroupedGemm& k);
-int64_t GroupedWorkspaceBytes(const kernels::GroupedWeightGradient& k);
+int64_t GroupedWorkspaceBytes(const kernels::GroupedProblem& problem);
 
 }  // namespace tessera::cpu

@@ -12,7 +12,8 @@ endif()
 set(fusing activation.cu convolution.cu cross_entropy.cu norm_backward.cu norm_forward.cu rope.cu
   tiled_attention.cu)
 set(exact copy.cu documents.cu elementwise.cu embedding.cu fused_attention_rounds.cu gemm.cu
-  general.cu optimizer.cu random.cu reduce.cu sort.cu sum_rows.cu experts.cu)
+  general.cu optimizer.cu random.cu reduce.cu sort.cu sum_rows.cu experts.cu
+  grouped_gemm_batched.cu)
 tessera_objects(cuda_kernels ${fusing} ${exact})
 tessera_configure_cuda(tessera_cuda_kernels)
 set_source_files_properties(${exact} PROPERTIES COMPILE_OPTIONS --fmad=false)
@@ -21,7 +22,7 @@ set_source_files_properties(${exact} PROPERTIES COMPILE_OPTIONS --fmad=false)
 tessera_objects(cuda_host
   arena.cc attention.cc backend.cc blas.cc blas_lt.cc check.cc cudnn_convolution.cc
   fused_attention.cc fused_attention_check.cc process_memory.cc queue.cc self_check.cc
-  stream_clock.cc grouped_gemm.cc)
+  stream_clock.cc grouped_gemm.cc grouped_gemm_per_expert.cc)
 target_include_directories(tessera_cuda_host SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
 target_link_libraries(tessera_cuda_host PUBLIC ${CMAKE_DL_LIBS})  # For NVTX.
 

@@ -80,4 +80,18 @@ void Blas::Multiply(const GemmProblem& problem, const GemmInput& a, const GemmIn
             "multiply a batch");
 }
 
+void Blas::MultiplyThroughPointers(const GemmProblem& problem, const GemmInput& a,
+                                   const GemmInput& b, const GemmOutput& c) {
+  const float alpha = problem.scale;
+  const float beta = problem.accumulate ? 1 : 0;
+  CheckBlas(cublasGemmBatchedEx(
+                Handle(), BlasOperation(b), BlasOperation(a), BlasExtent(problem.n),
+                BlasExtent(problem.m), BlasExtent(problem.k), &alpha,
+                static_cast<const void* const*>(b.data), BlasType(b.dtype), BlasExtent(b.stride),
+                static_cast<const void* const*>(a.data), BlasType(a.dtype), BlasExtent(a.stride),
+                &beta, static_cast<void* const*>(c.data), BlasType(c.dtype), BlasExtent(c.stride),
+                BlasExtent(problem.batch), CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT),
+            "multiply a batch");
+}
+
 }  // namespace tessera::cuda

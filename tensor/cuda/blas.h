@@ -51,6 +51,10 @@ class Blas {
   void UseWorkspace(void* data, int64_t bytes);
   void Multiply(const GemmProblem& problem, const GemmInput& a, const GemmInput& b,
                 const GemmOutput& c);
+  // Each operand's `data` is an array in device memory, with a pointer to each matrix of the batch.
+  // The pointers are aligned to 16 bytes, and no two results overlap.
+  void MultiplyThroughPointers(const GemmProblem& problem, const GemmInput& a, const GemmInput& b,
+                               const GemmOutput& c);
 
  private:
   cublasContext* Handle();

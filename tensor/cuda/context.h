@@ -10,6 +10,7 @@ namespace tessera::cuda {
 class BlasLt;
 class CudnnConvolution;
 class FusedAttention;
+class GroupedGemms;
 
 // What `KernelContext::native` points to in the tasks of a CUDA queue, which owns all of it.
 struct NativeContext {
@@ -18,6 +19,7 @@ struct NativeContext {
   BlasLt* blas_lt;
   FusedAttention* fused_attention;
   CudnnConvolution* cudnn_convolution;
+  GroupedGemms* grouped_gemms;
 };
 
 inline const NativeContext& NativeOf(const KernelContext& context) {

@@ -53,6 +53,18 @@ cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t a_operation
                   algorithm);
 }
 
+cublasStatus_t cublasGemmBatchedEx(cublasHandle_t handle, cublasOperation_t a_operation,
+                                   cublasOperation_t b_operation, int m, int n, int k,
+                                   const void* alpha, const void* const* a, cudaDataType a_type,
+                                   int a_stride, const void* const* b, cudaDataType b_type,
+                                   int b_stride, const void* beta, void* const* c,
+                                   cudaDataType c_type, int c_stride, int batch,
+                                   cublasComputeType_t compute_type, cublasGemmAlgo_t algorithm) {
+  TESSERA_FORWARD(Cublas(), cublasStatus_t, handle, a_operation, b_operation, m, n, k, alpha, a,
+                  a_type, a_stride, b, b_type, b_stride, beta, c, c_type, c_stride, batch,
+                  compute_type, algorithm);
+}
+
 cublasStatus_t cublasGemmStridedBatchedEx(
     cublasHandle_t handle, cublasOperation_t a_operation, cublasOperation_t b_operation, int m,
     int n, int k, const void* alpha, const void* a, cudaDataType a_type, int a_stride,

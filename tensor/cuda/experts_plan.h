@@ -1,10 +1,16 @@
 // The scratch memory of the experts' CUDA kernels. Plain C++, like workspace.h.
 #pragma once
 
+#include <string_view>
+
 #include "tessera/tensor/cuda/workspace.h"
-#include "tessera/tensor/kernels/experts.h"
+#include "tessera/tensor/kernels/grouped_call.h"
 
 namespace tessera::cuda {
+
+using kernels::GroupedCall;
+using kernels::GroupedKind;
+using kernels::GroupedProblem;
 
 struct SortByExpertLayout : Layout {
   explicit SortByExpertLayout(const kernels::SortByExpert& k);
@@ -12,31 +18,27 @@ struct SortByExpertLayout : Layout {
   Region keys, spare_keys;
 };
 
-enum class GroupedKind : uint8_t { kForward, kInputGradient, kWeightGradient };
+// cuBLAS cannot see the pointers of a batch from the host, and takes them to be aligned to this.
+inline constexpr int64_t kBatchedAlignment = 16;
 
-// With the weight w [b_columns, a_columns] of a row's expert, or its transpose:
-//   kForward         b = a * w'
-//   kInputGradient   b = a * w
-//   kWeightGradient  w = b' * a
-struct GroupedProblem {
-  GroupedKind kind = GroupedKind::kForward;
-  DType dtype = kFloat32;  // Of a and b.
-  int64_t experts = 0;
-  int64_t rows = 0;
-  int64_t a_columns = 0;
-  int64_t b_columns = 0;
-  bool accumulate = false;
+// Empty if the problem suits batched tiles; see grouped_gemm_batched.cu.
+std::string_view WhyNotBatched(const GroupedProblem& problem);
 
-  TESSERA_HOST_DEVICE int64_t weight_elements() const { return a_columns * b_columns; }
-};
-
-GroupedProblem ProblemOf(const kernels::GroupedGemm& k);
-GroupedProblem ProblemOf(const kernels::GroupedWeightGradient& k);
-
+// Enough for either path. One GEMM for each expert uses only `blas`.
 struct GroupedGemmPlan : Layout {
+  // For the partial sums of a round, unless one expert's gradient is larger.
+  static constexpr int64_t kRoundBytes = 256 * kMiB;
+  static constexpr int64_t kMostRoundTiles = 64;  // One thread adds them in turn.
+
   explicit GroupedGemmPlan(const GroupedProblem& problem);
 
+  int64_t height = 0;  // The rows of a tile.
+  int64_t full_tiles = 0;
+  int64_t round_tiles = 0;  // The full tiles whose partial sums are held at once.
   Region blas;
+  Region a_pointers, b_pointers, weight_pointers;
+  Region staged_rows, staged_a, staged_b;
+  Region owners, partial_sums;  // For the weight's gradient.
 };
 
 }  // namespace tessera::cuda

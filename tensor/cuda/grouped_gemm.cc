@@ -2,80 +2,89 @@
 
 #include <vector>
 
-#include "tessera/tensor/cuda/check.h"
 #include "tessera/tensor/cuda/context.h"
+#include "tessera/tensor/cuda/self_check.h"
+#include "tessera/tensor/status.h"
 
 namespace tessera::cuda {
 namespace {
 
-GemmOutput MatrixFrom(void* data, DType dtype, int64_t first_row, int64_t columns) {
-  return {static_cast<char*>(data) + first_row * columns * SizeOf(dtype), dtype, columns};
-}
+constexpr const char* kBatchedNote = "grouped GEMMs are batched, with offsets on the GPU";
 
-// An empty sum is zero. cuBLAS is not asked for one.
-void MultiplyOrZero(const KernelContext& context, const GemmProblem& problem, const GemmInput& a,
-                    const GemmInput& b, const GemmOutput& c) {
-  if (problem.m == 0 || problem.n == 0) return;
-  if (problem.k > 0) {
-    BlasOf(context).Multiply(problem, a, b, c);
-  } else if (!problem.accumulate) {
-    Check(cudaMemsetAsync(c.data, 0, problem.m * problem.n * SizeOf(c.dtype), StreamOf(context)),
-          "queue a fill");
-  }
-}
-
-// The host waits for the offsets, and queues one GEMM for each expert.
-void RunEachExpert(const KernelContext& context, const GroupedCall& call) {
-  const GroupedProblem& p = call.problem;
-  std::vector<int32_t> offsets(p.experts + 1);
-  Check(cudaMemcpyAsync(offsets.data(), call.offsets, offsets.size() * sizeof(int32_t),
-                        cudaMemcpyDefault, StreamOf(context)),
-        "queue a copy");
-  Check(cudaStreamSynchronize(StreamOf(context)), "finish its queued work");
-  const Region blas = GroupedGemmPlan(p).blas;
-  if (blas.bytes > 0) BlasOf(context).UseWorkspace(blas.Within(call.workspace), blas.bytes);
-  for (int64_t expert = 0; expert < p.experts; ++expert) {
-    const int64_t rows = offsets[expert + 1] - offsets[expert];
-    const GemmOutput a = MatrixFrom(call.a, p.dtype, offsets[expert], p.a_columns);
-    const GemmOutput b = MatrixFrom(call.b, p.dtype, offsets[expert], p.b_columns);
-    GemmProblem problem{.m = rows, .n = p.b_columns, .k = p.a_columns, .accumulate = p.accumulate};
-    if (p.kind == GroupedKind::kForward) {
-      const GemmOutput w = MatrixFrom(call.weights, p.dtype, expert * p.b_columns, p.a_columns);
-      MultiplyOrZero(context, problem, a.Plain(), w.Transposed(), b);
-    } else if (p.kind == GroupedKind::kInputGradient) {
-      const GemmOutput w = MatrixFrom(call.weights, p.dtype, expert * p.a_columns, p.b_columns);
-      MultiplyOrZero(context, problem, a.Plain(), w.Plain(), b);
-    } else {
-      problem = {.m = p.b_columns, .n = p.a_columns, .k = rows, .accumulate = p.accumulate};
-      MultiplyOrZero(context, problem, b.Transposed(), a.Plain(),
-                     MatrixFrom(call.weights, kFloat32, expert * p.b_columns, p.a_columns));
-    }
-  }
+absl::Status CompareBatchedWithPlain(const KernelContext& context, const GroupedProblem& like) {
+  // There are full and staged tiles of each kind, and an expert without rows.
+  const std::vector<int32_t> starts{0, 5, 5, 135, 150};
+  const GroupedProblem p{.kind = like.kind,
+                         .dtype = like.dtype,
+                         .experts = std::ssize(starts) - 1,
+                         .rows = starts.back(),
+                         .a_columns = 40,
+                         .b_columns = 56,
+                         .accumulate = like.accumulate};
+  const auto bytes = [](const CheckArray& array) { return static_cast<std::byte*>(array.data()); };
+  const CheckArray offsets(context, starts);
+  const CheckArray workspace(context, GroupedGemmPlan(p).bytes());
+  const CheckArray a(context, p.rows * p.a_columns, p.dtype, 1);
+  // Each implementation has its own, which start with the same values.
+  struct Operands {
+    CheckArray b, weights;
+  };
+  const auto result_of = [&](const auto& run) {
+    Operands of{{context, p.rows * p.b_columns, p.dtype, 2},
+                {context, p.experts * p.weight_elements(), p.weight_dtype(), 3}};
+    run(context, GroupedCall{p, bytes(a), bytes(of.b), bytes(of.weights),
+                             static_cast<const int32_t*>(offsets.data()), bytes(workspace)});
+    return of;
+  };
+  const Operands plain = result_of(RunGemmPerExpert);
+  const Operands fast = result_of(RunBatchedTiles);
+  return p.writes_weights() ? fast.weights.Compare(plain.weights, "weight gradient")
+                            : fast.b.Compare(plain.b, "result");
 }
 
 }  // namespace
+
+void GroupedGemms::Run(const KernelContext& context, const GroupedCall& call) {
+  if (!call.problem.has_result()) return;
+  // Empty sums involve no choice that is worth a note.
+  if (call.problem.rows * call.problem.a_columns == 0) return RunGemmPerExpert(context, call);
+  if (const absl::Status ready = PrepareBatched(context, call); !ready.ok()) {
+    notes_->insert(
+        absl::StrCat("grouped GEMMs go expert by expert, and the host waits: ", ready.message()));
+    return RunGemmPerExpert(context, call);
+  }
+  notes_->insert(kBatchedNote);
+  RunBatchedTiles(context, call);
+}
+
+absl::Status GroupedGemms::PrepareBatched(const KernelContext& context, const GroupedCall& call) {
+  const GroupedProblem& p = call.problem;
+  if (const std::string_view reason = WhyNotBatched(p); !reason.empty()) {
+    return Refusal(std::string(reason));
+  }
+  for (const void* address : {call.a, call.b, call.weights}) {
+    if (reinterpret_cast<uintptr_t>(address) % kBatchedAlignment != 0) {
+      return Refusal("an operand is not aligned to 16 bytes");
+    }
+  }
+  if (trust_.ok() && checked_.emplace(p.kind, p.dtype, p.accumulate).second) {
+    trust_ = SelfCheck("cuBLAS's batched GEMM", "one GEMM for each expert",
+                       [&] { return CompareBatchedWithPlain(context, p); });
+    if (!trust_.ok()) notes_->erase(kBatchedNote);
+  }
+  return trust_;
+}
+
 }  // namespace tessera::cuda
 
 namespace tessera::kernels {
 
 void GroupedGemm::RunOnCuda(const KernelContext& context) const {
-  if (out.elements() == 0) return;
-  cuda::RunEachExpert(context, {.problem = cuda::ProblemOf(*this),
-                                .a = const_cast<void*>(x.data()),
-                                .b = out.data(),
-                                .weights = const_cast<void*>(weights.data()),
-                                .offsets = offsets.data<int32_t>(),
-                                .workspace = workspace.data()});
+  cuda::NativeOf(context).grouped_gemms->Run(context, CallOf(*this));
 }
 
 void GroupedWeightGradient::RunOnCuda(const KernelContext& context) const {
-  if (weights_gradient.elements() == 0) return;
-  cuda::RunEachExpert(context, {.problem = cuda::ProblemOf(*this),
-                                .a = const_cast<void*>(x.data()),
-                                .b = const_cast<void*>(out_gradient.data()),
-                                .weights = weights_gradient.data(),
-                                .offsets = offsets.data<int32_t>(),
-                                .workspace = workspace.data()});
+  cuda::NativeOf(context).grouped_gemms->Run(context, CallOf(*this));
 }
 
 }  // namespace tessera::kernels

@@ -14,6 +14,7 @@
 #include "tessera/tensor/cuda/cudnn_convolution.h"
 #include "tessera/tensor/cuda/driver_call.h"
 #include "tessera/tensor/cuda/fused_attention.h"
+#include "tessera/tensor/cuda/grouped_gemm.h"
 #include "tessera/tensor/cuda/stream_clock.h"
 
 namespace tessera::cuda {
@@ -119,8 +120,12 @@ class StreamQueue : public Queue {
     SelectGpu(gpu_);
     nvtxRangePushA(name);
     const absl::Cleanup end_range = [] { nvtxRangePop(); };
-    NativeContext native{stream_, &libraries_->blas, &libraries_->blas_lt,
-                         &libraries_->fused_attention, &libraries_->cudnn_convolution};
+    NativeContext native{stream_,
+                         &libraries_->blas,
+                         &libraries_->blas_lt,
+                         &libraries_->fused_attention,
+                         &libraries_->cudnn_convolution,
+                         &libraries_->grouped_gemms};
     task({.native = &native});
   }
 
@@ -148,13 +153,15 @@ class StreamQueue : public Queue {
         : blas(stream),
           cudnn(stream),
           fused_attention(cudnn, notes),
-          cudnn_convolution(cudnn, std::move(notes)) {}
+          cudnn_convolution(cudnn, notes),
+          grouped_gemms(std::move(notes)) {}
 
     Blas blas;
     BlasLt blas_lt;
     LazyCudnn cudnn;  // It outlives the plans of the next two.
     FusedAttention fused_attention;
     CudnnConvolution cudnn_convolution;
+    GroupedGemms grouped_gemms;
   };
 
   int gpu_;

@@ -3,19 +3,25 @@
 #include "tessera/tensor/cuda/experts_plan.h"
 
 namespace tessera::kernels {
+namespace {
+
+int64_t GroupedBytes(const GroupedProblem& problem, const DeviceTraits& device) {
+  return device.kind == DeviceKind::kCpu ? cpu::GroupedWorkspaceBytes(problem)
+                                         : cuda::GroupedGemmPlan(problem).bytes();
+}
+
+}  // namespace
 
 int64_t SortByExpert::WorkspaceBytes(const DeviceTraits& device) const {
   return device.kind == DeviceKind::kCpu ? 0 : cuda::SortByExpertLayout(*this).bytes();
 }
 
 int64_t GroupedGemm::WorkspaceBytes(const DeviceTraits& device) const {
-  return device.kind == DeviceKind::kCpu ? cpu::GroupedWorkspaceBytes(*this)
-                                         : cuda::GroupedGemmPlan(cuda::ProblemOf(*this)).bytes();
+  return GroupedBytes(CallOf(*this).problem, device);
 }
 
 int64_t GroupedWeightGradient::WorkspaceBytes(const DeviceTraits& device) const {
-  return device.kind == DeviceKind::kCpu ? cpu::GroupedWorkspaceBytes(*this)
-                                         : cuda::GroupedGemmPlan(cuda::ProblemOf(*this)).bytes();
+  return GroupedBytes(CallOf(*this).problem, device);
 }
 
 }  // namespace tessera::kernels

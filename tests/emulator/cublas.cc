@@ -5,6 +5,7 @@
 
 #include "tessera/tests/emulator/cuda_context.h"
 #include "tessera/tests/emulator/gemm_call.h"
+#include "tessera/tests/emulator/injected_faults.h"
 
 struct cublasContext {
   int gpu = 0;
@@ -17,7 +18,8 @@ struct cublasContext {
 namespace tessera::emulator {
 namespace {
 
-cublasStatus_t SubmitWithHandle(cublasContext& handle, const Gemm& gemm) {
+template <typename Submit>
+cublasStatus_t SubmitWithHandle(cublasContext& handle, Submit submit, const Gemm& gemm) {
   Stream& stream = StreamOf(handle.stream);
   if (stream.gpu != handle.gpu || CurrentGpu() != handle.gpu) {
     Fault("a cuBLAS handle of GPU ", handle.gpu, " was used with another GPU");
@@ -25,8 +27,8 @@ cublasStatus_t SubmitWithHandle(cublasContext& handle, const Gemm& gemm) {
   if (const cublasStatus_t status = CheckLeadingDimensions(gemm)) return status;
   if (gemm.batches == 0 || gemm.d.rows == 0 || gemm.d.columns == 0) return CUBLAS_STATUS_SUCCESS;
   handle.workspace_unused = false;
-  SubmitGemm(stream, gemm,
-             {handle.workspace, handle.workspace_bytes, handle.gpu, "cuBLAS's workspace"});
+  submit(stream, gemm,
+         {handle.workspace, handle.workspace_bytes, handle.gpu, "cuBLAS's workspace"});
   return CUBLAS_STATUS_SUCCESS;
 }
 
@@ -92,13 +94,39 @@ cublasStatus_t cublasGemmStridedBatchedEx(
   }
   if (const cublasStatus_t status = CheckGemmTypes(a_type, b_type, c_type, compute)) return status;
   const Matrices result = AsStored(c, c_type, CUBLAS_OP_N, m, n, ldc, c_stride);
-  return SubmitWithHandle(*handle, {.a = AsStored(a, a_type, a_operation, m, k, lda, a_stride),
-                                    .b = AsStored(b, b_type, b_operation, k, n, ldb, b_stride),
-                                    .c = result,
-                                    .d = result,
-                                    .batches = batches,
-                                    .alpha = *static_cast<const float*>(alpha),
-                                    .beta = *static_cast<const float*>(beta)});
+  return SubmitWithHandle(*handle, SubmitGemm,
+                          {.a = AsStored(a, a_type, a_operation, m, k, lda, a_stride),
+                           .b = AsStored(b, b_type, b_operation, k, n, ldb, b_stride),
+                           .c = result,
+                           .d = result,
+                           .batches = batches,
+                           .alpha = *static_cast<const float*>(alpha),
+                           .beta = *static_cast<const float*>(beta)});
+}
+
+cublasStatus_t cublasGemmBatchedEx(cublasHandle_t handle, cublasOperation_t a_operation,
+                                   cublasOperation_t b_operation, int m, int n, int k,
+                                   const void* alpha, const void* const* a, cudaDataType a_type,
+                                   int lda, const void* const* b, cudaDataType b_type, int ldb,
+                                   const void* beta, void* const* c, cudaDataType c_type, int ldc,
+                                   int batches, cublasComputeType_t compute,
+                                   cublasGemmAlgo_t /*algorithm*/) {
+  if (IsInjected(InjectedFault::kBatchedGemmRefuses)) return CUBLAS_STATUS_NOT_SUPPORTED;
+  if (std::min({m, n, k, batches}) < 0) {
+    return Refuse(CUBLAS_STATUS_INVALID_VALUE, "a GEMM has a negative size");
+  }
+  if (const cublasStatus_t status = CheckGemmTypes(a_type, b_type, c_type, compute)) return status;
+  const Matrices result = AsStored(static_cast<const void*>(c), c_type, CUBLAS_OP_N, m, n, ldc);
+  return SubmitWithHandle(
+      *handle, SubmitGemmThroughPointers,
+      {.a = AsStored(static_cast<const void*>(a), a_type, a_operation, m, k, lda),
+       .b = AsStored(static_cast<const void*>(b), b_type, b_operation, k, n, ldb),
+       .c = result,
+       .d = result,
+       .batches = batches,
+       .alpha = *static_cast<const float*>(alpha),
+       .beta = *static_cast<const float*>(beta),
+       .error_factor = ErrorFactor(InjectedFault::kWrongBatchedGemm)});
 }
 
 cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t a_operation,

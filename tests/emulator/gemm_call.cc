@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <utility>
+#include <vector>
 
 #include "tessera/tests/emulator/counters.h"
 #include "tessera/tests/emulator/fault.h"
@@ -41,6 +42,49 @@ bool IsMisaligned(const Gemm& gemm) {
   return gemm.a.dtype == kBFloat16 &&
          !(is_aligned(gemm.a) && is_aligned(gemm.b) && is_aligned(gemm.d) &&
            (gemm.beta == 0 || is_aligned(gemm.c)) && IsAlignedTo(gemm.bias.data, 16));
+}
+
+// The matrices that a device array points to, with their backing.
+std::vector<Matrices> FollowPointers(const Matrices& array, int64_t batches, int gpu,
+                                     const char* name) {
+  if (!IsAlignedTo(array.data, sizeof(void*))) Fault("the pointers to ", name, " are misaligned");
+  const auto* pointers =
+      reinterpret_cast<std::byte* const*>(Resolve(array.data, batches * sizeof(void*), gpu, name));
+  std::vector<Matrices> matrices(batches, array);
+  for (int64_t i = 0; i < batches; ++i) {
+    matrices[i].data = pointers[i];
+    if (!IsAlignedTo(pointers[i], 16)) Fault(name, " is not aligned to 16 bytes");
+    ResolveOperand(matrices[i], 1, gpu, name);
+  }
+  return matrices;
+}
+
+bool MatricesOverlap(const Matrices& first, const Matrices& second) {
+  const auto region = [](const Matrices& m) {
+    return Region{m.data, m.rows * SizeOf(m.dtype), m.columns, m.leading * SizeOf(m.dtype)};
+  };
+  return RegionsOverlap(region(first), region(second));
+}
+
+void RunThroughPointers(const Gemm& gemm, int gpu) {
+  const std::vector<Matrices> a = FollowPointers(gemm.a, gemm.batches, gpu, "a GEMM's A");
+  const std::vector<Matrices> b = FollowPointers(gemm.b, gemm.batches, gpu, "a GEMM's B");
+  const std::vector<Matrices> d = FollowPointers(gemm.d, gemm.batches, gpu, "a GEMM's result");
+  for (int64_t i = 0; i < gemm.batches; ++i) {
+    for (int64_t j = 0; j < gemm.batches; ++j) {
+      if (j < i && MatricesOverlap(d[i], d[j])) Fault("the batches of a GEMM's result overlap");
+      if (MatricesOverlap(d[i], a[j]) || MatricesOverlap(d[i], b[j])) {
+        Fault("a GEMM's result is also one of its inputs");
+      }
+    }
+    RunGemm({.a = a[i],
+             .b = b[i],
+             .c = d[i],
+             .d = d[i],
+             .alpha = gemm.alpha,
+             .beta = gemm.beta,
+             .error_factor = gemm.error_factor});
+  }
 }
 
 }  // namespace
@@ -93,6 +137,18 @@ void SubmitGemm(Stream& stream, Gemm gemm, const LibraryWorkspace& workspace) {
   Scheduler::Get().Submit(stream, [gemm, workspace] {
     workspace.Spoil();
     RunGemm(gemm);
+  });
+}
+
+void SubmitGemmThroughPointers(Stream& stream, const Gemm& gemm,
+                               const LibraryWorkspace& workspace) {
+  Count(&CallCounts::gemms);
+  Gemm sizes = gemm;  // The arrays' own alignment does not matter.
+  sizes.a.data = sizes.b.data = sizes.c.data = sizes.d.data = nullptr;
+  if (IsMisaligned(sizes)) Count(&CallCounts::misaligned_gemms);
+  Scheduler::Get().Submit(stream, [gemm, workspace, gpu = stream.gpu] {
+    workspace.Spoil();
+    RunThroughPointers(gemm, gpu);
   });
 }
 

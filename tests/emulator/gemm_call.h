@@ -21,4 +21,8 @@ cublasStatus_t CheckLeadingDimensions(const Gemm& gemm);
 // Checks the operands, which have the program's addresses, and counts the GEMM. D is not empty.
 void SubmitGemm(Stream& stream, Gemm gemm, const LibraryWorkspace& workspace);
 
+// The same, but each operand's `data` is a device array of pointers to its matrices. Those are read
+// and checked only when the GEMM runs.
+void SubmitGemmThroughPointers(Stream& stream, const Gemm& gemm, const LibraryWorkspace& workspace);
+
 }  // namespace tessera::emulator

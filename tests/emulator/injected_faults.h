@@ -16,6 +16,8 @@ enum class InjectedFault : uint8_t {
   kWrongConvolution,
   kWrongCublasLt,
   kNoCublasLtAlgorithm,
+  kWrongBatchedGemm,
+  kBatchedGemmRefuses,
   kNoVirtualMemory,
   kHiddenPid,
   kStuckEventQuery,

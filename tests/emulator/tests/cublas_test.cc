@@ -1,5 +1,8 @@
 #include <cublas_v2.h>
 
+#include <array>
+#include <utility>
+
 #include "tessera/tensor/dtype.h"
 #include "tessera/tests/emulator/tests/fixture.h"
 
@@ -35,6 +38,27 @@ class CublasTest : public EmulatorTest {
                                       a_, with.a_type, with.lda, 0, b_, with.b_type, with.ldb, 0,
                                       &with.beta, c_, with.c_type, with.ldc, with.c_stride,
                                       with.batches, with.compute, CUBLAS_GEMM_DEFAULT);
+  }
+
+  // The arrays of pointers are filled by work that is queued, and has not run.
+  void MultiplyInto(const std::vector<const void*>& results) {
+    const auto array = [&](const std::vector<const void*>& pointers) {
+      void** late = Fresh<void*>(pointers.size());
+      return std::pair(late, Upload(pointers));
+    };
+    const size_t count = results.size();
+    const std::array arrays{array(std::vector(count, a_)), array(std::vector(count, b_)),
+                            array(results)};
+    for (const auto& [late, source] : arrays) {
+      Ok(cudaMemcpyAsync(static_cast<void*>(late), static_cast<const void*>(source),
+                         count * sizeof(void*), cudaMemcpyDefault, stream_));
+    }
+    const Arguments with;
+    Ok(cublasGemmBatchedEx(handle_, CUBLAS_OP_N, CUBLAS_OP_N, 2, 2, 3, &with.alpha, arrays[0].first,
+                           with.a_type, with.lda, arrays[1].first, with.b_type, with.ldb,
+                           &with.beta, arrays[2].first, with.c_type, with.ldc,
+                           static_cast<int>(count), with.compute, CUBLAS_GEMM_DEFAULT));
+    Ok(cudaStreamSynchronize(stream_));
   }
 
   BFloat16* UploadBFloat16(const std::vector<float>& values) {
@@ -93,6 +117,15 @@ TEST_F(CublasTest, BatchesMayInterleaveButNotOverlap) {
   EXPECT_THAT(Download(c_, 8), ElementsAre(4, 10, 4, 10, 5, 11, 5, 11));
   EXPECT_DEATH(Multiply({.batches = 2, .c_stride = 3}), "overlap");
   EXPECT_DEATH(Multiply({.ldc = 3, .batches = 2, .c_stride = 2}), "overlap");
+}
+
+TEST_F(CublasTest, ABatchsPointersAreReadAndCheckedWhenItRuns) {
+  MultiplyInto({c_ + 4, c_});
+  EXPECT_THAT(Download(c_, 8), ElementsAre(4, 10, 5, 11, 4, 10, 5, 11));
+  EXPECT_DEATH(MultiplyInto({c_, c_}), "overlap");
+  EXPECT_DEATH(MultiplyInto({c_ + 1}), "not aligned to 16 bytes");
+  EXPECT_DEATH(MultiplyInto({c_, b_}), "also one of its inputs");
+  EXPECT_DEATH(MultiplyInto({Fresh(2)}), "past its allocation");
 }
 
 TEST_F(CublasTest, TheWorkspaceIsAlignedSetLastAndOverwritten) {

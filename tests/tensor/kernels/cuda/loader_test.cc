@@ -32,6 +32,10 @@ TEST(LoaderTest, NothingIsLoadedAtStart) { EXPECT_FALSE(kLoadedAtStart); }
 
 TEST(LoaderTest, ACallReachesCublas) {
   EXPECT_EQ(cublasSetMathMode(nullptr, CUBLAS_DEFAULT_MATH), CUBLAS_STATUS_NOT_INITIALIZED);
+  EXPECT_EQ(cublasGemmBatchedEx(nullptr, CUBLAS_OP_N, CUBLAS_OP_N, 0, 0, 0, nullptr, nullptr,
+                                CUDA_R_16BF, 1, nullptr, CUDA_R_16BF, 1, nullptr, nullptr,
+                                CUDA_R_32F, 1, 0, CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT),
+            CUBLAS_STATUS_NOT_INITIALIZED);
   EXPECT_THAT(cublasGetStatusString(CUBLAS_STATUS_NOT_INITIALIZED), HasSubstr("not initialized"));
   EXPECT_TRUE(IsMapped("libcublas"));
 }
