@@ -28,6 +28,7 @@ struct Blocks {
   int64_t bytes;
 };
 
+// The kernels only compute addresses from this, and never follow them.
 struct Tiling {
   int64_t experts, height, full_tiles, round_tiles;
   Blocks a_rows, b_rows, staged_a_rows, staged_b_rows, weights, partial_sums;
