@@ -28,6 +28,7 @@ struct Trace {
   std::vector<std::shared_ptr<void>> kept_for_backward;
   int64_t activation_inputs = 0;  // See `Recomputation::ThinOut`.
   bool exchanges_tokens = false;  // Its backward has collectives of activations.
+  int64_t expert_rounds = 0;      // The most that a layer has needed under expert parallelism.
 
   // This thread's; null outside any module call.
   static std::shared_ptr<Trace>& Current();

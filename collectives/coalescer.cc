@@ -6,7 +6,7 @@
 #include "tessera/tensor/kernels/copy.h"
 #include "tessera/tensor/launch.h"
 
-namespace tessera {
+namespace tessera::internal {
 namespace {
 
 // A larger segment, such as an embedding, would make the buffer cost more than a latency is worth.
@@ -75,4 +75,4 @@ Tensor Coalescer::Buffer(const Shape& shape, DType dtype) {
   return {buffer_.storage(), 0, shape, dtype};
 }
 
-}  // namespace tessera
+}  // namespace tessera::internal

@@ -6,7 +6,7 @@
 #include "tessera/collectives/communicator.h"
 #include "tessera/collectives/transport.h"
 
-namespace tessera {
+namespace tessera::internal {
 
 // NCCL runs each segment of a collective as a ring of its own, whose latency grows with the number
 // of ranks. This copies the small segments through one buffer, so that they pay it once. All
@@ -32,4 +32,4 @@ class Coalescer {
   Tensor buffer_;
 };
 
-}  // namespace tessera
+}  // namespace tessera::internal

@@ -72,7 +72,7 @@ std::unique_ptr<Communicator> internal::NewCommunicator(Stream& stream, int rank
 }
 
 Communicator::Communicator(Stream& stream, int rank, int size, std::unique_ptr<Transport> transport,
-                           CollectiveLog* log, int first_rank, Coalescer* coalescer)
+                           CollectiveLog* log, int first_rank, internal::Coalescer* coalescer)
     : stream_(stream),
       rank_(rank),
       size_(size),

@@ -9,13 +9,13 @@
 
 namespace tessera {
 
-class Coalescer;
 class CollectiveLog;
 class Communicator;
 class Transport;
 enum class CollectiveKind : uint8_t;
 
 namespace internal {
+class Coalescer;
 // Users get communicators from a `Mesh`. One without a transport and a log has a single rank, and
 // only copies, or is on a dry device. `first_rank` is the world's number for the group's rank 0.
 std::unique_ptr<Communicator> NewCommunicator(Stream& stream, int rank, int size,
@@ -61,10 +61,10 @@ class Communicator {
  private:
   friend std::unique_ptr<Communicator> internal::NewCommunicator(
       Stream& stream, int rank, int size, std::unique_ptr<Transport> transport, CollectiveLog* log,
-      int first_rank, Coalescer* coalescer);
+      int first_rank, internal::Coalescer* coalescer);
 
   Communicator(Stream& stream, int rank, int size, std::unique_ptr<Transport> transport,
-               CollectiveLog* log, int first_rank, Coalescer* coalescer);
+               CollectiveLog* log, int first_rank, internal::Coalescer* coalescer);
 
   template <CollectiveKind kKind>
   void Issue(const std::string& label, std::span<const Segment> segments);
@@ -78,7 +78,7 @@ class Communicator {
   std::unique_ptr<Transport> transport_;
   CollectiveLog* log_ = nullptr;
   int first_rank_ = 0;
-  Coalescer* coalescer_ = nullptr;
+  internal::Coalescer* coalescer_ = nullptr;
 };
 
 }  // namespace tessera

@@ -65,8 +65,8 @@ void Mesh::CreateStreams() {
   const auto add = [&](Traffic traffic, const char* name, bool is_apart) {
     if (is_apart) streams_.emplace_back(*device_, name, StreamRole::kCommunication);
     Stream& stream = is_apart ? streams_.back() : streams_.front();
-    routes_[traffic] = {
-        &stream, std::make_shared<Coalescer>(stream, options_.coalesce_below.value_or(kMiB))};
+    routes_[traffic] = {&stream, std::make_shared<internal::Coalescer>(
+                                     stream, options_.coalesce_below.value_or(kMiB))};
   };
   add(Traffic::kParameters, "communication", true);
   add(Traffic::kReplicas, "replicas", has_replicas && needs_one_stream == 0);

@@ -87,7 +87,7 @@ class Mesh {
 
   struct Route {
     Stream* stream = nullptr;
-    std::shared_ptr<Coalescer> coalescer;
+    std::shared_ptr<internal::Coalescer> coalescer;
   };
 
   Mesh(std::shared_ptr<World> world, std::shared_ptr<Device> device, MeshOptions options);

@@ -14,6 +14,7 @@
 #include "tessera/autograd/ops/view.h"
 #include "tessera/autograd/parallel/plan.h"
 #include "tessera/autograd/parallel/token_split.h"
+#include "tessera/autograd/trace.h"
 #include "tessera/tensor/kernels/gemm.h"
 #include "tessera/tensor/launch.h"
 
@@ -143,6 +144,10 @@ Loss BalancingLoss::AddTo(Loss loss, double coefficient) {
   const Variable load = ops::Sum(ops::Max(shares / ops::Cat(even_loads, 0), 1) * weights);
   loss.metrics.emplace("router_loss", sum.tensor());
   loss.metrics.emplace("max_expert_load", (load * (reports ? 1 : 0)).tensor());
+  if (const auto& trace = Trace::Current(); trace != nullptr && trace->expert_rounds > 0) {
+    const Variable weight = ops::Sum(ops::Expand(weights, lengths_.shape()));
+    loss.metrics.emplace("expert_rounds", (weight * (reports ? trace->expert_rounds : 0)).tensor());
+  }
   // Even times 0, so that a plan holds for any coefficient.
   if (InTraining()) loss.sum = loss.sum + sum * coefficient;
   return loss;

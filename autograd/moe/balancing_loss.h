@@ -41,6 +41,7 @@ class BalancingLoss {
   //
   //   router_loss       The balancing loss, without the coefficient.
   //   max_expert_load   A sequence's tokens at the fullest expert of any layer, over an even share.
+  //   expert_rounds     Under expert parallelism, the most rounds of all-to-alls of any layer.
   //
   // If no layer was called, it returns `loss` as it is. Call it once.
   Loss AddTo(Loss loss, double coefficient);

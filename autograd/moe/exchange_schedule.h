@@ -7,10 +7,11 @@
 
 namespace tessera::moe {
 
-// The experts that a rank of an expert-parallel group has.
+// The experts that a rank of an expert-parallel group has. As with shards, none has more than rank
+// 0.
 inline parallel::Range ExpertsOf(int rank, int ranks, int64_t experts) {
-  const int64_t first = experts * rank / ranks;
-  return {first, experts * (rank + 1) / ranks - first};
+  const int64_t first = CeilDiv(experts * rank, ranks);
+  return {first, CeilDiv(experts * (rank + 1), ranks) - first};
 }
 
 // Which rows those ranks send to each other. A rank receives its experts' rows in the order of

@@ -180,6 +180,8 @@ std::pair<Tensor, ExpertsRule> RunPlacedExperts(
     sorted.Gather(in.x.tensor(), rows);
     const ExpertMlp mlp{{}, in.gate.tensor(), in.up.tensor(), in.down.tensor(), activation};
     const ExpertMlp::Hidden hidden = exchange.emplace(groups, sorted).Forward(mlp, rows);
+    int64_t& most_rounds = Trace::Current()->expert_rounds;
+    most_rounds = std::max(most_rounds, exchange->rounds());
     return {rows, hidden.gate, hidden.up};
   };
   const Recomputation::Results results =

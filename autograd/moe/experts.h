@@ -40,15 +40,21 @@ struct ExpertsOptions {
 //
 //   experts(x, choices, weights, residual)
 //
-// x is [..., width]. `choices` are int32 [..., k]: each is an expert's index, or -1 for none.
-// `weights` are fp32, of the same shape. The result is the weighted sum of the chosen experts'
-// outputs, plus `residual` if that is defined.
+// x is [..., width]. `choices` are int32 [..., k]: each is an expert's index, or -1 for none. Any
+// other makes its token NaN, as a wrong index does in `Embedding`. `weights` are fp32, of the same
+// shape. The result is the weighted sum of the chosen experts' outputs, plus `residual` if that is
+// defined.
 //
 // No token is dropped, and no shape depends on the choices. Under expert parallelism the host waits
 // for them, and all ranks must call the layer together.
 class Experts : public Layer<Variable(Variable, Tensor, Variable, Variable)> {
  public:
   Experts(const Place& place, const ExpertsOptions& options);
+
+  using Layer::operator();
+  Variable operator()(const Variable& x, const Tensor& choices, const Variable& weights) {
+    return (*this)(x, choices, weights, {});
+  }
 
   const ExpertsOptions& options() const { return options_; }
   // Each is a `Parameter::Stack` of the experts' matrices.

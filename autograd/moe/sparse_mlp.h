@@ -38,7 +38,9 @@ class SparseMlp : public Layer<Variable(Variable, Variable)> {
 
   const SparseMlpOptions& options() const { return options_; }
   const Linear& router() const { return router_; }
+  Linear& router() { return router_; }
   const Experts& experts() const { return experts_; }
+  Experts& experts() { return experts_; }
 
  private:
   struct Shared {

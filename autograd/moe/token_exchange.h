@@ -20,6 +20,8 @@ class TokenExchange {
   // The host waits for the counts of the whole group.
   TokenExchange(std::shared_ptr<const parallel::Groups> groups, const SortedChoices& sorted);
 
+  int64_t rounds() const { return rounds_; }
+
   // `mlp` has this rank's experts, and its offsets are ignored. Replaces `rows` with their results.
   ExpertMlp::Hidden Forward(ExpertMlp mlp, const Tensor& rows) const;
   // `hidden` is what `Forward` gave. If `into.rows` is defined, it is `gradient` itself.

@@ -148,6 +148,12 @@ absl::Status AttachStack(const Parameter& parameter, StoredTensors& tensors,
                          const fs::path& folder) {
   const Parameter::Stack& stack = parameter.stack();
   const Shape shape = stack.MatrixShape(parameter.shape());
+  if (!tensors.contains(stack.NameOf(0)) && std::ranges::any_of(tensors, [](const auto& entry) {
+        return entry.first.ends_with(".experts.gate_up_proj");
+      })) {
+    return Refusal("the weights in ", folder.string(), " have all experts of a layer in one ",
+                   "tensor; save the model again with save_original_format=True");
+  }
   std::vector<StoredTensor> matrices(stack.count);
   std::set<std::string> files;
   for (int64_t i = 0; i < stack.count; ++i) {

@@ -40,6 +40,7 @@ void RunCombineChoices(const kernels::CombineChoices& k, const KernelContext& co
       ForVectors(0, width, [=](auto at) {
         Real sum;
         for (int64_t slot = 0; slot < slots; ++slot) {
+          if (rows[slot] == kernels::kRowOfWrongChoice) sum = NAN * sum;
           if (rows[slot] < 0) continue;
           const Real term = at.Load(sorted + rows[slot] * width);
           sum = sum + (weights != nullptr ? weights[slot] * term : term);
@@ -98,7 +99,8 @@ void kernels::SortByExpert::RunOnCpu(const KernelContext& /*context*/) const {
   for (int64_t i = choices.elements() - 1; i >= 0; --i) {
     const int32_t row = --next[expert_of(i)];
     order.data<int32_t>()[row] = static_cast<int32_t>(i);
-    rows.data<int32_t>()[i] = expert_of(i) == none ? -1 : row;
+    const int32_t absent = chosen[i] == -1 ? -1 : kRowOfWrongChoice;
+    rows.data<int32_t>()[i] = expert_of(i) == none ? absent : row;
   }
 }
 

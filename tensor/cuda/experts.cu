@@ -21,15 +21,17 @@ __global__ void MakeChoiceKeysKernel(const int32_t* choices, int64_t count, int6
   });
 }
 
-__global__ void ReadChoiceKeysKernel(const ChoiceKey* keys, int64_t count, int64_t experts,
-                                     int32_t* offsets, int32_t* order, int32_t* rows) {
+__global__ void ReadChoiceKeysKernel(const int32_t* choices, const ChoiceKey* keys, int64_t count,
+                                     int64_t experts, int32_t* offsets, int32_t* order,
+                                     int32_t* rows) {
   Team::OfGrid().ForEach(experts + 1, [&](int64_t expert) {
     offsets[expert] = static_cast<int32_t>(CountBelow(keys, 0, count, KeyOfChoice(expert, 0)));
   });
   Team::OfGrid().ForEach(count, [&](int64_t row) {
     const auto choice = static_cast<int32_t>(keys[row] & 0xffffffffU);
     order[row] = choice;
-    rows[choice] = keys[row] < KeyOfChoice(experts, 0) ? static_cast<int32_t>(row) : -1;
+    const int32_t absent = choices[choice] == -1 ? -1 : kernels::kRowOfWrongChoice;
+    rows[choice] = keys[row] < KeyOfChoice(experts, 0) ? static_cast<int32_t>(row) : absent;
   });
 }
 
@@ -55,6 +57,7 @@ __global__ void CombineChoicesKernel(RowSweep<kLanes<T>> sweep, const T* sorted,
   sweep.ForEach([&](int64_t token, auto at) {
     auto sum = at.Zeros();
     for (int64_t choice = token * slots; choice < (token + 1) * slots; ++choice) {
+      if (rows[choice] == kernels::kRowOfWrongChoice) sum = sum * NAN;
       if (rows[choice] < 0) continue;
       const auto term = at.Load(sorted + rows[choice] * sweep.columns());
       sum += weights != nullptr ? term * weights[choice] : term;
@@ -102,8 +105,9 @@ void SortByExpert::RunOnCuda(const KernelContext& context) const {
   cuda::SortedRuns runs{.lines = 1, .count = count, .width = 1};
   const cuda::ChoiceKey* sorted = cuda::MergeRuns(context, runs, /*kept=*/count, keys, spare);
   cuda::LaunchKernel(context, cuda::ReadChoiceKeysKernel,
-                     cuda::GridFor(std::max(count, offsets.elements())), sorted, count, experts(),
-                     offsets.data<int32_t>(), order.data<int32_t>(), rows.data<int32_t>());
+                     cuda::GridFor(std::max(count, offsets.elements())), choices.data<int32_t>(),
+                     sorted, count, experts(), offsets.data<int32_t>(), order.data<int32_t>(),
+                     rows.data<int32_t>());
 }
 
 void GatherChoices::RunOnCuda(const KernelContext& context) const {

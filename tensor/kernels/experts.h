@@ -13,13 +13,16 @@
 
 namespace tessera::kernels {
 
+// For a choice that is neither an expert nor -1.
+inline constexpr int32_t kRowOfWrongChoice = -2;
+
 // A stable sort of the choices by expert. Those outside [0, experts), such as the -1 of a padding
 // token, come last. All operands are int32.
 struct SortByExpert {
   In choices;   // [tokens, slots].
   Out offsets;  // [experts + 1]. Expert e has the sorted rows [offsets[e], offsets[e + 1]).
   Out order;    // [tokens * slots]: the choice in each sorted row.
-  Out rows;     // [tokens, slots]: the sorted row of each choice, or -1 if it has no expert.
+  Out rows;     // [tokens, slots]: the sorted row of each choice, or -1 if it chose none.
   Out workspace;
   int64_t WorkspaceBytes(const DeviceTraits& device) const;
   TESSERA_KERNEL(SortByExpert, choices, offsets, order, rows, workspace);
@@ -39,8 +42,8 @@ struct GatherChoices {
 };
 
 // out[token] = the sum over its slots, in order, of weights[token, slot] * sorted[rows[token,
-// slot]]. A row of -1 is skipped, whatever its weight. Without weights, this is the backward of
-// `GatherChoices`.
+// slot]]. A row of -1 is skipped, whatever its weight, and a wrong choice gives NaN. Without
+// weights, this is the backward of `GatherChoices`.
 struct CombineChoices {
   In sorted;   // [any, width].
   In rows;     // int32 [tokens, slots].
@@ -57,7 +60,7 @@ struct CombineChoicesBackward {
   In weights;
   In out_gradient;
   Out sorted_gradient;   // Optional; may alias `sorted`. Only the rows in `rows` are written.
-  Out weights_gradient;  // fp32 [tokens, slots]; 0 where the row is -1.
+  Out weights_gradient;  // fp32 [tokens, slots]; 0 where the row is negative.
   TESSERA_KERNEL(CombineChoicesBackward, sorted, rows, weights, out_gradient, sorted_gradient,
                  weights_gradient);
 };

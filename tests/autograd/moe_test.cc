@@ -130,6 +130,20 @@ TEST_F(MoeTest, ExpertsMatchPlainOpsAtAnyWidthInBothDTypes) {
   }
 }
 
+TEST_F(MoeTest, AChoiceOutOfRangeMakesItsTokenNan) {
+  std::vector<int32_t> values(kMoeSamples * kMoeTokens * 2, 1);
+  values[3] = kMoeExperts;
+  values[4] = -2;
+  values[6] = -1;
+  const std::vector<float> y =
+      Run(experts_, [&](auto& x, auto& weights) { return experts_(x, Choices(values), weights); },
+          {})
+          .front();
+  for (int64_t i = 0; i < std::ssize(y); ++i) {
+    EXPECT_EQ(std::isnan(y[i]), i / kMoeWidth == 1 || i / kMoeWidth == 2) << i;
+  }
+}
+
 TEST_F(MoeTest, AllTokensMayTakeOneExpertOrNone) {
   for (const int32_t choice : {0, 2, 4, -1}) {
     ExpectPlain(experts_, Choices(std::vector(kMoeSamples * kMoeTokens * 2, choice)), {});

@@ -51,6 +51,7 @@ def test_all_tokens_at_one_expert_cost_rounds_and_no_memory(on_each_device, more
     plan = tessera.plan(*recipe, ranks=4, **inputs)
     assert_same_steps(metrics, expected)
     assert_as_planned(metrics, plan)
+    assert metrics[0]["expert_rounds"] >= 3
     events = json.loads((tessera.folder / "run/trace.json").read_text())["traceEvents"]
     sent = [e for e in events if e.get("cat") == "uneven all-to-all" and e["pid"] == 0]
     in_a_step = sum(event["args"]["step"] == 2 for event in sent)

@@ -1,7 +1,7 @@
 """The balancing loss, Muon and LoRA on mixtures of experts follow their twins in PyTorch."""
 
 import pytest
-from harness import TEXT
+from harness import TEXT, assert_fails
 from test_families import Auto, models, torch_peer  # noqa: F401
 from test_hub import torch, transformers
 from test_peft import assert_follows_peft
@@ -41,6 +41,13 @@ def test_the_balancing_loss_of_each_sequence_and_layer(tessera, models, name):  
     metrics = tessera.train("--steps 8 --router-loss", COEFFICIENT, model=models(name), ranks=3)
     assert_follows(metrics, steps, ["loss", "grad_norm"])
     assert_follows(metrics, figures, figures[0])
+
+
+def test_experts_in_one_tensor_are_refused_with_the_remedy(tessera, models):  # noqa: F811
+    load(models("mixtral")).float().save_pretrained(
+        tessera.folder / "fused", save_original_format=False
+    )
+    assert_fails(tessera.try_train(model=tessera.folder / "fused"), 2, "save_original_format=True")
 
 
 def hub_matrices(name, tensor):

@@ -28,8 +28,9 @@ def test_streams_depend_on_the_launch_order_and_nothing_else_does(
     assert tracks == {"compute", *streams}
 
 
-def test_nine_ranks_coalesce_as_planned(on_each_device):
+def test_nine_ranks_coalesce_as_planned(on_each_device, monkeypatch):
     tessera = on_each_device
+    monkeypatch.setenv("TESSERA_EMULATOR_GPUS", "9")
     metrics = tessera.train("--check-streams", ranks=9)
     assert_follows_reference(metrics, "llama")
     plan = tessera.plan(ranks=9)

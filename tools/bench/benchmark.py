@@ -17,7 +17,7 @@ from pathlib import Path
 
 from cuda_comparison import compare_on_cuda, cuda_workloads
 from experts import compare_experts
-from properties import report_properties
+from properties import report_parallelism, report_properties
 from runs import (
     AVX2,
     HERE,
@@ -33,6 +33,8 @@ from runs import (
     succeeded,
 )
 from table import heading, row, spread
+
+PARTS = ("experts", "parallelism", "properties")
 
 
 def cpu_workloads(ranks: int) -> list[Job]:
@@ -104,7 +106,7 @@ def main() -> None:
     parser.add_argument("--ranks", type=int, help="2 on the CPU, 1 on CUDA")
     parser.add_argument("--python", default=sys.executable, help="the one that has the peers")
     parser.add_argument("--bin", type=Path, default=HERE.parents[1] / "build" / "bin")
-    parser.add_argument("--only", help='a workload\'s model, "lora", "experts" or "properties"')
+    parser.add_argument("--only", help='a workload\'s model, "lora", or one of ' + ", ".join(PARTS))
     parser.add_argument("--quick", action="store_true", help="on the CPU, only compiled FSDP2")
     parser.add_argument("--rounds", type=int, default=1, help="of each job; the median counts")
     parser.add_argument("--seconds", type=float, default=7200, help="in which to finish")
@@ -116,7 +118,7 @@ def main() -> None:
         ranks = flags.ranks or (2 if on_cpu else 1)
         jobs = cpu_workloads(ranks) if on_cpu else cuda_workloads(ranks, Path(folder))
         jobs = [job for job in jobs if flags.only in (None, job.workload)]
-        if not jobs and not (on_cpu and flags.only in ("experts", "properties")):
+        if not jobs and not (on_cpu and flags.only in PARTS):
             parser.error(f"there is no workload {flags.only} on {flags.device}")
         runner = Runner(
             flags.bin.resolve(),
@@ -133,6 +135,8 @@ def main() -> None:
                 compare_on_cpu(runner, jobs, flags.quick)
             if on_cpu and (flags.only == "experts" or not (flags.only or flags.quick)):
                 compare_experts(runner, ranks, flags.quick)
+            if on_cpu and (flags.only == "parallelism" or not (flags.only or flags.quick)):
+                report_parallelism(runner)
             if on_cpu and not flags.quick and flags.only in (None, "properties"):
                 report_properties(runner)
         except Failure as failure:

@@ -10,7 +10,7 @@ from table import heading, row, spread
 EXPERTS, TOP_K = 8, 2
 
 
-def sparse_twin(runner: Runner, dense: Job) -> Job:
+def sparse_twin(runner: Runner, dense: Job, peer_method: str) -> Job:
     """The same job on a Mixtral whose active experts are together as wide as the dense MLP."""
     config = json.loads((dense.model / "config.json").read_text())
     config |= {
@@ -20,8 +20,9 @@ def sparse_twin(runner: Runner, dense: Job) -> Job:
         "intermediate_size": config["intermediate_size"] // TOP_K,
         "num_local_experts": EXPERTS,
         "num_experts_per_tok": TOP_K,
+        "experts_implementation": peer_method,
     }
-    folder = runner.folder / f"{dense.model.name}-{EXPERTS}-experts"
+    folder = runner.folder / f"{dense.model.name}-{EXPERTS}-experts-{peer_method}"
     folder.mkdir(exist_ok=True)
     (folder / "config.json").write_text(json.dumps(config))
     return dense.but(model=folder)
@@ -29,17 +30,17 @@ def sparse_twin(runner: Runner, dense: Job) -> Job:
 
 def compare_experts(runner: Runner, ranks: int, quick: bool) -> None:
     dense = MEDIUM.but(ranks=ranks)
-    sparse = sparse_twin(runner, dense)
+    sparse = sparse_twin(runner, dense, "eager")
     own = {
         f"Tessera, top {TOP_K} of {EXPERTS} experts": partial(runner.tessera, sparse),
         "Tessera, dense": partial(runner.tessera, dense),
     }
     theirs = {}
     if runner.has("torch") and runner.has("transformers"):
-        theirs["FSDP2, eager, the same experts"] = partial(runner.peer, sparse)
+        theirs["FSDP2, a loop over the experts"] = partial(runner.peer, sparse)
         if not quick:
-            compiled = sparse.but(flags="--compile")
-            theirs["FSDP2, compiled, the same experts"] = partial(runner.peer, compiled)
+            grouped = sparse_twin(runner, dense, "grouped_mm")
+            theirs["FSDP2, grouped_mm"] = partial(runner.peer, grouped)
     outcomes = runner.in_turn(own | theirs, peers=theirs)
     ours = succeeded(next(iter(outcomes.values())))
     heading(dense.name, "Step", "Peak RSS", "Tessera's time with experts, against this")

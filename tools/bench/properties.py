@@ -54,10 +54,11 @@ def report_parallelism(runner: Runner) -> None:
     flags = ("--context-parallel 2", "--tensor-parallel 2")
     jobs = {"": alone} | {flag: alone.but(ranks=2, flags=flag) for flag in flags}
     results = runner.in_turn({flag: partial(runner.tessera, job) for flag, job in jobs.items()})
+    heading("Two ranks on 1 x 2048", "Speed against one rank")
     for flag in flags:
         pairs = zip(succeeded(results[""]), succeeded(results[flag]))
         speeds = (one.seconds / two.seconds for one, two in pairs)
-        row(f"Speed on 1 x 2048 with {flag}, against one rank", spread(speeds))
+        row(flag, spread(speeds))
 
 
 def report_growth(runner: Runner) -> None:
@@ -82,5 +83,4 @@ def report_properties(runner: Runner) -> None:
     heading("Measure", "Figure")
     report_rates(runner)
     report_modes(runner)
-    report_parallelism(runner)
     report_growth(runner)

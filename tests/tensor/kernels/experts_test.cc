@@ -23,6 +23,9 @@ struct Routing {
       const auto expert = static_cast<int64_t>(chosen[static_cast<size_t>(choice)]);
       return expert >= 0 && expert < experts ? expert : experts;
     };
+    for (size_t i = 0; i < chosen.size(); ++i) {
+      if (chosen[i] != -1) rows.values[i] = kernels::kRowOfWrongChoice;
+    }
     std::iota(order.begin(), order.end(), 0);
     std::ranges::stable_sort(order, {}, expert_of);
     for (size_t row = 0; row < order.size() && expert_of(order[row]) < experts; ++row) {
@@ -74,7 +77,7 @@ TEST_F(SortByExpertTest, ChoicesWithoutAnExpertComeLastInTheirOwnOrder) {
   const Routing routing({2147483647, 2, -1, 0, 3, 2, -2147483648.0, 0}, 2, 3);
   EXPECT_EQ(routing.offsets, (Values{0, 2, 2, 4}));
   EXPECT_EQ(routing.order, (Values{3, 7, 1, 5, 0, 2, 4, 6}));
-  EXPECT_EQ(routing.rows.values, (Values{-1, 2, -1, 0, -1, 3, -1, 1}));
+  EXPECT_EQ(routing.rows.values, (Values{-2, 2, -1, 0, -2, 3, -2, 1}));
   Verify(SortByExpertTrial(routing));
 }
 
