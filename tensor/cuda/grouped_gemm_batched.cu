@@ -20,8 +20,8 @@ namespace {
 
 // Equal blocks of memory, such as rows or the experts' weights.
 struct Blocks {
-  __device__ void* operator[](int64_t index) const {
-    return static_cast<char*>(first) + index * bytes;
+  __device__ uintptr_t operator[](int64_t index) const {
+    return reinterpret_cast<uintptr_t>(first) + index * bytes;
   }
 
   void* first;
@@ -48,8 +48,8 @@ __device__ StagedRows RowsBetween(int64_t first, int64_t end) {
   return {static_cast<int32_t>(first), static_cast<int32_t>(end > first ? end - first : 0)};
 }
 
-__global__ void ListGemmTilesKernel(Tiling t, const int32_t* offsets, StagedRows* staged, void** a,
-                                    void** b, void** weights) {
+__global__ void ListGemmTilesKernel(Tiling t, const int32_t* offsets, StagedRows* staged,
+                                    uintptr_t* a, uintptr_t* b, uintptr_t* weights) {
   Team::OfGrid().ForEach(t.experts, [&](int64_t i) {
     const int64_t first = i == 0 ? t.full_tiles * t.height : offsets[i];
     const int64_t expert = i == 0 ? ExpertOfRow(offsets, t.experts, first) : i;
@@ -70,7 +70,8 @@ __global__ void ListGemmTilesKernel(Tiling t, const int32_t* offsets, StagedRows
 // Full tiles do not overlap, so at most one holds row (t + 1) * height - 1. It is number t. If
 // there is none, t has the owner -1, and its partial sum is ignored.
 __global__ void ListGradientTilesKernel(Tiling t, const int32_t* offsets, StagedRows* staged,
-                                        int32_t* owners, void** a, void** b, void** sums) {
+                                        int32_t* owners, uintptr_t* a, uintptr_t* b,
+                                        uintptr_t* sums) {
   Team::OfGrid().ForEach(t.experts, [&](int64_t expert) {
     const int64_t end = offsets[expert + 1];
     staged[expert] = RowsBetween(end - (end - offsets[expert]) % t.height, end);
@@ -133,8 +134,8 @@ class BatchedTiles {
     const Tiling t = MakeTiling();
     const int64_t tiles = p.experts + plan_.full_tiles;
     LaunchKernel(context_, ListGemmTilesKernel, GridFor(tiles), t, call_.offsets,
-                 Scratch<StagedRows>(plan_.staged_rows), Scratch<void*>(plan_.a_pointers),
-                 Scratch<void*>(plan_.b_pointers), Scratch<void*>(plan_.weight_pointers));
+                 Scratch<StagedRows>(plan_.staged_rows), Scratch<uintptr_t>(plan_.a_pointers),
+                 Scratch<uintptr_t>(plan_.b_pointers), Scratch<uintptr_t>(plan_.weight_pointers));
     Stage(t.a_rows, t.staged_a_rows, Staging::kIn);
     if (p.accumulate) Stage(t.b_rows, t.staged_b_rows, Staging::kIn);
     const GemmOutput weights = Pointers(plan_.weight_pointers, 0, p.dtype, p.inputs());
@@ -156,8 +157,8 @@ class BatchedTiles {
     auto* owners = Scratch<int32_t>(plan_.owners);
     LaunchKernel(context_, ListGradientTilesKernel, GridFor(p.experts + t.full_tiles), t,
                  call_.offsets, Scratch<StagedRows>(plan_.staged_rows), owners,
-                 Scratch<void*>(plan_.a_pointers), Scratch<void*>(plan_.b_pointers),
-                 Scratch<void*>(plan_.weight_pointers));
+                 Scratch<uintptr_t>(plan_.a_pointers), Scratch<uintptr_t>(plan_.b_pointers),
+                 Scratch<uintptr_t>(plan_.weight_pointers));
     Stage(t.a_rows, t.staged_a_rows, Staging::kInWithZeros);
     Stage(t.b_rows, t.staged_b_rows, Staging::kInWithZeros);
     const auto multiply = [&](int64_t first, int64_t tiles, bool accumulate) {
@@ -188,7 +189,7 @@ class BatchedTiles {
   }
 
   GemmOutput Pointers(const Region& array, int64_t first, DType dtype, int64_t stride) const {
-    return {static_cast<void*>(Scratch<void*>(array) + first), dtype, stride};
+    return {Scratch<uintptr_t>(array) + first, dtype, stride};
   }
 
   Tiling MakeTiling() const {
