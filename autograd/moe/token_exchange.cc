@@ -114,7 +114,7 @@ ExpertMlp::Hidden TokenExchange::Forward(ExpertMlp mlp, const Tensor& rows) cons
 
 void TokenExchange::Backward(ExpertMlp mlp, ExpertMlp::Hidden hidden, const Tensor& rows,
                              const Tensor& gradient, ExpertMlp::Destinations into) const {
-  const Tensor own_rows = NewBuffer(rows);
+  Tensor own_rows = NewBuffer(rows);
   const Tensor own_gradient = NewBuffer(rows);
   if (into.rows.tensor) into.rows = {own_gradient};
   for (int64_t number = 0; number < rounds_; ++number) {
